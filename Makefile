@@ -1,0 +1,99 @@
+# Every target makes the virtual environment that it needs.
+PYTHON ?= python3
+# Extra arguments for pytest, or for tox in test-matrix.
+ARGS ?=
+MATRIX_CONFIGS ?= $(wildcard tests/matrix/*.ini)
+
+DEV := .venv
+ALL := build/venv-all
+DEMO := build/venv-demo
+MATRIX := build/venv-matrix
+
+PACKAGE_FOLDERS := native allocator integrations bench cli
+SOURCES := $(shell find $(PACKAGE_FOLDERS) -not -path '*/__pycache__*') meson.build pyproject.toml
+C_FILES := $(shell find $(PACKAGE_FOLDERS) tests $(wildcard examples) \
+	-name '*.c' -o -name '*.cpp' -o -name '*.h')
+
+in_venv = PATH="$(CURDIR)/$(1)/bin:$$PATH"
+
+.PHONY: demo install editable test test-native test-all test-matrix lint format wheel clean
+.PRECIOUS: %/bin/pip
+
+demo: $(DEMO)/.installed
+	$(DEMO)/bin/inferpool bench
+
+install: $(DEV)/.installed build/typed
+
+# Python edits take effect at once and C edits on the next import. `make install` undoes it.
+editable: $(DEV)/.ready build/typed
+	$(call in_venv,$(DEV)) pip install -q --no-build-isolation --no-deps -e .
+	rm -f $(DEV)/.installed
+
+test: install test-native
+	$(call in_venv,$(DEV)) pytest $(ARGS)
+
+test-native: build/asan/build.ninja build/tsan/build.ninja
+	$(call in_venv,$(DEV)) meson test -C build/asan --print-errorlogs
+	$(call in_venv,$(DEV)) meson test -C build/tsan --print-errorlogs
+
+test-all: test $(ALL)/.installed
+	$(call in_venv,$(ALL)) pytest -m 'large and not matrix' $(ARGS)
+
+test-matrix: wheel $(MATRIX)/bin/pip
+	$(MATRIX)/bin/pip install -q tox
+	set -e; for config in $(MATRIX_CONFIGS); do \
+		$(MATRIX)/bin/tox -c $$config --root . --workdir build/tox --installpkg dist/*.whl $(ARGS); \
+	done
+
+lint: install $(DEV)/.linters build/asan/build.ninja
+	$(DEV)/bin/ruff check
+	$(DEV)/bin/ruff format --check
+	$(DEV)/bin/mypy
+	$(DEV)/bin/clang-format --dry-run --Werror $(C_FILES)
+	$(call in_venv,$(DEV)) .ci/clang-tidy $(DEV)/build build/asan
+
+format: $(DEV)/.linters
+	$(DEV)/bin/ruff check --fix-only
+	$(DEV)/bin/ruff format
+	$(DEV)/bin/clang-format -i $(C_FILES)
+
+wheel: $(DEV)/.ready
+	rm -rf dist
+	$(call in_venv,$(DEV)) pip wheel -q --no-build-isolation --no-deps -w dist .
+
+clean:
+	rm -rf build dist $(DEV)
+
+%/bin/pip:
+	$(PYTHON) -m venv $*
+	$*/bin/pip install -q 'pip>=25.1'
+
+$(DEMO)/.installed: $(SOURCES) | $(DEMO)/bin/pip
+	$(DEMO)/bin/pip install -q '.[bench]'
+	touch $@
+
+$(DEV)/.ready: GROUP := test
+$(ALL)/.ready: GROUP := large
+$(DEV)/.linters: GROUP := lint
+$(DEV)/.ready $(DEV)/.linters: | $(DEV)/bin/pip
+$(ALL)/.ready: | $(ALL)/bin/pip
+$(DEV)/.ready $(ALL)/.ready $(DEV)/.linters: pyproject.toml
+	$(@D)/bin/pip install -q --no-compile --group $(GROUP)
+	touch $@
+
+# Tests run against the installed package, as users get it.
+$(DEV)/.installed $(ALL)/.installed: %/.installed: %/.ready $(SOURCES)
+	$(call in_venv,$*) pip install -q --no-build-isolation --no-deps \
+		-Cbuild-dir=$*/build -Csetup-args=-Dwerror=true .
+	touch $@
+
+# The source folders under the names they import as, for mypy and editors.
+build/typed: allocator
+	rm -rf $@ && mkdir -p $@/inferpool
+	ln -sr allocator/*.py allocator/*.pyi integrations bench cli $@/inferpool/
+
+build/asan/build.ninja: SANITIZERS := address,undefined
+build/tsan/build.ninja: SANITIZERS := thread
+build/%/build.ninja: | $(DEV)/.ready
+	$(call in_venv,$(DEV)) meson setup build/$* -Dnative_tests=true -Dwerror=true \
+		-Dbuildtype=debugoptimized -Db_sanitize=$(SANITIZERS)

@@ -1,0 +1,91 @@
+"""Pools, and the default one that the runtime hooks share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from inferpool._ffi import ffi, lib
+from inferpool._native import check_status
+from inferpool._settings import Settings, as_c_pairs
+from inferpool._stats import Stats, read_stats
+from inferpool._tensor import Tensor
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import DTypeLike
+    from typing_extensions import Unpack
+
+
+class Pool:
+    """A memory pool. Arguments override the INFERPOOL_* variables of the same names."""
+
+    __module__ = "inferpool"
+
+    def __init__(self, **settings: Unpack[Settings]) -> None:
+        created = ffi.new("inferpool_pool **")
+        with as_c_pairs(settings) as pairs:
+            check_status(lib.inferpool_create(pairs, created))
+        self._adopt(ffi.gc(created[0], lib.inferpool_release))
+
+    def _adopt(self, handle: Any) -> None:
+        self._handle = handle
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Pool belongs to its process and cannot be copied or pickled")
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Tensor:
+        """A tensor whose contents are whatever the memory held."""
+        return Tensor(self._handle, shape, dtype)
+
+    def stats(self) -> Stats:
+        """The pool's counters now."""
+        return read_stats(self._handle)
+
+    def reset_peak(self) -> None:
+        """Start both peaks again from the present values."""
+        lib.inferpool_reset_peak(self._handle)
+
+    def trim(self) -> int:
+        """Give the cache back to the kernel now, and return how many bytes that was."""
+        return int(lib.inferpool_trim(self._handle))
+
+    def check(self) -> None:
+        """Verify the pool's bookkeeping; raise RuntimeError on the first fault."""
+        check_status(lib.inferpool_check(self._handle))
+
+
+# Filled by setdefault rather than under a lock, which a fork could leave held.
+_default: dict[str, Pool] = {}
+
+
+def default_pool() -> Pool:
+    """The pool that the runtime hooks share, made from the variables on first use."""
+    if not _default:
+        shared = ffi.new("inferpool_pool **")
+        check_status(lib.inferpool_default(shared))
+        pool = Pool.__new__(Pool)
+        pool._adopt(shared[0])
+        _default.setdefault("pool", pool)
+    return _default["pool"]
+
+
+def configure(**settings: Unpack[Settings]) -> None:
+    """Change the given settings of the default pool, all or none, at any time."""
+    with as_c_pairs(settings) as pairs:
+        check_status(lib.inferpool_configure(ffi.NULL, pairs))
+
+
+def stats() -> Stats:
+    """The default pool's counters now."""
+    return default_pool().stats()
+
+
+def reset_peak() -> None:
+    """Start the default pool's peaks again from the present values."""
+    default_pool().reset_peak()
+
+
+def trim() -> int:
+    """Give the default pool's cache back to the kernel, and return how many bytes that was."""
+    return default_pool().trim()

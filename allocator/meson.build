@@ -1,0 +1,16 @@
+binding_source = custom_target(
+  output: '_ffi.c',
+  input: ['_ffi_build.py', '../native/include/inferpool.h', '../native/include/inferpool_private.h'],
+  command: [python, '@INPUT@', '@OUTPUT@'],
+)
+
+python.extension_module(
+  '_ffi',
+  binding_source,
+  dependencies: core,
+  limited_api: '3.10',
+  override_options: ['warning_level=0'],
+  install: true,
+  install_rpath: '$ORIGIN/lib',
+  subdir: 'inferpool',
+)

@@ -1,0 +1,1 @@
+# Native helpers of the benchmarks are built here.

@@ -1,0 +1,45 @@
+"""The `inferpool` command. Each subcommand is the `command` of the module `_<name>`."""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+import click
+
+from inferpool._errors import ConfigError, HookError
+
+_COMMANDS = (
+    "run",
+    "doctor",
+    "bench",
+    "compare",
+    "profile",
+    "report",
+    "replay",
+)
+
+
+class _LazyGroup(click.Group):
+    """Imports only the subcommand that runs."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"inferpool.cli._{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except (ConfigError, HookError) as error:
+            click.echo(str(error), err=True)
+            ctx.exit(2)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="inferpool")
+def main() -> None:
+    """A CPU memory pool for inference runtimes."""

@@ -1,0 +1,1 @@
+"""The runtimes that inferpool plugs into. Importing one of these modules hooks nothing."""

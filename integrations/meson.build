@@ -1,0 +1,17 @@
+# Each runtime's folder builds its native shim with these arguments.
+shim_arguments = {
+  'name_prefix': '',
+  'gnu_symbol_visibility': 'hidden',
+  'link_args': never_unload,
+  'install': true,
+  'install_rpath': '$ORIGIN/../../lib',
+}
+integrations_dir = package_dir / 'integrations'
+
+shim_folders = []
+foreach runtime : ['numpy', 'onednn', 'onnxruntime', 'tensorflow', 'torch']
+  shim_folders += runtime / 'native'
+  if import('fs').is_file(runtime / 'native/meson.build')
+    subdir(runtime / 'native')
+  endif
+endforeach

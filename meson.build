@@ -1,0 +1,43 @@
+project(
+  'inferpool',
+  'c',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.6',
+  default_options: ['c_std=c11', 'cpp_std=c++17', 'warning_level=2'],
+)
+
+add_project_arguments('-D_GNU_SOURCE', '-Wshadow', language: ['c', 'cpp'])
+
+# Other libraries keep pointers into ours until the process ends.
+never_unload = ['-Wl,-z,nodelete']
+
+if get_option('native_tests')
+  subdir('native')
+  subdir('tests/native')
+  subdir_done()
+endif
+
+python = import('python').find_installation(pure: false)
+package_dir = python.get_install_dir() / 'inferpool'
+
+subdir('native')
+subdir('allocator')
+subdir('integrations')
+subdir('bench')
+
+install_subdir(
+  'allocator',
+  install_dir: package_dir,
+  strip_directory: true,
+  exclude_files: ['meson.build', '_ffi_build.py'],
+  exclude_directories: '__pycache__',
+)
+foreach folder : ['integrations', 'bench', 'cli']
+  install_subdir(
+    folder,
+    install_dir: package_dir,
+    exclude_files: 'meson.build',
+    exclude_directories: ['__pycache__', 'native'] + shim_folders,
+  )
+endforeach

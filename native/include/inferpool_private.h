@@ -1,0 +1,54 @@
+/* What the package's own binding and shims need beyond inferpool.h. Not installed, not stable. */
+#ifndef INFERPOOL_PRIVATE_H
+#define INFERPOOL_PRIVATE_H
+
+#include "inferpool.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+#define INFERPOOL_PRIVATE_MAX_TAGS 32
+
+/* The text of a setting in force and where it came from; false past the last setting. */
+typedef struct inferpool_private_setting {
+    char name[32];
+    char value[512];
+    char source[16]; /* "default", "environment" or "argument" */
+} inferpool_private_setting;
+
+bool inferpool_private_get_setting(inferpool_pool *pool, size_t index,
+                                   inferpool_private_setting *setting);
+/* Parses the variables and `settings` without making a pool. */
+inferpool_status inferpool_private_validate(const char *const *settings);
+/* `label` names the value in the error message. */
+inferpool_status inferpool_private_parse_size(const char *label, const char *text, uint64_t *bytes);
+/* The capacity of a new tensor, as a factor of its size; 0 means the largest seen so far. */
+double inferpool_private_oversize(inferpool_pool *pool);
+
+typedef struct inferpool_private_system {
+    uint64_t page_bytes;
+    uint64_t frame_bytes;
+    uint64_t physical_bytes;
+    uint64_t cgroup_limit_bytes; /* or INFERPOOL_NO_LIMIT */
+    char huge_page_mode[16];     /* "always", "madvise", "never" or "unavailable" */
+    bool huge_pages;
+    bool page_moves;
+} inferpool_private_system;
+
+void inferpool_private_get_system(inferpool_private_system *system);
+/* Asks libc to give its free memory back: runtimes load weights through malloc. */
+void inferpool_private_trim_libc(void);
+
+/* For tests: refuse the `nth` request from now as if at the limit (0: none). With `persist`,
+ * refuse every later one too. */
+void inferpool_private_refuse_nth(inferpool_pool *pool, uint64_t nth, bool persist);
+/* For tests: look for the cgroup's files under `root` instead of "/". */
+void inferpool_private_set_cgroup_root(const char *root);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,26 @@
+/* Recording the default pool's events to a file. */
+#ifndef TRACE_H
+#define TRACE_H
+
+#include "inferpool.h"
+
+#include <stdatomic.h>
+
+typedef enum trace_kind { TRACE_ALLOCATE, TRACE_FREE, TRACE_REFUSE } trace_kind;
+
+/* The pool whose events are being recorded, or NULL. Callers test it before trace_event. */
+extern _Atomic(inferpool_pool *) traced_pool;
+
+/* Called with no lock held. An allocation is reported after it happens and a free before, so
+ * the events of one address are in order. `size` and `tag` are 0 for a free. */
+void trace_event(trace_kind kind, const void *block, size_t size, inferpool_tag tag);
+
+/* Called with no lock held, when the default pool is made and whenever its `trace` setting
+ * changes. An empty `path` ends the recording that the setting began. */
+inferpool_status trace_configure(inferpool_pool *pool, const char *path, uint64_t limit_bytes);
+
+/* trace_before_fork runs before the pools are locked, and trace_after_fork once they are free. */
+void trace_before_fork(void);
+void trace_after_fork(bool in_child);
+
+#endif

@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+from hypothesis import settings
+
+# A developer's own settings must not reach the pools under test.
+for name in [name for name in os.environ if name.startswith("INFERPOOL_")]:
+    del os.environ[name]
+
+os.environ |= {
+    "PYTHONPATH": str(Path(__file__).parent),  # child interpreters import `support` too
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
+}
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
