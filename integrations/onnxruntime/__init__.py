@@ -1,0 +1,1 @@
+"""ONNX Runtime on the pool. Importing this module hooks nothing."""
