@@ -24,6 +24,9 @@ class Settings(TypedDict, total=False):
     oversize: float | str | None
     huge_pages: bool | str | None
     move_pages: bool | str | None
+    trace: str | os.PathLike[str] | None
+    trace_limit: Size | None
+    debug: bool | str | None
     verbose: bool | str | None
 
 

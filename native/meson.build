@@ -1,7 +1,43 @@
-core_sources = files(
-  'src/placeholder.c',
+subdir('src/trace')
+
+core_sources = trace_sources + files(
+  'src/base/cgroup.c',
+  'src/base/checkers.c',
+  'src/base/error.c',
+  'src/base/machine.c',
+  'src/base/os.c',
+  'src/base/ranges.c',
+  'src/large/backing.c',
+  'src/large/check.c',
+  'src/large/frames.c',
+  'src/large/hole_tree.c',
+  'src/large/large.c',
+  'src/large/placement.c',
+  'src/large/region.c',
+  'src/large/release.c',
+  'src/large/resize.c',
+  'src/large/site.c',
+  'src/pool/blocks.c',
+  'src/pool/cache.c',
+  'src/pool/debug.c',
+  'src/pool/fork.c',
+  'src/pool/limit.c',
+  'src/pool/lookup.c',
+  'src/pool/pool.c',
+  'src/pool/reaper.c',
+  'src/pool/stats.c',
+  'src/pool/tags.c',
+  'src/settings/settings.c',
+  'src/settings/typos.c',
+  'src/settings/units.c',
+  'src/small/check.c',
+  'src/small/depot.c',
+  'src/small/release.c',
+  'src/small/slab.c',
+  'src/small/small.c',
 )
 core_headers = include_directories('include')
+core_internals = include_directories('src')
 threads = dependency('threads')
 
 if get_option('native_tests')
@@ -13,10 +49,11 @@ core_library = shared_library(
   'inferpool',
   core_sources,
   name_suffix: 'so.1',
-  include_directories: core_headers,
+  include_directories: [core_headers, core_internals],
   dependencies: threads,
   gnu_symbol_visibility: 'hidden',
-  link_args: never_unload,
+  override_options: ['b_lto=true'],
+  link_args: never_unload + ['-Wl,-Bsymbolic-functions'],
   install: true,
   install_dir: package_dir / 'lib',
 )

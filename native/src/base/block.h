@@ -1,0 +1,81 @@
+/* What the large and the small heap both know about blocks. */
+#ifndef BASE_BLOCK_H
+#define BASE_BLOCK_H
+
+#include "base/budget.h"
+#include "inferpool_private.h"
+
+#include <pthread.h>
+
+#define MIN_ALIGNMENT ((size_t)64)
+#define LARGE_SHIFT 16
+/* Blocks from this size on are large. */
+#define LARGE_MIN ((size_t)1 << LARGE_SHIFT)
+#define GUARD_BYTES ((size_t)64)
+#define MAX_TAGS INFERPOOL_PRIVATE_MAX_TAGS
+/* Unused memory is released once it has sat through this many ticks of the reaper. */
+#define TICKS_PER_WINDOW 8
+
+typedef struct BlockRequest {
+    size_t size;
+    size_t alignment;
+    inferpool_tag tag;
+    bool zeroed;
+    bool guarded; /* GUARD_BYTES follow the block */
+} BlockRequest;
+
+typedef struct BlockInfo {
+    uintptr_t start;
+    size_t size;
+    size_t capacity;
+    inferpool_tag tag;
+    bool guarded;
+} BlockInfo;
+
+typedef struct BlockGrant {
+    uintptr_t start;
+    size_t capacity;
+    /* For a zeroed request: the bytes at each end that may not be zero yet. */
+    size_t stale_head, stale_tail;
+    size_t grown; /* how much the pool's resident memory rose */
+} BlockGrant;
+
+static inline size_t request_footprint(const BlockRequest *request) {
+    return request->size + (request->guarded ? GUARD_BYTES : 0);
+}
+
+/* Written under its heap's lock. */
+typedef struct Usage {
+    atomic_size_t live, capacity;
+    uint64_t allocations, frees;
+    uint64_t live_by_tag[MAX_TAGS];
+} Usage;
+
+static inline void usage_add(Usage *usage, size_t size, size_t capacity, inferpool_tag tag) {
+    bump(&usage->live, size);
+    bump(&usage->capacity, capacity);
+    usage->live_by_tag[tag] += size;
+}
+
+static inline void usage_remove(Usage *usage, size_t size, size_t capacity, inferpool_tag tag) {
+    usage_add(usage, -size, -capacity, tag);
+}
+
+static inline bool usage_matches(const Usage *kept, const Usage *counted) {
+    for (size_t tag = 0; tag < MAX_TAGS; tag++)
+        if (kept->live_by_tag[tag] != counted->live_by_tag[tag])
+            return false;
+    return kept->live == counted->live && kept->capacity == counted->capacity &&
+           kept->allocations - kept->frees == counted->allocations;
+}
+
+/* Heap locks are held briefly, so a waiter spins before it sleeps. */
+static inline void heap_lock_init(pthread_mutex_t *lock) {
+#ifdef PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP
+    *lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+#else
+    pthread_mutex_init(lock, NULL);
+#endif
+}
+
+#endif

@@ -1,0 +1,23 @@
+/* Tells AddressSanitizer and Valgrind which pool memory is live, when the process runs under one.
+ * Calls are made under the lock that guards the block. */
+#ifndef BASE_CHECKERS_H
+#define BASE_CHECKERS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+extern bool checker_present;
+
+void checkers_detect(void);
+bool checkers_under_valgrind(void);
+void checkers_mark(uintptr_t block, size_t capacity, bool live);
+/* Before a range is unmapped, or its next user would inherit the poison. */
+void checkers_forget(uintptr_t start, size_t size);
+
+static inline void checkers_note(uintptr_t block, size_t capacity, bool live) {
+    if (__builtin_expect(checker_present, false))
+        checkers_mark(block, capacity, live);
+}
+
+#endif

@@ -1,0 +1,182 @@
+#include "base/os.h"
+
+#include "base/bits.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+/* Older C libraries lack these; a kernel that lacks them refuses the call. */
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4
+#endif
+#ifndef MAP_FIXED_NOREPLACE
+#define MAP_FIXED_NOREPLACE 0x100000
+#endif
+#ifndef MADV_COLD
+#define MADV_COLD 20
+#endif
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
+#define WRITABLE (PROT_READ | PROT_WRITE)
+
+static uintptr_t map(uintptr_t start, size_t size, int protection, int flags) {
+    flags |= MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    void *mapped = mmap((void *)start, size, protection, flags, -1, 0);
+    return mapped == MAP_FAILED ? 0 : (uintptr_t)mapped;
+}
+
+static bool advise(uintptr_t start, size_t size, int advice) {
+    return madvise((void *)start, size, advice) == 0;
+}
+
+static size_t page_size(void) {
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+uintptr_t os_reserve(size_t size, size_t alignment) {
+    uintptr_t mapped = map(0, size + alignment, PROT_NONE, 0);
+    if (!mapped)
+        return 0;
+    uintptr_t start = round_up(mapped, alignment);
+    os_unmap(mapped, start - mapped);
+    os_unmap(start + size, mapped + alignment - start);
+    return start;
+}
+
+bool os_make_writable(uintptr_t start, size_t size) {
+    return mprotect((void *)start, size, WRITABLE) == 0;
+}
+
+void *os_map(size_t size) {
+    uintptr_t start = map(0, size, WRITABLE, 0);
+    if (start)
+        os_advise_huge(start, size, false);
+    return (void *)start;
+}
+
+void os_unmap(uintptr_t start, size_t size) {
+    /* Unmapping fails when it would split a mapping at the count limit; keep just the addresses. */
+    if (size && munmap((void *)start, size) != 0)
+        os_release(start, size);
+}
+
+bool os_advise_huge(uintptr_t start, size_t size, bool huge) {
+    /* EINVAL: this kernel has no huge pages to turn off. */
+    return advise(start, size, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE) ||
+           (!huge && errno == EINVAL);
+}
+
+bool os_release(uintptr_t start, size_t size) {
+    return advise(start, size, MADV_DONTNEED);
+}
+
+void os_split_huge_page(uintptr_t unused_page) {
+    advise(unused_page, page_size(), MADV_COLD);
+}
+
+void os_populate(uintptr_t start, size_t size) {
+    if (advise(start, size, MADV_POPULATE_WRITE) || errno != EINVAL)
+        return;
+    for (size_t offset = 0, page = page_size(); offset < size; offset += page)
+        *(volatile char *)(start + offset) = 0;
+}
+
+bool os_wipe_on_fork(uintptr_t start, size_t size, bool wipe) {
+    return advise(start, size, wipe ? MADV_WIPEONFORK : MADV_KEEPONFORK);
+}
+
+size_t os_resident_bytes(uintptr_t start, size_t size) {
+    unsigned char present[4096];
+    size_t page = page_size(), resident = 0;
+    for (size_t done = 0; done < size; done += sizeof present * page) {
+        size_t part = smaller(size - done, sizeof present * page);
+        if (mincore((void *)(start + done), part, present) != 0)
+            continue;
+        for (size_t i = 0; i < part / page; i++)
+            resident += present[i] & 1;
+    }
+    return resident * page;
+}
+
+/* Opened in steps so that mlockall(MCL_FUTURE) does not fault it in. */
+static bool open_fresh(uintptr_t start, size_t size, bool huge) {
+    munlock((void *)start, size);
+    os_advise_huge(start, size, huge);
+    return os_make_writable(start, size);
+}
+
+/* A failed call may have unmapped its target, and another thread may have mapped something there
+ * since. That looks the same as a target left alone, so only an open gap is taken back. */
+static OsOutcome reclaim(uintptr_t start, size_t size, bool huge) {
+    uintptr_t mapped = map(start, size, PROT_NONE, MAP_FIXED_NOREPLACE);
+    if (mapped == start)
+        return open_fresh(start, size, huge) ? OS_FAILED : OS_LOST;
+    if (mapped)
+        os_unmap(mapped, size);
+    return OS_LOST;
+}
+
+static bool move_pages(uintptr_t from, uintptr_t to, size_t size) {
+    int flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
+    return mremap((void *)from, size, size, flags, (void *)to) != MAP_FAILED;
+}
+
+OsOutcome os_move(uintptr_t from, uintptr_t to, size_t size, bool huge) {
+    return move_pages(from, to, size) ? OS_DONE : reclaim(to, size, huge);
+}
+
+bool os_can_move(size_t page) {
+    uintptr_t from = map(0, 2 * page, WRITABLE, 0), to = from + page;
+    if (!from)
+        return false;
+    *(volatile char *)from = 1;
+    if (!move_pages(from, to, page)) {
+        os_unmap(from, page);
+        return false;
+    }
+    /* An emulator may accept the call and yet unmap the source. */
+    unsigned char present;
+    bool works = mincore((void *)from, page, &present) == 0 && *(volatile char *)from == 0 &&
+                 *(volatile char *)to == 1;
+    os_unmap(from, 2 * page);
+    return works;
+}
+
+OsOutcome os_map_afresh(uintptr_t start, size_t size, bool huge) {
+    if (!map(start, size, PROT_NONE, MAP_FIXED))
+        return reclaim(start, size, huge);
+    return open_fresh(start, size, huge) ? OS_DONE : OS_LOST;
+}
+
+bool os_read_file(const char *path, char *text, size_t size) {
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return false;
+    size_t filled = 0;
+    ssize_t got;
+    do {
+        got = read(file, text + filled, size - 1 - filled);
+        filled += got > 0 ? (size_t)got : 0;
+    } while ((got > 0 && filled < size - 1) || (got < 0 && errno == EINTR));
+    close(file);
+    text[filled] = '\0';
+    return got >= 0;
+}
+
+uint64_t os_now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+void os_trim_libc(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+}

@@ -1,0 +1,59 @@
+#include "base/ranges.h"
+
+#include "base/bits.h"
+#include "base/machine.h"
+#include "base/os.h"
+
+AddressRun ranges_reserve(size_t wanted, size_t needed) {
+    needed = round_up(needed, machine.frame);
+    for (size_t size = larger(wanted, needed);; size = larger(size / 2, needed)) {
+        size = round_up(size, machine.frame);
+        uintptr_t start = os_reserve(size, machine.frame);
+        if (start || size == needed)
+            return (AddressRun){start, start ? size : 0};
+    }
+}
+
+bool ranges_add(Ranges *ranges, AddressRun run, void *metadata) {
+    size_t slot = 0;
+    while (slot < MAX_RANGES && ranges->metadata[slot])
+        slot++;
+    if (slot == MAX_RANGES)
+        return false;
+    ranges->metadata[slot] = metadata;
+    ranges->packed[slot] = (uint64_t)(run.start >> RANGE_SHIFT) << 32 | run.size >> RANGE_SHIFT;
+    ranges->count = larger(ranges->count, slot + 1);
+    return true;
+}
+
+void ranges_remove(Ranges *ranges, size_t slot) {
+    AddressRun run = ranges_at(ranges, slot);
+    ranges->packed[slot] = 0;
+    ranges->metadata[slot] = NULL;
+    uintptr_t start = run.start, end = run.start + run.size;
+    for (const AddressRun *lost; (lost = ranges_lost_within(ranges, start, end - start));) {
+        os_unmap(start, lost->start - start);
+        start = lost->start + lost->size;
+    }
+    os_unmap(start, end - start);
+}
+
+bool ranges_can_lose(const Ranges *ranges) {
+    return ranges->lost_count < MAX_LOST_RUNS;
+}
+
+void ranges_lose(Ranges *ranges, AddressRun run) {
+    ranges->lost[ranges->lost_count] = run;
+    ranges->lost_count++;
+}
+
+const AddressRun *ranges_lost_within(const Ranges *ranges, uintptr_t start, size_t size) {
+    const AddressRun *lowest = NULL;
+    for (size_t i = 0, count = ranges->lost_count; i < count; i++) {
+        const AddressRun *lost = &ranges->lost[i];
+        bool overlaps = lost->start < start + size && start < lost->start + lost->size;
+        if (overlaps && (!lowest || lost->start < lowest->start))
+            lowest = lost;
+    }
+    return lowest;
+}

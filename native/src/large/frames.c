@@ -1,0 +1,164 @@
+#include "large/frames.h"
+
+#include <string.h>
+
+/* Each such frame adds up to two mappings, so the pools keep to half of the kernel's limit. */
+#define MAPPING_LIMIT_SHARE 4
+#define MOVE_PAUSE_FRAMES 1024
+
+static atomic_size_t frames_with_own_mapping;
+
+static bool mappings_to_spare(void) {
+    return peek(&frames_with_own_mapping) < machine.max_mappings / MAPPING_LIMIT_SHARE;
+}
+
+static void note_own_mapping(Region *region, size_t index) {
+    if (!bit_get(region->own_mapping, index))
+        frames_with_own_mapping++;
+    bit_put(region->own_mapping, index, true);
+}
+
+void frames_forget_mappings(Region *region, size_t first, size_t end) {
+    frames_with_own_mapping -= bits_count(region->own_mapping, first, end);
+    bits_put(region->own_mapping, first, end, false);
+}
+
+bool frames_charge(Frames *frames, size_t bytes) {
+    if (!budget_charge(frames->budget, bytes))
+        return false;
+    frames->resident += bytes;
+    return true;
+}
+
+void frames_refund(Frames *frames, size_t bytes) {
+    frames->resident -= bytes;
+    budget_refund(frames->budget, bytes);
+}
+
+size_t frames_cached_count(const Frames *frames) {
+    size_t count = 0;
+    FOR_EACH_REGION (region, frames)
+        for (size_t word = 0; word < words_for(region->writable); word++)
+            count += count_bits(region->whole[word] & ~region->occupied[word]);
+    return count;
+}
+
+bool frames_find_cached(const Frames *frames, Region **found, size_t *index) {
+    FOR_EACH_REGION (region, frames) {
+        for (size_t word = words_for(region->writable); word-- > 0;) {
+            uint64_t cached = region->whole[word] & ~region->occupied[word];
+            if (cached) {
+                *found = region;
+                *index = word * WORD_BITS + highest_bit(cached);
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static void clear_state(Region *region, size_t index) {
+    memset(region->frames[index].backed, 0, sizeof region->frames[index].backed);
+    bit_put(region->whole, index, false);
+    bit_put(region->split, index, false);
+}
+
+static void make_absent(const Frames *frames, Region *region, size_t index) {
+    if (bit_get(region->split, index) && frames->huge_pages)
+        os_advise_huge(frame_start(region, index), machine.frame, true);
+    clear_state(region, index);
+}
+
+void frames_retire(Frames *frames, Region *region, BitRun run) {
+    for (size_t index = run.first; index < run.end; index++) {
+        frames_refund(frames, frame_charge(region, index));
+        clear_state(region, index);
+    }
+    frames_forget_mappings(region, run.first, run.end);
+    ranges_lose(&frames->ranges, frame_addresses(region, run));
+}
+
+size_t frames_empty(Frames *frames, Region *region, size_t first, size_t end) {
+    if (!os_release(frame_start(region, first), (end - first) << machine.frame_shift))
+        return SIZE_MAX;
+    size_t charged = 0;
+    for (size_t index = first; index < end; index++) {
+        charged += frame_charge(region, index);
+        make_absent(frames, region, index);
+    }
+    return charged;
+}
+
+bool frames_release(Frames *frames, Region *region, size_t first, size_t end) {
+    size_t charged = frames_empty(frames, region, first, end);
+    if (charged != SIZE_MAX)
+        frames_refund(frames, charged);
+    return charged != SIZE_MAX;
+}
+
+bool frames_split(Frames *frames, Region *region, size_t index) {
+    if (frames->huge_pages) {
+        if (!(bit_get(region->own_mapping, index) || mappings_to_spare()) ||
+            !os_advise_huge(frame_start(region, index), machine.frame, false))
+            return false;
+        note_own_mapping(region, index);
+    }
+    if (bit_get(region->whole, index))
+        bits_put(region->frames[index].backed, 0, machine.pages_per_frame, true);
+    bit_put(region->whole, index, false);
+    bit_put(region->split, index, true);
+    return true;
+}
+
+bool frames_can_move(Frames *frames) {
+    if (frames->move_pause) {
+        frames->move_pause--;
+        return false;
+    }
+    return frames->move_pages && mappings_to_spare() && ranges_can_lose(&frames->ranges);
+}
+
+/* One frame a call: before Linux 6.17 a call cannot span mappings, and this way none is partial. */
+OsOutcome frames_move(Frames *frames, Region *from, size_t from_index, Region *to,
+                      size_t to_index) {
+    uintptr_t target = frame_start(to, to_index);
+    OsOutcome outcome =
+        os_move(frame_start(from, from_index), target, machine.frame, frames->huge_pages);
+    if (outcome == OS_LOST)
+        frames_retire(frames, to, (BitRun){to_index, to_index + 1});
+    if (outcome != OS_DONE) {
+        frames->move_pause = MOVE_PAUSE_FRAMES;
+        return outcome;
+    }
+    note_own_mapping(to, to_index);
+    bit_put(to->whole, to_index, bit_get(from->whole, from_index));
+    bit_put(to->split, to_index, bit_get(from->split, from_index));
+    bit_put(to->pristine, to_index, false);
+    memcpy(to->frames[to_index].backed, from->frames[from_index].backed, sizeof to->frames->backed);
+    make_absent(frames, from, from_index);
+    frames->moved_bytes += machine.frame;
+    return OS_DONE;
+}
+
+static void advise_unsplit(const Frames *frames, Region *region) {
+    for (size_t word = 0; word < words_for(region->frame_count); word++)
+        region->scratch[word] = ~region->split[word];
+    for (size_t i = 0; i < frames->ranges.lost_count; i++) {
+        AddressRun lost = frames->ranges.lost[i];
+        if (lost.start - region->start >= region->frame_count << machine.frame_shift)
+            continue;
+        BitRun run = span_frames((Span){region, lost.start, lost.size});
+        bits_put(region->scratch, run.first, run.end, false);
+    }
+    for (BitRun run = {0, 0}; bits_next_run(region->scratch, region->frame_count, &run);)
+        os_advise_huge(frame_start(region, run.first), (run.end - run.first) << machine.frame_shift,
+                       frames->huge_pages);
+}
+
+void frames_set_huge_pages(Frames *frames, bool huge_pages) {
+    if (frames->huge_pages == huge_pages)
+        return;
+    frames->huge_pages = huge_pages;
+    FOR_EACH_REGION (region, frames)
+        advise_unsplit(frames, region);
+}

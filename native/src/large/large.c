@@ -1,0 +1,120 @@
+#include "large/large.h"
+
+#include "base/checkers.h"
+
+/* A zeroed request of this size takes fresh pages, which cost nothing until they are touched.
+ * A smaller one clears warm frames, which is faster than faulting. */
+#define FRESH_ZEROS_MIN ((size_t)16 << 20)
+
+void large_init(LargeHeap *heap, Budget *budget) {
+    heap_lock_init(&heap->lock);
+    heap->frames.budget = budget;
+}
+
+void large_list(LargeHeap *heap, Extent *block) {
+    *region_block_at(block->region, block->start) = block;
+    usage_add(&heap->usage, block->requested, block->size, block->tag);
+}
+
+void large_unlist(LargeHeap *heap, const Extent *block) {
+    *region_block_at(block->region, block->start) = NULL;
+    usage_remove(&heap->usage, block->requested, block->size, block->tag);
+}
+
+BackingResult large_claim(LargeHeap *heap, Span span, BackingStyle style) {
+    if (!span.size)
+        return BACKING_DONE;
+    span_occupy(span);
+    BackingResult result = frames_back(&heap->frames, span, style);
+    if (result != BACKING_DONE)
+        span_vacate(span);
+    return result;
+}
+
+static void find_stale_ends(Span span, BlockGrant *grant) {
+    BitRun touched = span_frames(span);
+    size_t last = touched.end - 1, head_end = last;
+    while (head_end > touched.first && bit_get(span.region->pristine, head_end - 1))
+        head_end--;
+    grant->stale_head = excess_over(frame_start(span.region, head_end), span.start);
+    if (!bit_get(span.region->pristine, last))
+        grant->stale_tail =
+            smaller(span.size, span.start + span.size - frame_start(span.region, last));
+}
+
+static bool takes_fresh_pages(const LargeHeap *heap, const BlockRequest *request) {
+    /* Pre-allocated memory is there so that nothing has to fault. */
+    return request->zeroed && request->size >= FRESH_ZEROS_MIN &&
+           peek(&heap->usage.capacity) + request->size > heap->frames.prealloc;
+}
+
+inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, bool frugal,
+                                BlockGrant *grant) {
+    if (heap->prealloc_due)
+        large_preallocate(heap);
+    SiteWish wish = {.size = round_up(larger(request_footprint(request), LARGE_MIN), machine.page),
+                     .alignment = larger(request->alignment, machine.page)};
+    BackingStyle style = {.frugal = frugal, .fresh = takes_fresh_pages(heap, request)};
+    size_t resident = heap->frames.resident;
+    Extent *block;
+    for (;;) {
+        if (!(block = large_place(heap, wish)))
+            return INFERPOOL_ERROR_NO_MEMORY;
+        BackingResult result = large_claim(heap, span_of(block), style);
+        if (result == BACKING_DONE)
+            break;
+        placement_free(&heap->placement, block);
+        if (result == BACKING_OVER_LIMIT)
+            return INFERPOOL_ERROR_LIMIT;
+    }
+    block->requested = request->size;
+    block->tag = request->tag;
+    block->guarded = request->guarded;
+    large_list(heap, block);
+    heap->usage.allocations++;
+    checkers_note(block->start, block->size, true);
+    *grant = (BlockGrant){.start = block->start,
+                          .capacity = block->size,
+                          .grown = excess_over(heap->frames.resident, resident)};
+    if (request->zeroed)
+        find_stale_ends(span_of(block), grant);
+    return INFERPOOL_OK;
+}
+
+static const Region *region_of(const LargeHeap *heap, uintptr_t address) {
+    int slot = ranges_find(&heap->frames.ranges, address);
+    return slot < 0 ? NULL : heap->frames.ranges.metadata[slot];
+}
+
+Extent *large_find(const LargeHeap *heap, uintptr_t address) {
+    const Region *region = region_of(heap, address);
+    Extent *block = region ? *region_block_at(region, address) : NULL;
+    return block && block->start == address ? block : NULL;
+}
+
+const Extent *large_find_around(const LargeHeap *heap, uintptr_t address) {
+    const Region *region = region_of(heap, address);
+    for (const Extent *each = region ? region->lowest : NULL; each; each = each->above)
+        if (address - each->start < each->size)
+            return each->state == EXTENT_BLOCK ? each : NULL;
+    return NULL;
+}
+
+void large_free(LargeHeap *heap, Extent *block) {
+    checkers_note(block->start, block->size, false);
+    heap->usage.frees++;
+    large_unlist(heap, block);
+    span_vacate(span_of(block));
+    placement_free(&heap->placement, block);
+}
+
+inferpool_status large_preallocate(LargeHeap *heap) {
+    Frames *frames = &heap->frames;
+    heap->prealloc_due = false;
+    size_t reserved = 0;
+    FOR_EACH_REGION (region, frames)
+        reserved += region->frame_count << machine.frame_shift;
+    if (reserved < frames->prealloc && !large_add_region(heap, frames->prealloc))
+        return INFERPOOL_ERROR_NO_MEMORY;
+    return frames_preallocate(frames) ? INFERPOOL_OK : INFERPOOL_ERROR_NO_MEMORY;
+}

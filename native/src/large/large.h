@@ -1,0 +1,56 @@
+/* The heap of large blocks: placement chooses addresses, and frames put memory behind them.
+ * Callers hold `lock`. Failures set no message. */
+#ifndef LARGE_LARGE_H
+#define LARGE_LARGE_H
+
+#include "large/frames.h"
+#include "large/placement.h"
+
+typedef struct LargeHeap {
+    _Alignas(CACHE_LINE) pthread_mutex_t lock;
+    Placement placement;
+    Usage usage;
+    bool prealloc_due;
+    Frames frames;
+} LargeHeap;
+
+void large_init(LargeHeap *heap, Budget *budget);
+void large_destroy(LargeHeap *heap);
+
+inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, bool frugal,
+                                BlockGrant *grant);
+/* The live block that starts at `address`, or NULL. */
+Extent *large_find(const LargeHeap *heap, uintptr_t address);
+/* The live block that `address` lies inside, or NULL. Slow: for error messages. */
+const Extent *large_find_around(const LargeHeap *heap, uintptr_t address);
+void large_free(LargeHeap *heap, Extent *block);
+/* In place or by moving pages. INFERPOOL_ERROR_NO_MEMORY means that it takes a copy. */
+inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, bool frugal,
+                              BlockGrant *grant);
+inferpool_status large_preallocate(LargeHeap *heap);
+inferpool_status large_check(LargeHeap *heap);
+
+/* Takes no lock. */
+static inline bool large_owns(const LargeHeap *heap, uintptr_t address) {
+    const Ranges *ranges = &heap->frames.ranges;
+    return ranges_find(ranges, address) >= 0 &&
+           !(peek(&ranges->lost_count) && ranges_lost_within(ranges, address, 1));
+}
+
+/* For this folder. */
+
+typedef struct SiteWish {
+    size_t size;
+    size_t alignment, phase; /* the start is `phase` past a multiple of `alignment` */
+} SiteWish;
+
+/* Places a block on writable addresses, with no memory behind it yet. NULL if there are none. */
+Extent *large_place(LargeHeap *heap, SiteWish wish);
+bool large_add_region(LargeHeap *heap, size_t needed);
+/* Occupies a span and puts memory behind it, or leaves it vacant. */
+BackingResult large_claim(LargeHeap *heap, Span span, BackingStyle style);
+/* Enter a block into, and take it out of, the look-up table and the counters. */
+void large_list(LargeHeap *heap, Extent *block);
+void large_unlist(LargeHeap *heap, const Extent *block);
+
+#endif

@@ -1,0 +1,178 @@
+#include "large/frames.h"
+
+/* The reaper releases this many frames in one hold of the lock. */
+#define FRAMES_PER_STEP 8
+/* It breaks up a huge page that is in use only for this share of it or more. */
+#define WORTH_SPLITTING_SHARE 8
+
+/* Releases the top of a run of unused frames, for `bytes` or until only `keep` would be left. */
+static size_t release_top(Frames *frames, Region *region, BitRun run, size_t bytes, size_t keep) {
+    size_t first = run.end, charged = 0;
+    while (first > run.first && charged < bytes &&
+           charged + frame_charge(region, first - 1) <= excess_over(frames->resident, keep))
+        charged += frame_charge(region, --first);
+    if (first == run.end || !frames_release(frames, region, first, run.end))
+        return 0;
+    for (size_t index = first; index < run.end; index++)
+        region->frames[index].refills = 0;
+    frames->recent_need = smaller(frames->recent_need, frames->resident);
+    return charged;
+}
+
+size_t frames_shed_cached(Frames *frames, size_t bytes, size_t keep) {
+    size_t released = 0;
+    FOR_EACH_REGION (region, frames) {
+        /* From the top, since placement comes back to low addresses first. */
+        const uint64_t *unused = region_unused_frames(region);
+        for (size_t end = region->writable; end > 0 && released < bytes;) {
+            size_t first = end;
+            while (first > 0 && bit_get(unused, first - 1))
+                first--;
+            released += release_top(frames, region, (BitRun){first, end}, bytes - released, keep);
+            end = excess_over(first, 1);
+        }
+    }
+    return released;
+}
+
+static size_t release_spare_pages(Frames *frames, Region *region, size_t index, size_t keep) {
+    uint64_t spare[PAGE_WORDS];
+    size_t spare_bytes = frame_spare_pages(region, index, spare) << machine.page_shift;
+    if (!spare_bytes || spare_bytes > excess_over(frames->resident, keep))
+        return 0;
+    if (bit_get(region->whole, index) && !frames_split(frames, region, index))
+        return 0;
+    uintptr_t start = frame_start(region, index);
+    size_t released = 0;
+    for (BitRun run = {0, 0}; bits_next_run(spare, machine.pages_per_frame, &run);) {
+        uintptr_t first_page = start + (run.first << machine.page_shift);
+        size_t size = (run.end - run.first) << machine.page_shift;
+        if (frame_charge(region, index) == machine.frame)
+            os_split_huge_page(first_page);
+        if (!os_release(first_page, size))
+            break;
+        bits_put(region->frames[index].backed, run.first, run.end, false);
+        released += size;
+    }
+    frames_refund(frames, released);
+    return released;
+}
+
+size_t frames_shed_partial(Frames *frames, size_t bytes, size_t keep) {
+    size_t released = 0;
+    FOR_EACH_REGION (region, frames)
+        for (size_t index = region->writable; index-- > 0 && released < bytes;)
+            if (bit_get(region->occupied, index) && frame_is_partly_used(region, index))
+                released += release_spare_pages(frames, region, index, keep);
+    return released;
+}
+
+static bool is_worth_releasing(const Region *region, size_t index) {
+    if (!bit_get(region->occupied, index))
+        return !frame_is_absent(region, index);
+    uint64_t spare[PAGE_WORDS];
+    size_t least =
+        bit_get(region->whole, index) ? machine.pages_per_frame / WORTH_SPLITTING_SHARE : 1;
+    return frame_spare_pages(region, index, spare) >= larger(least, 1);
+}
+
+static bool is_due(const Region *region, size_t index) {
+    return region->frames[index].idle_ticks >= TICKS_PER_WINDOW &&
+           !bit_get(region->used_lately, index) && is_worth_releasing(region, index);
+}
+
+bool frames_age(Frames *frames) {
+    bool waiting = false;
+    FOR_EACH_REGION (region, frames) {
+        for (size_t index = 0; index < region->writable; index++) {
+            uint8_t *idle = &region->frames[index].idle_ticks;
+            *idle = bit_get(region->used_lately, index) ? 0 : *idle + (*idle < TICKS_PER_WINDOW);
+            waiting = waiting || (*idle < TICKS_PER_WINDOW && is_worth_releasing(region, index));
+        }
+        bits_put(region->used_lately, 0, region->writable, false);
+    }
+    return waiting;
+}
+
+/* Releases the highest frames below `end` that are due, and returns where to go on. */
+static size_t release_due_below(Frames *frames, Region *region, size_t end) {
+    while (end > 0 && !is_due(region, end - 1))
+        end--;
+    if (end == 0)
+        return 0;
+    size_t first = end - 1;
+    if (bit_get(region->occupied, first)) {
+        release_spare_pages(frames, region, first, frames->prealloc);
+        return first;
+    }
+    while (first > 0 && end - first < FRAMES_PER_STEP && !bit_get(region->occupied, first - 1) &&
+           is_due(region, first - 1))
+        first--;
+    release_top(frames, region, (BitRun){first, end}, SIZE_MAX, frames->prealloc);
+    return first;
+}
+
+bool frames_release_idle(Frames *frames, ReleaseCursor *cursor) {
+    if (cursor->slot >= ranges_count(&frames->ranges) || frames->resident <= frames->prealloc)
+        return false;
+    Region *region = frames->ranges.metadata[cursor->slot];
+    size_t end = region ? smaller(cursor->index, region->writable) : 0;
+    cursor->index = end ? release_due_below(frames, region, end) : 0;
+    if (cursor->index == 0)
+        *cursor = (ReleaseCursor){cursor->slot + 1, SIZE_MAX};
+    return true;
+}
+
+static void map_afresh(Frames *frames, Region *region, BitRun run) {
+    AddressRun fresh = frame_addresses(region, run);
+    if (os_map_afresh(fresh.start, fresh.size, frames->huge_pages) == OS_LOST)
+        frames_retire(frames, region, run);
+    frames_forget_mappings(region, run.first, run.end);
+}
+
+void frames_merge_mappings(Frames *frames) {
+    FOR_EACH_REGION (region, frames) {
+        for (size_t word = 0; word < words_for(region->writable); word++)
+            region->scratch[word] =
+                region->own_mapping[word] & ~(region->whole[word] | region->split[word]);
+        for (BitRun run = {0, 0}; bits_next_run(region->scratch, region->writable, &run);)
+            if (ranges_can_lose(&frames->ranges))
+                map_afresh(frames, region, run);
+    }
+}
+
+/* Leaves the runs that were marked in `scratch`, for frames_after_fork. */
+static void wipe_unused_on_fork(Region *region, size_t *runs_allowed) {
+    region_unused_frames(region);
+    for (BitRun run = {0, 0}; bits_next_run(region->scratch, region->writable, &run);) {
+        AddressRun unused = frame_addresses(region, run);
+        if (*runs_allowed && os_wipe_on_fork(unused.start, unused.size, true)) {
+            --*runs_allowed;
+            continue;
+        }
+        if (*runs_allowed)
+            os_wipe_on_fork(unused.start, unused.size, false);
+        bits_put(region->scratch, run.first, run.end, false);
+    }
+}
+
+void frames_before_fork(Frames *frames) {
+    /* A run whose mark will not come off must be retired, so there must be room to note it. */
+    size_t runs_allowed = MAX_LOST_RUNS - frames->ranges.lost_count;
+    FOR_EACH_REGION (region, frames)
+        wipe_unused_on_fork(region, &runs_allowed);
+}
+
+void frames_after_fork(Frames *frames, bool in_child) {
+    FOR_EACH_REGION (region, frames) {
+        for (BitRun run = {0, 0}; bits_next_run(region->scratch, region->writable, &run);) {
+            AddressRun marked = frame_addresses(region, run);
+            if (os_wipe_on_fork(marked.start, marked.size, false))
+                continue;
+            os_release(marked.start, marked.size);
+            frames_retire(frames, region, run);
+        }
+    }
+    if (in_child)
+        frames_shed_cached(frames, SIZE_MAX, 0);
+}

@@ -1,0 +1,142 @@
+/* Changing a large block's size without holding two copies of it. */
+#include "base/checkers.h"
+#include "large/large.h"
+
+#include <string.h>
+
+static inferpool_status status_of(BackingResult result) {
+    if (result == BACKING_LOST)
+        return INFERPOOL_ERROR_NO_MEMORY;
+    return result == BACKING_DONE ? INFERPOOL_OK : INFERPOOL_ERROR_LIMIT;
+}
+
+static void vacate_if_any(Span span) {
+    if (span.size)
+        span_vacate(span);
+}
+
+static inferpool_status resize_in_place(LargeHeap *heap, Extent *block, size_t capacity,
+                                        BackingStyle style) {
+    Span added = {block->region, block->start + block->size, excess_over(capacity, block->size)};
+    if (capacity > placement_room(block) || !placement_prepare(&heap->placement) ||
+        ranges_lost_within(&heap->frames.ranges, added.start, added.size) ||
+        !region_make_writable(block->region, span_frames(added).end))
+        return INFERPOOL_ERROR_NO_MEMORY;
+    BackingResult result = large_claim(heap, added, style);
+    if (result != BACKING_DONE)
+        return status_of(result);
+    vacate_if_any(added);
+    span_vacate(span_of(block));
+    checkers_note(block->start, block->size, false);
+    placement_resize(&heap->placement, block, capacity);
+    span_occupy(span_of(block));
+    checkers_note(block->start, block->size, true);
+    return INFERPOOL_OK;
+}
+
+/* The frames that a block owns alone, and the ones that they move to. */
+typedef struct Journey {
+    Region *from, *to;
+    size_t from_first, to_first, count;
+} Journey;
+
+/* By copying: a move back could fail in turn, and take the block's own addresses with it. */
+static void bring_back(Frames *frames, Journey journey, size_t moved) {
+    for (size_t i = 0; i < moved; i++) {
+        size_t from = journey.from_first + i, to = journey.to_first + i;
+        memcpy((void *)frame_start(journey.from, from), (void *)frame_start(journey.to, to),
+               machine.frame);
+        bit_put(journey.from->whole, from, true);
+        if (frames_empty(frames, journey.to, to, to + 1) == SIZE_MAX) {
+            frames->resident += machine.frame;
+            frames->budget->resident += machine.frame;
+        }
+    }
+}
+
+static bool move_frames(Frames *frames, Journey journey) {
+    for (size_t i = 0; i < journey.count; i++) {
+        size_t from = journey.from_first + i, to = journey.to_first + i;
+        bool moved =
+            frames_can_move(frames) &&
+            (frame_is_absent(journey.to, to) || frames_release(frames, journey.to, to, to + 1)) &&
+            frames_move(frames, journey.from, from, journey.to, to) == OS_DONE;
+        if (!moved) {
+            bring_back(frames, journey, i);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* `target` lies at the same offset in its frame as `block`, so whole frames stay whole. */
+static inferpool_status relocate(LargeHeap *heap, const Extent *block, const Extent *target,
+                                 BackingStyle style) {
+    BitRun owned = span_full_frames(span_of(block));
+    Journey journey = {block->region, target->region, owned.first,
+                       span_full_frames(span_of(target)).first, owned.end - owned.first};
+    size_t head_size = frame_start(block->region, owned.first) - block->start;
+    size_t tail_offset = frame_start(block->region, owned.end) - block->start;
+    Span head = {target->region, target->start, head_size};
+    Span tail = {target->region, target->start + tail_offset, target->size - tail_offset};
+
+    inferpool_status status = status_of(large_claim(heap, head, style));
+    if (status != INFERPOOL_OK)
+        return status;
+    status = status_of(large_claim(heap, tail, style));
+    if (status == INFERPOOL_OK) {
+        if (!move_frames(&heap->frames, journey))
+            status = INFERPOOL_ERROR_NO_MEMORY;
+        span_vacate(tail);
+    }
+    vacate_if_any(head);
+    if (status != INFERPOOL_OK)
+        return status;
+
+    span_occupy(span_of(target));
+    memcpy((void *)head.start, (void *)block->start, head_size);
+    memcpy((void *)tail.start, (void *)(block->start + tail_offset), block->size - tail_offset);
+    span_vacate(span_of(block));
+    return INFERPOOL_OK;
+}
+
+static inferpool_status grow_by_moving(LargeHeap *heap, Extent **block, size_t capacity,
+                                       BackingStyle style) {
+    BitRun owned = span_full_frames(span_of(*block));
+    if (owned.first >= owned.end || !heap->frames.move_pages)
+        return INFERPOOL_ERROR_NO_MEMORY;
+    SiteWish wish = {capacity, machine.frame, (*block)->start & (machine.frame - 1)};
+    Extent *target = large_place(heap, wish);
+    if (!target)
+        return INFERPOOL_ERROR_NO_MEMORY;
+    checkers_note(target->start, target->size, true);
+    inferpool_status status = relocate(heap, *block, target, style);
+    Extent *left_behind = status == INFERPOOL_OK ? *block : target;
+    if (status == INFERPOOL_OK) {
+        target->tag = (*block)->tag;
+        target->guarded = false;
+        *block = target;
+    }
+    checkers_note(left_behind->start, left_behind->size, false);
+    placement_free(&heap->placement, left_behind);
+    return status;
+}
+
+inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, bool frugal,
+                              BlockGrant *grant) {
+    size_t capacity = round_up(size, machine.page), resident = heap->frames.resident;
+    BackingStyle style = {.frugal = frugal};
+    large_unlist(heap, block);
+    inferpool_status status =
+        capacity == block->size ? INFERPOOL_OK : resize_in_place(heap, block, capacity, style);
+    if (status == INFERPOOL_ERROR_NO_MEMORY && capacity > block->size)
+        status = grow_by_moving(heap, &block, capacity, style);
+    if (status == INFERPOOL_OK) {
+        block->requested = size;
+        *grant = (BlockGrant){.start = block->start,
+                              .capacity = block->size,
+                              .grown = excess_over(heap->frames.resident, resident)};
+    }
+    large_list(heap, block);
+    return status;
+}

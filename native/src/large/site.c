@@ -1,0 +1,108 @@
+/* Choosing where a block goes, and reserving addresses when none are left. */
+#include "base/checkers.h"
+#include "large/large.h"
+
+#define REGION_SIZE ((size_t)32 << 30)
+#define PARTS_OF_ADDRESS_LIMIT 16
+/* How many holes, in best-fit order, are tried for one that needs no new frame. */
+#define HOLES_TRIED 8
+
+static void drop_region(LargeHeap *heap, size_t slot) {
+    Region *region = heap->frames.ranges.metadata[slot];
+    checkers_forget(region->start, region->writable << machine.frame_shift);
+    frames_forget_mappings(region, 0, region->writable);
+    ranges_remove(&heap->frames.ranges, slot);
+    region_destroy(region);
+}
+
+/* Under `ulimit -v`, empty regions that are too small stand in the way of a larger one. */
+static void drop_empty_regions(LargeHeap *heap) {
+    FOR_EACH_REGION (region, &heap->frames) {
+        Extent *only = region->lowest;
+        if (only->state != EXTENT_HOLE || only->above ||
+            ranges_lost_within(&heap->frames.ranges, only->start, only->size))
+            continue;
+        for (size_t index = 0; index < region->writable; index++)
+            frames_refund(&heap->frames, frame_charge(region, index));
+        placement_remove_region(&heap->placement, only);
+        drop_region(heap, slot);
+    }
+}
+
+void large_destroy(LargeHeap *heap) {
+    FOR_EACH_REGION (region, &heap->frames)
+        drop_region(heap, slot);
+    placement_destroy(&heap->placement);
+}
+
+bool large_add_region(LargeHeap *heap, size_t needed) {
+    if (!placement_prepare(&heap->placement))
+        return false;
+    /* Twice the size leaves a block that outgrew its region room to go on growing. */
+    size_t wanted = machine_address_share(larger(REGION_SIZE, 2 * needed), PARTS_OF_ADDRESS_LIMIT);
+    AddressRun run = ranges_reserve(wanted, needed);
+    Region *region = run.size ? region_create(run) : NULL;
+    if (!region || !ranges_add(&heap->frames.ranges, run, region)) {
+        os_unmap(run.start, run.size);
+        if (region)
+            region_destroy(region);
+        return false;
+    }
+    os_advise_huge(run.start, run.size, heap->frames.huge_pages);
+    region->lowest = placement_add_region(&heap->placement, region, run.start, run.size);
+    return true;
+}
+
+static size_t absent_frames(Span span) {
+    BitRun touched = span_frames(span);
+    size_t absent =
+        touched.end - touched.first - bits_count(span.region->whole, touched.first, touched.end);
+    return absent ? absent - bits_count(span.region->split, touched.first, touched.end) : 0;
+}
+
+static Span site_in(const Extent *hole, SiteWish wish) {
+    uintptr_t start = round_up(hole->start - wish.phase, wish.alignment) + wish.phase;
+    return (Span){hole->region, start, wish.size};
+}
+
+/* Best fit, unless it needs a frame and a hole soon after it needs none: a move interrupts
+ * every core that runs one of the process's threads. */
+static Extent *choose_hole(const LargeHeap *heap, SiteWish wish, size_t room) {
+    Extent *best = placement_best_fit(&heap->placement, room), *hole = best;
+    for (int tried = 0; hole && tried < HOLES_TRIED; tried++) {
+        if (absent_frames(site_in(hole, wish)) == 0)
+            return hole;
+        hole = placement_next_fit(&heap->placement, hole);
+    }
+    return best;
+}
+
+static bool make_room(LargeHeap *heap, size_t room) {
+    if (large_add_region(heap, room))
+        return true;
+    drop_empty_regions(heap);
+    return large_add_region(heap, room);
+}
+
+Extent *large_place(LargeHeap *heap, SiteWish wish) {
+    size_t room = wish.size + wish.alignment - machine.page;
+    while (placement_prepare(&heap->placement)) {
+        Extent *hole = choose_hole(heap, wish, room);
+        if (!hole) {
+            if (!make_room(heap, room))
+                break;
+            continue;
+        }
+        Span site = site_in(hole, wish);
+        /* Lost frames held no block, so they lie within this hole. */
+        const AddressRun *lost = ranges_lost_within(&heap->frames.ranges, site.start, site.size);
+        if (lost) {
+            placement_take(&heap->placement, hole, lost->start, lost->size)->state = EXTENT_RETIRED;
+            continue;
+        }
+        if (!region_make_writable(site.region, span_frames(site).end))
+            break;
+        return placement_take(&heap->placement, hole, site.start, site.size);
+    }
+    return NULL;
+}

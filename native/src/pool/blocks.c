@@ -1,0 +1,254 @@
+/* Allocating, resizing and freeing. */
+#include "base/error.h"
+#include "pool/pool.h"
+#include "pool/reaper.h"
+#include "trace.h"
+
+#include <string.h>
+
+#define MAX_ALIGNMENT ((size_t)1 << 30)
+
+typedef struct Job {
+    BlockRequest request;
+    uintptr_t resized; /* the block whose size is to change */
+    BlockGrant grant;
+} Job;
+
+static bool is_traced(const inferpool_pool *pool) {
+    return atomic_load_explicit(&traced_pool, memory_order_acquire) == pool;
+}
+
+/* A cap below one frame would have each partly used frame broken up as soon as it is filled. */
+static bool is_frugal(const inferpool_pool *pool) {
+    return peek(&pool->cache_cap) < machine.frame;
+}
+
+/* The attempts run under the lock of their heap. */
+
+static inferpool_status attempt_small(inferpool_pool *pool, void *context, bool frugal) {
+    (void)frugal;
+    Job *job = context;
+    Shard *shard = small_own_shard(&pool->small);
+    TRY(small_allocate(&pool->small, shard, &job->request, &job->grant));
+    pool_note_small_live(pool, shard);
+    return INFERPOOL_OK;
+}
+
+static inferpool_status attempt_large(inferpool_pool *pool, void *context, bool frugal) {
+    Job *job = context;
+    TRY(large_allocate(&pool->large, &job->request, frugal, &job->grant));
+    pool_note_large_live(pool, job->request.size);
+    pool_cap_large_cache(pool);
+    return INFERPOOL_OK;
+}
+
+static inferpool_status attempt_resize(inferpool_pool *pool, void *context, bool frugal) {
+    Job *job = context;
+    Extent *block = large_find(&pool->large, job->resized);
+    if (!block)
+        return INFERPOOL_ERROR_ARGUMENT;
+    size_t change = job->request.size - block->requested;
+    TRY(large_resize(&pool->large, block, job->request.size, frugal, &job->grant));
+    pool_note_large_live(pool, change);
+    pool_cap_large_cache(pool);
+    return INFERPOOL_OK;
+}
+
+static inline inferpool_status carry_out(inferpool_pool *pool, Job *job, Attempt attempt,
+                                         size_t growth) {
+    bool small = attempt == attempt_small;
+    pthread_mutex_t *lock = small ? &small_own_shard(&pool->small)->lock : &pool->large.lock;
+    pthread_mutex_lock(lock);
+    inferpool_status status = attempt(pool, job, is_frugal(pool));
+    pthread_mutex_unlock(lock);
+    if (status == INFERPOOL_ERROR_LIMIT)
+        status = pool_retry_at_limit(pool, growth, attempt, job);
+    if (status == INFERPOOL_OK && job->grant.grown)
+        pool_exchange_cache(pool, job->grant.grown, small);
+    if (!small || status != INFERPOOL_OK)
+        reaper_watch(pool);
+    return status;
+}
+
+static inferpool_status attempt_nothing(inferpool_pool *pool, void *context, bool frugal) {
+    (void)context, (void)frugal;
+    bool limited = pool->settings.limit_auto || pool->settings.limit != UNBOUNDED;
+    return limited ? INFERPOOL_ERROR_LIMIT : INFERPOOL_ERROR_NO_MEMORY;
+}
+
+/* Past this, adding a few frames to a size cannot overflow. */
+static inferpool_status admit(inferpool_pool *pool, size_t size, inferpool_tag tag) {
+    if (size > machine.largest_request) {
+        inferpool_status status =
+            pool_retry_at_limit(pool, machine.largest_request, attempt_nothing, NULL);
+        return pool_report_failure(pool, status, size, tag);
+    }
+    if (peek(&pool->refusal_countdown) && pool_refusal_is_due(pool))
+        return pool_report_failure(pool, INFERPOOL_ERROR_LIMIT, size, tag);
+    return INFERPOOL_OK;
+}
+
+static void prepare_contents(const BlockRequest *request, BlockGrant *grant) {
+    if (request->zeroed) {
+        memset((void *)grant->start, 0, grant->stale_head);
+        memset((void *)(grant->start + grant->capacity - grant->stale_tail), 0, grant->stale_tail);
+    }
+    if (request->guarded) {
+        debug_write_guard(grant->start, request->size);
+        grant->capacity = request->size;
+    }
+}
+
+static inferpool_status obtain(inferpool_pool *pool, Job *job) {
+    BlockRequest *request = &job->request;
+    request->alignment = larger(request->alignment, MIN_ALIGNMENT);
+    request->guarded = atomic_load_explicit(&pool->debug, memory_order_acquire);
+    inferpool_status status = is_small(request)
+                                  ? carry_out(pool, job, attempt_small, request->size)
+                                  : carry_out(pool, job, attempt_large, request->size);
+    if (status != INFERPOOL_OK)
+        return pool_report_failure(pool, status, request->size, request->tag);
+    prepare_contents(request, &job->grant);
+    if (is_traced(pool))
+        trace_event(TRACE_ALLOCATE, (void *)job->grant.start, request->size, request->tag);
+    return INFERPOOL_OK;
+}
+
+static inferpool_status allocate(inferpool_pool *pool, BlockRequest request, void **block,
+                                 size_t *capacity) {
+    if (request.alignment & (request.alignment - 1) || request.alignment > MAX_ALIGNMENT)
+        return fail(INFERPOOL_ERROR_ARGUMENT, "alignment %zu is not a power of two up to 1 GiB",
+                    request.alignment);
+    if (!tag_is_known(request.tag))
+        return fail(INFERPOOL_ERROR_ARGUMENT, "tag %u is not from inferpool_tag_named",
+                    request.tag);
+    TRY(admit(pool, request.size, request.tag));
+    Job job = {.request = request};
+    TRY(obtain(pool, &job));
+    *block = (void *)job.grant.start;
+    if (capacity)
+        *capacity = job.grant.capacity;
+    return INFERPOOL_OK;
+}
+
+inferpool_status inferpool_allocate(inferpool_pool *pool, size_t size, size_t alignment,
+                                    inferpool_tag tag, void **block) {
+    return inferpool_allocate_at_least(pool, size, alignment, tag, block, NULL);
+}
+
+inferpool_status inferpool_allocate_zeroed(inferpool_pool *pool, size_t size, size_t alignment,
+                                           inferpool_tag tag, void **block) {
+    BlockRequest request = {.size = size, .alignment = alignment, .tag = tag, .zeroed = true};
+    return allocate(pool, request, block, NULL);
+}
+
+inferpool_status inferpool_allocate_at_least(inferpool_pool *pool, size_t size, size_t alignment,
+                                             inferpool_tag tag, void **block, size_t *capacity) {
+    BlockRequest request = {.size = size, .alignment = alignment, .tag = tag};
+    return allocate(pool, request, block, capacity);
+}
+
+static bool free_small(inferpool_pool *pool, Slab *slab, uintptr_t address) {
+    Shard *owner = small_lock_owner(slab);
+    if (!owner)
+        return false;
+    BlockInfo block;
+    bool live = small_find_around(slab, address, &block) && block.start == address;
+    if (live) {
+        small_free(&pool->small, owner, slab, &block);
+        pool_note_small_live(pool, owner);
+    }
+    pthread_mutex_unlock(&owner->lock);
+    if (live && pool_cache_excess(pool))
+        small_shed_slab(&pool->small, slab);
+    return live;
+}
+
+static bool free_large(inferpool_pool *pool, uintptr_t address) {
+    pthread_mutex_lock(&pool->large.lock);
+    Extent *block = large_find(&pool->large, address);
+    if (block) {
+        pool->live_estimate -= block->requested;
+        large_free(&pool->large, block);
+        pool_cap_large_cache(pool);
+    }
+    pthread_mutex_unlock(&pool->large.lock);
+    return block;
+}
+
+inferpool_status inferpool_free(inferpool_pool *pool, void *block) {
+    uintptr_t address = (uintptr_t)block;
+    if (!block)
+        return INFERPOOL_OK;
+    BlockInfo found;
+    if (pool->ever_debug && pool_describe(pool, address, &found) && found.guarded)
+        debug_check_and_poison(&found);
+    if (is_traced(pool))
+        trace_event(TRACE_FREE, block, 0, 0);
+    Slab *slab = depot_slab_at(&pool->small.depot, address);
+    if (!(slab ? free_small(pool, slab, address) : free_large(pool, address)))
+        return pool_report_misuse(pool, "free", address);
+    reaper_watch(pool);
+    return INFERPOOL_OK;
+}
+
+static inferpool_status resize_small(inferpool_pool *pool, Slab *slab, Job *job) {
+    size_t size = job->request.size;
+    Shard *owner = small_lock_owner(slab);
+    if (!owner)
+        return INFERPOOL_ERROR_ARGUMENT;
+    BlockInfo block;
+    bool fits = small_find_around(slab, job->resized, &block) && size < LARGE_MIN &&
+                size <= block.capacity && larger(size, MIN_ALIGNMENT) > block.capacity / 2;
+    if (fits) {
+        small_resize(owner, slab, &block, size);
+        pool_note_small_live(pool, owner);
+        job->grant.start = block.start;
+    }
+    pthread_mutex_unlock(&owner->lock);
+    return fits ? INFERPOOL_OK : INFERPOOL_ERROR_NO_MEMORY;
+}
+
+/* INFERPOOL_ERROR_NO_MEMORY means that it takes a copy. */
+static inferpool_status resize_without_copy(inferpool_pool *pool, const BlockInfo *old, Job *job) {
+    size_t size = job->request.size;
+    Slab *slab = depot_slab_at(&pool->small.depot, old->start);
+    if (old->guarded || pool->debug || (!slab && size < LARGE_MIN))
+        return INFERPOOL_ERROR_NO_MEMORY;
+    /* Another thread may take the old address as soon as the block has moved, so the record has
+     * the free first, and the block back if it stayed. */
+    if (is_traced(pool))
+        trace_event(TRACE_FREE, (void *)old->start, 0, 0);
+    inferpool_status status =
+        slab ? resize_small(pool, slab, job)
+             : carry_out(pool, job, attempt_resize, excess_over(size, old->capacity));
+    if (is_traced(pool)) {
+        bool done = status == INFERPOOL_OK;
+        trace_event(TRACE_ALLOCATE, (void *)(done ? job->grant.start : old->start),
+                    done ? size : old->size, old->tag);
+    }
+    return status;
+}
+
+inferpool_status inferpool_reallocate(inferpool_pool *pool, size_t size, void **block) {
+    if (!*block)
+        return inferpool_allocate(pool, size, 0, INFERPOOL_UNTAGGED, block);
+    BlockInfo old;
+    if (!pool_describe(pool, (uintptr_t)*block, &old))
+        return pool_report_misuse(pool, "reallocate", (uintptr_t)*block);
+    TRY(admit(pool, size, old.tag));
+    Job job = {.request = {.size = size, .tag = old.tag}, .resized = old.start};
+    inferpool_status status = resize_without_copy(pool, &old, &job);
+    if (status == INFERPOOL_ERROR_ARGUMENT)
+        return pool_report_misuse(pool, "reallocate", old.start);
+    if (status == INFERPOOL_ERROR_LIMIT)
+        return pool_report_failure(pool, status, size, old.tag);
+    if (status == INFERPOOL_ERROR_NO_MEMORY) {
+        TRY(obtain(pool, &job));
+        memcpy((void *)job.grant.start, *block,
+               smaller(size, old.guarded ? old.size : old.capacity));
+        inferpool_free(pool, *block);
+    }
+    *block = (void *)job.grant.start;
+    return INFERPOOL_OK;
+}

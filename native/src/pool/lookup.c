@@ -1,0 +1,56 @@
+/* What a pointer is to the pool. */
+#include "base/error.h"
+#include "pool/pool.h"
+
+bool inferpool_owns(const inferpool_pool *pool, const void *address) {
+    return large_owns(&pool->large, (uintptr_t)address) ||
+           depot_slab_at(&pool->small.depot, (uintptr_t)address);
+}
+
+static bool find_small(Slab *slab, uintptr_t address, BlockInfo *block) {
+    Shard *owner = small_lock_owner(slab);
+    if (!owner)
+        return false;
+    bool found = small_find_around(slab, address, block);
+    pthread_mutex_unlock(&owner->lock);
+    return found;
+}
+
+static bool find(inferpool_pool *pool, uintptr_t address, bool inside_too, BlockInfo *block) {
+    Slab *slab = depot_slab_at(&pool->small.depot, address);
+    if (slab)
+        return find_small(slab, address, block) && (inside_too || block->start == address);
+    pthread_mutex_lock(&pool->large.lock);
+    const Extent *found =
+        inside_too ? large_find_around(&pool->large, address) : large_find(&pool->large, address);
+    if (found)
+        *block =
+            (BlockInfo){found->start, found->requested, found->size, found->tag, found->guarded};
+    pthread_mutex_unlock(&pool->large.lock);
+    return found;
+}
+
+bool pool_describe(inferpool_pool *pool, uintptr_t address, BlockInfo *block) {
+    return find(pool, address, false, block);
+}
+
+size_t inferpool_usable_size(inferpool_pool *pool, const void *block) {
+    BlockInfo found;
+    if (!pool_describe(pool, (uintptr_t)block, &found))
+        return 0;
+    return found.guarded ? found.size : found.capacity;
+}
+
+inferpool_status pool_report_misuse(inferpool_pool *pool, const char *action, uintptr_t address) {
+    void *pointer = (void *)address;
+    BlockInfo around;
+    if (!inferpool_owns(pool, pointer))
+        fail(INFERPOOL_ERROR_ARGUMENT, "cannot %s %p: it is not from this pool", action, pointer);
+    else if (find(pool, address, true, &around))
+        fail(INFERPOOL_ERROR_ARGUMENT, "cannot %s %p: it is %zu bytes inside a block", action,
+             pointer, address - around.start);
+    else
+        fail(INFERPOOL_ERROR_ARGUMENT, "cannot %s %p: it is already free", action, pointer);
+    print_last_error();
+    return INFERPOOL_ERROR_ARGUMENT;
+}

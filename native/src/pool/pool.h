@@ -1,0 +1,99 @@
+/* A pool: two heaps under one budget.
+ * Lock order: set-up, trace, registry, then within a pool large, shards, depot; last the reaper's.
+ */
+#ifndef POOL_POOL_H
+#define POOL_POOL_H
+
+#include "base/cgroup.h"
+#include "large/large.h"
+#include "settings/settings.h"
+#include "small/small.h"
+
+struct inferpool_pool {
+    /* Copies of settings, read on every call without a lock. */
+    atomic_size_t cache_cap;
+    atomic_bool debug, ever_debug, verbose, needs_reaper;
+    atomic_bool watched; /* the reaper will come by */
+    atomic_bool refuse_persistently;
+    atomic_size_t refusal_countdown;
+    _Atomic double oversize;
+
+    _Alignas(CACHE_LINE) atomic_size_t live_estimate; /* within LIVE_DRIFT a shard of the truth */
+    atomic_size_t peak_live;
+    atomic_size_t refusals;
+    atomic_size_t small_growth; /* since cached frames were last given up for it */
+    atomic_size_t references;
+
+    Budget budget;
+    LargeHeap large;
+    SmallHeap small;
+
+    /* Changed under the registry's lock and the heaps' locks together; either will do to read. */
+    Settings settings;
+    Cgroup cgroup;
+    /* Under the registry's lock. */
+    inferpool_pool *next;
+    uint64_t next_tick_ns;
+};
+
+/* The large heap's lock and those of all shards: no block comes or goes meanwhile. */
+void pool_lock(inferpool_pool *pool);
+void pool_unlock(inferpool_pool *pool);
+
+/* Guards the default pool's creation and every change of settings. */
+extern pthread_mutex_t setup_lock;
+/* Guards the list of pools; a pool on it stays alive while this is held. */
+extern pthread_mutex_t registry_lock;
+extern inferpool_pool *registered_pools;
+
+/* stats.c. These take no lock. */
+
+size_t pool_live(const inferpool_pool *pool);
+size_t pool_capacity(const inferpool_pool *pool);
+/* Call with the shard's lock, or for a large block the large heap's, after live bytes changed. */
+void pool_note_small_live(inferpool_pool *pool, Shard *shard);
+void pool_note_large_live(inferpool_pool *pool, size_t change);
+void pool_print_summary(inferpool_pool *pool);
+
+/* cache.c. */
+
+/* Under pool_lock: releases `bytes` or a little more, the cheapest first. */
+size_t pool_shed(inferpool_pool *pool, size_t bytes, bool keep_prealloc);
+size_t pool_cache_excess(const inferpool_pool *pool);
+/* Under the large heap's lock: releases what is over the cache cap. */
+void pool_cap_large_cache(inferpool_pool *pool);
+/* With no lock: one heap has grown, so the other gives up as much of its cache. */
+void pool_exchange_cache(inferpool_pool *pool, size_t grown, bool small_grew);
+
+/* limit.c. */
+
+typedef inferpool_status (*Attempt)(inferpool_pool *pool, void *context, bool frugal);
+/* With no lock, once an attempt has met the limit: makes room for `bytes` and tries again under
+ * pool_lock. */
+inferpool_status pool_retry_at_limit(inferpool_pool *pool, size_t bytes, Attempt attempt,
+                                     void *context);
+/* Sets the message for a request that failed, and counts a refusal. */
+inferpool_status pool_report_failure(inferpool_pool *pool, inferpool_status status, size_t size,
+                                     inferpool_tag tag);
+bool pool_refusal_is_due(inferpool_pool *pool);
+/* For limit=auto, under the registry's lock. */
+bool pool_container_is_tight(const inferpool_pool *pool);
+
+/* lookup.c. */
+
+/* Finds the live block that starts at `address`. Takes and drops the lock that guards it. */
+bool pool_describe(inferpool_pool *pool, uintptr_t address, BlockInfo *block);
+/* Says why `address` is not a live block, in the last error and on standard error. */
+inferpool_status pool_report_misuse(inferpool_pool *pool, const char *action, uintptr_t address);
+
+/* debug.c. */
+
+void debug_write_guard(uintptr_t start, size_t size);
+/* Ends the process if the guard was overwritten. */
+void debug_check_and_poison(const BlockInfo *block);
+
+/* tags.c. */
+
+bool tag_is_known(inferpool_tag tag);
+
+#endif

@@ -1,0 +1,24 @@
+/* The one background thread, which releases what has gone unused for `release_after`.
+ * It starts when first needed, and sleeps with no timer while no pool has anything to release. */
+#ifndef POOL_REAPER_H
+#define POOL_REAPER_H
+
+#include "pool/pool.h"
+
+void reaper_wake_for(inferpool_pool *pool);
+
+/* Call with no lock held, after memory may have become unused. */
+static inline void reaper_watch(inferpool_pool *pool) {
+    if (!atomic_load_explicit(&pool->watched, memory_order_relaxed) &&
+        atomic_load_explicit(&pool->needs_reaper, memory_order_relaxed))
+        reaper_wake_for(pool);
+}
+
+/* Ends the thread, and lets none start until reaper_resume. Under the set-up lock. */
+void reaper_suspend(void);
+/* Around the fork itself, after all other locks. */
+void reaper_lock(void);
+void reaper_unlock(void);
+void reaper_resume(bool in_child);
+
+#endif

@@ -1,0 +1,124 @@
+#include "base/error.h"
+#include "pool/pool.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+/* A shard adds to the shared estimate of live bytes only once it has drifted this far, so that
+ * threads do not fight over one cache line. The peak can miss that much for each other shard. */
+#define LIVE_DRIFT ((size_t)64 << 10)
+
+size_t pool_live(const inferpool_pool *pool) {
+    size_t live = peek(&pool->large.usage.live);
+    for (size_t i = 0; i < SHARD_COUNT; i++)
+        live += peek(&pool->small.shards[i].usage.live);
+    return live;
+}
+
+size_t pool_capacity(const inferpool_pool *pool) {
+    size_t capacity = peek(&pool->large.usage.capacity);
+    for (size_t i = 0; i < SHARD_COUNT; i++)
+        capacity += peek(&pool->small.shards[i].usage.capacity);
+    return capacity;
+}
+
+static void note_peak(inferpool_pool *pool, size_t estimate) {
+    if (estimate > peek(&pool->peak_live))
+        raise_to(&pool->peak_live, smaller(pool_live(pool), peek(&pool->budget.resident)));
+}
+
+void pool_note_small_live(inferpool_pool *pool, Shard *shard) {
+    size_t drift = peek(&shard->usage.live) - shard->live_published;
+    if (drift + LIVE_DRIFT > 2 * LIVE_DRIFT) {
+        shard->live_published += drift;
+        pool->live_estimate += drift;
+        drift = 0;
+    }
+    note_peak(pool, peek(&pool->live_estimate) + drift);
+}
+
+void pool_note_large_live(inferpool_pool *pool, size_t change) {
+    note_peak(pool, (pool->live_estimate += change) + SHARD_COUNT * LIVE_DRIFT);
+}
+
+static void add_usage(const Usage *usage, inferpool_stats *stats, uint64_t *live_by_tag) {
+    stats->live_bytes += usage->live;
+    stats->capacity_bytes += usage->capacity;
+    stats->allocations += usage->allocations;
+    stats->frees += usage->frees;
+    for (size_t tag = 0; tag < MAX_TAGS; tag++)
+        live_by_tag[tag] += usage->live_by_tag[tag];
+}
+
+static inferpool_stats snapshot(inferpool_pool *pool, uint64_t *live_by_tag) {
+    inferpool_stats stats = {0};
+    pool_lock(pool);
+    add_usage(&pool->large.usage, &stats, live_by_tag);
+    for (size_t i = 0; i < SHARD_COUNT; i++)
+        add_usage(&pool->small.shards[i].usage, &stats, live_by_tag);
+    raise_to(&pool->peak_live, stats.live_bytes);
+    stats.resident_bytes = pool->budget.resident;
+    stats.cached_bytes = stats.resident_bytes - stats.capacity_bytes;
+    stats.peak_live_bytes = pool->peak_live;
+    stats.peak_resident_bytes = larger(pool->budget.peak_resident, stats.resident_bytes);
+    stats.limit_bytes = pool->settings.limit_auto
+                            ? smaller(cgroup_limit(&pool->cgroup), machine.physical)
+                            : pool->settings.limit;
+    stats.moved_bytes = pool->large.frames.moved_bytes;
+    stats.released_bytes = pool->budget.released;
+    stats.refusals = pool->refusals;
+    pool_unlock(pool);
+    return stats;
+}
+
+inferpool_status inferpool_get_stats(inferpool_pool *pool, inferpool_stats *stats,
+                                     uint64_t *live_by_tag, size_t tag_count) {
+    if (stats->struct_size <= sizeof stats->struct_size || stats->struct_size % sizeof(uint64_t))
+        return fail(INFERPOOL_ERROR_ARGUMENT, "set struct_size to sizeof(inferpool_stats)");
+    uint64_t by_tag[MAX_TAGS] = {0};
+    inferpool_stats now = snapshot(pool, by_tag);
+    now.struct_size = smaller(stats->struct_size, sizeof now);
+    memcpy(stats, &now, now.struct_size);
+    for (size_t tag = 0; live_by_tag && tag < tag_count; tag++)
+        live_by_tag[tag] = tag < MAX_TAGS ? by_tag[tag] : 0;
+    return INFERPOOL_OK;
+}
+
+void inferpool_reset_peak(inferpool_pool *pool) {
+    pool_lock(pool);
+    pool->peak_live = pool_live(pool);
+    pool->budget.peak_resident = pool->budget.resident;
+    pool_unlock(pool);
+}
+
+void pool_print_summary(inferpool_pool *pool) {
+    uint64_t by_tag[MAX_TAGS] = {0};
+    inferpool_stats stats = snapshot(pool, by_tag);
+    print_line("peak %s live, %s resident; %" PRIu64 " allocations, %" PRIu64
+               " refused; %s moved, %s released",
+               format_size(stats.peak_live_bytes).text, format_size(stats.peak_resident_bytes).text,
+               stats.allocations, stats.refusals, format_size(stats.moved_bytes).text,
+               format_size(stats.released_bytes).text);
+}
+
+static inferpool_status check_locked(inferpool_pool *pool) {
+    size_t small_resident, published = peek(&pool->large.usage.live);
+    TRY(large_check(&pool->large));
+    TRY(small_check(&pool->small, &small_resident));
+    REQUIRE(pool->budget.resident == pool->large.frames.resident + small_resident);
+    REQUIRE(pool_capacity(pool) <= pool->budget.resident);
+    for (size_t i = 0; i < SHARD_COUNT; i++)
+        published += pool->small.shards[i].live_published;
+    REQUIRE(published == pool->live_estimate);
+    return INFERPOOL_OK;
+}
+
+inferpool_status inferpool_check(inferpool_pool *pool) {
+    pool_lock(pool);
+    pthread_mutex_lock(&pool->small.depot.lock);
+    inferpool_status status = check_locked(pool);
+    pthread_mutex_unlock(&pool->small.depot.lock);
+    pool_unlock(pool);
+    return status;
+}

@@ -1,0 +1,209 @@
+#include "settings/settings.h"
+
+#include "base/bits.h"
+#include "base/cgroup.h"
+#include "base/error.h"
+#include "base/machine.h"
+#include "settings/typos.h"
+#include "settings/units.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define NO_BOUND "none unlimited off"
+
+static bool parse_bound(const char *text, uint64_t *bytes) {
+    *bytes = UNBOUNDED;
+    return is_one_of(text, NO_BOUND) || parse_size(text, bytes);
+}
+
+/* `on` insists, and fails where the machine cannot. */
+static bool parse_feature(const char *text, bool available, bool *on) {
+    *on = available;
+    return is_one_of(text, "auto") || (parse_switch(text, on) && (available || !*on));
+}
+
+static bool read_limit(Settings *settings, const char *text) {
+    settings->limit = UNBOUNDED;
+    settings->limit_auto = is_one_of(text, "auto");
+    /* Some read 0 as "no limit" and some as "no memory", so it is neither. */
+    return settings->limit_auto || (parse_bound(text, &settings->limit) && settings->limit > 0);
+}
+
+static bool read_prealloc(Settings *settings, const char *text) {
+    settings->prealloc = 0;
+    return is_one_of(text, "none off") || parse_size(text, &settings->prealloc);
+}
+
+static bool read_max_cached(Settings *settings, const char *text) {
+    return !is_one_of(text, "off") && parse_bound(text, &settings->max_cached);
+}
+
+static bool read_release_after(Settings *settings, const char *text) {
+    settings->release_after_ns = UNBOUNDED;
+    return is_one_of(text, "never inf") || parse_duration(text, &settings->release_after_ns);
+}
+
+static bool read_oversize(Settings *settings, const char *text) {
+    settings->oversize = 0;
+    return is_one_of(text, "largest") ||
+           (parse_factor(text, &settings->oversize) && settings->oversize >= 1);
+}
+
+static bool read_huge_pages(Settings *settings, const char *text) {
+    return parse_feature(text, machine.huge_pages, &settings->huge_pages);
+}
+
+static bool read_move_pages(Settings *settings, const char *text) {
+    return parse_feature(text, machine.page_moves, &settings->move_pages);
+}
+
+static bool read_trace(Settings *settings, const char *text) {
+    bool on;
+    bool is_switch = parse_switch(text, &on);
+    bool off = is_switch ? !on : is_one_of(text, "none");
+    (void)snprintf(settings->trace, sizeof settings->trace, "%s", off ? "" : text);
+    return off || !is_switch;
+}
+
+static bool read_trace_limit(Settings *settings, const char *text) {
+    return parse_bound(text, &settings->trace_limit) && settings->trace_limit > 0;
+}
+
+static bool read_debug(Settings *settings, const char *text) {
+    return parse_switch(text, &settings->debug);
+}
+
+static bool read_verbose(Settings *settings, const char *text) {
+    return parse_switch(text, &settings->verbose);
+}
+
+typedef struct Setting {
+    const char *name, *variable, *fallback;
+    bool (*read)(Settings *settings, const char *text);
+    const char *forms;
+} Setting;
+
+static const Setting table[SETTING_COUNT] = {
+    {"limit", "INFERPOOL_LIMIT", "none", read_limit, SIZE_FORMS " (above 0), auto or none"},
+    {"prealloc", "INFERPOOL_PREALLOC", "0", read_prealloc, SIZE_FORMS},
+    {"max_cached", "INFERPOOL_MAX_CACHED", "none", read_max_cached, SIZE_FORMS ", 0 or none"},
+    {"release_after", "INFERPOOL_RELEASE_AFTER", "2s", read_release_after,
+     "a time such as 2s or 500ms, 0 or never"},
+    {"oversize", "INFERPOOL_OVERSIZE", "1", read_oversize,
+     "a factor of 1 or more such as 1.5, or largest"},
+    {"huge_pages", "INFERPOOL_HUGE_PAGES", "auto", read_huge_pages,
+     "auto, off, or on where the kernel offers transparent huge pages"},
+    {"move_pages", "INFERPOOL_MOVE_PAGES", "auto", read_move_pages,
+     "auto, off, or on where the kernel can move pages (Linux 5.7 and later)"},
+    {"trace", "INFERPOOL_TRACE", "none", read_trace, "a path such as run.ipool, or none"},
+    {"trace_limit", "INFERPOOL_TRACE_LIMIT", "1GiB", read_trace_limit,
+     SIZE_FORMS " (above 0), or none"},
+    {"debug", "INFERPOOL_DEBUG", "off", read_debug, "on or off"},
+    {"verbose", "INFERPOOL_VERBOSE", "off", read_verbose, "on or off"},
+};
+
+static bool is_unset(const char *text) {
+    char first[2];
+    return !text || (tidy(text, first, sizeof first) && !*first);
+}
+
+static inferpool_status reject(const char *label, const char *text, const char *forms) {
+    return fail(INFERPOOL_ERROR_CONFIG, "%s='%.200s' cannot be used: give %s", label, text, forms);
+}
+
+static inferpool_status assign(Settings *settings, size_t index, const char *text,
+                               const char *source) {
+    const Setting *entry = &table[index];
+    inferpool_private_setting *given = &settings->given[index];
+    const char *label = strcmp(source, "environment") == 0 ? entry->variable : entry->name;
+    if (!tidy(text, given->value, sizeof given->value))
+        return reject(label, text, "a value of under 512 bytes");
+    if (is_one_of(given->value, "default"))
+        (void)snprintf(given->value, sizeof given->value, "%s", entry->fallback);
+    if (!entry->read(settings, given->value))
+        return reject(label, text, entry->forms);
+    (void)snprintf(given->name, sizeof given->name, "%s", entry->name);
+    (void)snprintf(given->source, sizeof given->source, "%s", source);
+    return INFERPOOL_OK;
+}
+
+static inferpool_status assign_argument(Settings *settings, const char *name, const char *text) {
+    char names[256] = "";
+    for (size_t index = 0, used = 0; index < SETTING_COUNT; index++) {
+        if (strcmp(name, table[index].name) == 0)
+            return is_unset(text) ? INFERPOOL_OK : assign(settings, index, text, "argument");
+        used += (size_t)snprintf(names + used, sizeof names - used, " %s", table[index].name);
+    }
+    return fail(INFERPOOL_ERROR_CONFIG, "'%.100s' is no setting; these are:%s", name, names);
+}
+
+static inferpool_status check_prealloc(const Settings *settings) {
+    if (!settings->prealloc)
+        return INFERPOOL_OK;
+    Cgroup group;
+    cgroup_locate(&group);
+    uint64_t memory = smaller(cgroup_limit(&group), machine.physical);
+    if (settings->prealloc <= smaller(settings->limit, memory))
+        return INFERPOOL_OK;
+    return fail(INFERPOOL_ERROR_CONFIG, "INFERPOOL_PREALLOC (%s) is above %s (%s)",
+                format_size(settings->prealloc).text,
+                settings->limit < memory ? "INFERPOOL_LIMIT" : "the memory that this process has",
+                format_size(smaller(settings->limit, memory)).text);
+}
+
+bool settings_given(const char *const *pairs, const char *name) {
+    for (; pairs && pairs[0] && pairs[1]; pairs += 2)
+        if (strcmp(pairs[0], name) == 0 && !is_unset(pairs[1]))
+            return true;
+    return false;
+}
+
+inferpool_status settings_change(Settings *settings, const char *const *pairs) {
+    for (; pairs && pairs[0]; pairs += 2) {
+        if (!pairs[1])
+            return fail(INFERPOOL_ERROR_CONFIG, "the setting '%.100s' has no value", pairs[0]);
+        TRY(assign_argument(settings, pairs[0], pairs[1]));
+    }
+    return check_prealloc(settings);
+}
+
+static void warn_of_typos_once(void) {
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    if (atomic_flag_test_and_set(&warned))
+        return;
+    /* The Python package reads the first two. */
+    const char *known[SETTING_COUNT + 3] = {"INFERPOOL_ENABLE", "INFERPOOL_ONEDNN_LIBRARY"};
+    for (size_t index = 0; index < SETTING_COUNT; index++)
+        known[index + 2] = table[index].variable;
+    warn_of_typos(known);
+}
+
+inferpool_status settings_load(Settings *settings, const char *const *pairs) {
+    machine_probe();
+    warn_of_typos_once();
+    memset(settings, 0, sizeof *settings);
+    for (size_t index = 0; index < SETTING_COUNT; index++) {
+        /* A set-user-ID program must not be told where to write a trace. */
+        const char *text = secure_getenv(table[index].variable);
+        if (is_unset(text) || settings_given(pairs, table[index].name))
+            TRY(assign(settings, index, table[index].fallback, "default"));
+        else
+            TRY(assign(settings, index, text, "environment"));
+    }
+    return settings_change(settings, pairs);
+}
+
+inferpool_status inferpool_private_validate(const char *const *pairs) {
+    Settings loaded;
+    return settings_load(&loaded, pairs);
+}
+
+inferpool_status inferpool_private_parse_size(const char *label, const char *text,
+                                              uint64_t *bytes) {
+    char tidied[128];
+    bool understood = tidy(text, tidied, sizeof tidied) && parse_size(tidied, bytes);
+    return understood ? INFERPOOL_OK : reject(label, text, SIZE_FORMS);
+}

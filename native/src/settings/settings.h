@@ -1,0 +1,29 @@
+/* A pool's settings: built-in defaults, then INFERPOOL_* variables, then arguments. */
+#ifndef SETTINGS_SETTINGS_H
+#define SETTINGS_SETTINGS_H
+
+#include "inferpool_private.h"
+
+#define UNBOUNDED UINT64_MAX
+#define SETTING_COUNT 11
+
+typedef struct Settings {
+    uint64_t limit; /* or UNBOUNDED */
+    bool limit_auto;
+    uint64_t prealloc;
+    uint64_t max_cached;       /* or UNBOUNDED */
+    uint64_t release_after_ns; /* or UNBOUNDED */
+    double oversize;           /* 0: the largest seen so far */
+    bool huge_pages, move_pages, debug, verbose;
+    char trace[sizeof((inferpool_private_setting){0}.value)];
+    uint64_t trace_limit;
+    inferpool_private_setting given[SETTING_COUNT];
+} Settings;
+
+/* `pairs` is as for inferpool_create. On failure `settings` is left half filled. */
+inferpool_status settings_load(Settings *settings, const char *const *pairs);
+inferpool_status settings_change(Settings *settings, const char *const *pairs);
+/* Whether `pairs` gives the setting a value. */
+bool settings_given(const char *const *pairs, const char *name);
+
+#endif

@@ -1,0 +1,121 @@
+#include "small/small.h"
+
+#include "base/checkers.h"
+
+void small_init(SmallHeap *heap, Budget *budget) {
+    heap->budget = budget;
+    for (size_t i = 0; i < SHARD_COUNT; i++)
+        heap_lock_init(&heap->shards[i].lock);
+    heap_lock_init(&heap->depot.lock);
+}
+
+void small_lock_shards(SmallHeap *heap) {
+    for (size_t i = 0; i < SHARD_COUNT; i++)
+        pthread_mutex_lock(&heap->shards[i].lock);
+}
+
+void small_unlock_shards(SmallHeap *heap) {
+    for (size_t i = 0; i < SHARD_COUNT; i++)
+        pthread_mutex_unlock(&heap->shards[i].lock);
+}
+
+Shard *small_own_shard(SmallHeap *heap) {
+    static atomic_size_t threads_seen;
+    static _Thread_local size_t thread_number;
+    if (!thread_number)
+        thread_number = ++threads_seen;
+    return &heap->shards[thread_number % SHARD_COUNT];
+}
+
+Shard *small_lock_owner(Slab *slab) {
+    for (Shard *owner; (owner = slab->owner);) {
+        pthread_mutex_lock(&owner->lock);
+        if (slab->owner == owner)
+            return owner;
+        pthread_mutex_unlock(&owner->lock);
+    }
+    return NULL;
+}
+
+static size_t class_for(const BlockRequest *request) {
+    size_t size = larger(request_footprint(request), request->alignment);
+    /* Slots whose size is a power of two are aligned to it. */
+    if (request->alignment > MIN_ALIGNMENT)
+        size = (size_t)2 << highest_bit(size - 1);
+    return size_class_of(size);
+}
+
+static Slab *adopt_slab(SmallHeap *heap, Shard *shard, size_t size_class) {
+    pthread_mutex_lock(&heap->depot.lock);
+    Slab *adopted = depot_take(&heap->depot);
+    pthread_mutex_unlock(&heap->depot.lock);
+    if (!adopted)
+        return NULL;
+    slab_format(adopted, size_class);
+    slab_push(&shard->open[size_class], adopted);
+    adopted->owner = shard;
+    return adopted;
+}
+
+inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockRequest *request,
+                                BlockGrant *grant) {
+    size_t size_class = class_for(request);
+    Slab *slab = shard->open[size_class];
+    if (!slab && !(slab = adopt_slab(heap, shard, size_class)))
+        return INFERPOOL_ERROR_NO_MEMORY;
+    size_t slot = slab_first_free(slab);
+    uint64_t new_pages = slab_slot_pages(slab, slot) & ~slab->backed;
+    size_t grown = new_pages ? bytes_of_pages(new_pages) : 0;
+    /* With no growth there is still no room if the limit was lowered under what is resident. */
+    if (!(grown ? budget_charge(heap->budget, grown) : budget_has_room(heap->budget, 0)))
+        return INFERPOOL_ERROR_LIMIT;
+    slab->backed |= new_pages;
+    slab_set_free(slab, slot, false);
+    if (slab->live == slab->slot_count)
+        slab_unlink(&shard->open[size_class], slab);
+    slab->records[slot] =
+        (SlotRecord){(uint16_t)request->size, (uint8_t)request->tag, request->guarded};
+    usage_add(&shard->usage, request->size, slab->slot_size, request->tag);
+    shard->usage.allocations++;
+    *grant = (BlockGrant){.start = slab_slot_start(slab, slot),
+                          .capacity = slab->slot_size,
+                          .stale_head = slab->slot_size,
+                          .grown = grown};
+    checkers_note(grant->start, grant->capacity, true);
+    return INFERPOOL_OK;
+}
+
+bool small_find_around(const Slab *slab, uintptr_t address, BlockInfo *block) {
+    size_t slot = slab_slot_at(slab, address);
+    if (slot >= slab->slot_count || bit_get(slab->free, slot))
+        return false;
+    SlotRecord record = slab->records[slot];
+    *block = (BlockInfo){slab_slot_start(slab, slot), record.size, slab->slot_size, record.tag,
+                         record.guarded};
+    return true;
+}
+
+void small_return_slab(SmallHeap *heap, Shard *shard, Slab *empty) {
+    slab_unlink(&shard->open[empty->size_class], empty);
+    empty->owner = NULL;
+    pthread_mutex_lock(&heap->depot.lock);
+    depot_give(&heap->depot, empty);
+    pthread_mutex_unlock(&heap->depot.lock);
+}
+
+void small_free(SmallHeap *heap, Shard *shard, Slab *slab, const BlockInfo *block) {
+    checkers_note(block->start, block->capacity, false);
+    if (slab->live == slab->slot_count)
+        slab_push(&shard->open[slab->size_class], slab);
+    slab_set_free(slab, slab_slot_at(slab, block->start), true);
+    usage_remove(&shard->usage, block->size, block->capacity, block->tag);
+    shard->usage.frees++;
+    /* A class keeps its last slab, so that one block coming and going stays off the depot. */
+    if (slab->live == 0 && (slab->previous || slab->next))
+        small_return_slab(heap, shard, slab);
+}
+
+void small_resize(Shard *shard, Slab *slab, const BlockInfo *block, size_t size) {
+    slab->records[slab_slot_at(slab, block->start)].size = (uint16_t)size;
+    usage_add(&shard->usage, size - block->size, 0, block->tag);
+}

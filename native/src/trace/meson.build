@@ -1,0 +1,1 @@
+trace_sources = files('trace.c')

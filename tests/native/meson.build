@@ -1,0 +1,33 @@
+test_core = static_library(
+  'core',
+  core_sources,
+  include_directories: [core_headers, core_internals],
+  dependencies: threads,
+)
+harness = static_library('harness', 'harness.c', include_directories: core_headers)
+
+# The linker sends the core's system calls through this test, which makes them fail.
+wrapped = ['mmap64', 'munmap', 'mprotect', 'madvise', 'mremap', 'pthread_create']
+link_arguments = {'faults': ['-Wl,--wrap=' + ',--wrap='.join(wrapped)]}
+
+names = ['random']
+if import('fs').is_file('test_trace.c')
+  names += 'trace'
+endif
+
+foreach name : names
+  program = executable(
+    'test_' + name,
+    'test_' + name + '.c',
+    include_directories: [core_headers, core_internals],
+    link_with: [harness, test_core],
+    link_args: link_arguments.get(name, []),
+    dependencies: threads,
+  )
+  test(
+    name,
+    program,
+    timeout: 300,
+    env: {'TSAN_OPTIONS': 'halt_on_error=1:die_after_fork=0', 'UBSAN_OPTIONS': 'halt_on_error=1'},
+  )
+endforeach
