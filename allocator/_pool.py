@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from inferpool._ffi import ffi, lib
 from inferpool._native import check_status
-from inferpool._settings import Settings, as_c_pairs
+from inferpool._new_tensor import new_registry, new_tensor
+from inferpool._settings import Settings, Size, as_c_pairs
 from inferpool._stats import Stats, read_stats
-from inferpool._tensor import Tensor
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from numpy.typing import DTypeLike
     from typing_extensions import Unpack
+
+    from inferpool._tensor import Shape, Tensor
 
 
 class Pool:
@@ -30,13 +30,42 @@ class Pool:
 
     def _adopt(self, handle: Any) -> None:
         self._handle = handle
+        self._registry = new_registry(handle)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Pool belongs to its process and cannot be copied or pickled")
 
-    def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Tensor:
-        """A tensor whose contents are whatever the memory held."""
-        return Tensor(self._handle, shape, dtype)
+    def empty(
+        self,
+        shape: Shape,
+        dtype: DTypeLike = "float32",
+        *,
+        capacity: Size | None = None,
+        consumers: int | None = None,
+        name: str | None = None,
+    ) -> Tensor:
+        """A tensor whose contents are whatever the memory held.
+
+        `capacity` is the least that it can hold without growing; by default the `oversize`
+        setting decides. With `consumers`, that many calls of `consumed()` release it.
+        """
+        return new_tensor(self, shape, dtype, capacity, consumers, name, False)
+
+    def zeros(
+        self,
+        shape: Shape,
+        dtype: DTypeLike = "float32",
+        *,
+        capacity: Size | None = None,
+        consumers: int | None = None,
+        name: str | None = None,
+    ) -> Tensor:
+        """As `empty`, with every byte of the shape zero."""
+        return new_tensor(self, shape, dtype, capacity, consumers, name, True)
+
+    def tensors(self) -> list[Tensor]:
+        """The pool's tensors that are referred to and not released, oldest first."""
+        return self._registry.tensors()
 
     def stats(self) -> Stats:
         """The pool's counters now."""

@@ -1,47 +1,108 @@
-"""A block of the pool with a shape and a dtype."""
+"""A block of the pool with a shape and a dtype. Its state lives in native/tensor.c."""
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
-from inferpool._ffi import ffi, lib
-from inferpool._native import check_status, tag_named
+from inferpool import _dlpack
+from inferpool._dtypes import as_array_of, load_numpy
+from inferpool._slices import clamped_window, write_window
+from inferpool._tensor_core import TensorCore
+from inferpool._units import format_size
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from numpy.typing import DTypeLike, NDArray
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-_TAG = tag_named("tensor")
+    Shape = SupportsIndex | Sequence[SupportsIndex]
 
 
-class Tensor:
-    """Pool memory with a shape and a dtype, freed with its last reference or view."""
+class Tensor(TensorCore):
+    """Pool memory with a shape, a dtype and room to grow, freed with its last reference or view."""
 
     __module__ = "inferpool"
+    __slots__ = ("__weakref__",)
 
-    def __init__(self, pool: Any, shape: int | Sequence[int], dtype: DTypeLike) -> None:
-        import numpy
-
-        self.shape = (shape,) if isinstance(shape, int) else tuple(shape)
-        self.dtype = numpy.dtype(dtype)
-        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
-        block, capacity = ffi.new("void **"), ffi.new("size_t *")
-        check_status(lib.inferpool_allocate_at_least(pool, self.nbytes, 0, _TAG, block, capacity))
-        lib.inferpool_retain(pool)
-
-        def free(address: Any) -> None:
-            lib.inferpool_free(pool, address)
-            lib.inferpool_release(pool)
-
-        self._block = ffi.gc(block[0], free)
-        self.capacity = int(capacity[0])
-        self.address = int(ffi.cast("uintptr_t", block[0]))
+    def __new__(cls, *args: object, **kwargs: object) -> Tensor:
+        raise TypeError("a Tensor is made by Pool.empty or Pool.zeros")
 
     def numpy(self) -> NDArray[Any]:
         """A view of exactly this shape, without a copy."""
-        import numpy
+        view: NDArray[Any] = load_numpy().asarray(self._pin())
+        return view
 
-        flat = numpy.frombuffer(ffi.buffer(self._block, self.nbytes), self.dtype)
-        return flat.reshape(self.shape)
+    def resize(self, shape: Shape) -> None:
+        """Take another shape and keep the leading bytes; any further bytes are uninitialized.
+
+        Past the capacity the tensor grows, which raises BufferError while an export lives.
+        """
+        self._resize(shape)
+
+    def append(self, rows: ArrayLike) -> None:
+        """Add `rows` along axis 0. The tensor grows as in `resize`."""
+        # A view of the tensor itself would keep it from growing.
+        array = self.numpy().copy() if rows is self else as_array_of(self.dtype, rows, "append")
+        if not array.flags.c_contiguous:
+            array = array.copy()
+        if not self._append(array.__array_struct__):
+            raise ValueError(
+                f"cannot append shape {array.shape} to shape {self.shape}: "
+                "both need an axis 0, and all their other dimensions equal"
+            )
+
+    def update_slice(self, update: ArrayLike, starts: Sequence[SupportsIndex]) -> None:
+        """Overwrite the window at `starts`, which are clamped so that it lies inside the shape."""
+        array = as_array_of(self.dtype, update, "update_slice")
+        target = self.numpy()
+        try:
+            write_window(target, clamped_window(target.shape, array.shape, starts), array)
+        finally:
+            del target  # or a traceback would keep the tensor from growing
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if dtype is None or self.dtype == dtype:
+            return self.numpy().copy() if copy else self.numpy()
+        if copy is False:
+            raise ValueError(f"a tensor of dtype {self.dtype} cannot become {dtype} without a copy")
+        return self.numpy().astype(dtype)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        _dlpack.check_destination(stream, dl_device)
+        type_code = _dlpack.type_code(self.dtype)
+        versioned = max_version is not None and max_version[0] >= 1
+        source = self.__copy__() if copy else self
+        return source._pin().to_dlpack(type_code, versioned, bool(copy))
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _dlpack.CPU
+
+    def __copy__(self) -> Tensor:
+        source = self.numpy()
+        try:
+            duplicate = self._pool.empty(source.shape, self.dtype, name=self.name)
+            duplicate.numpy()[...] = source
+        finally:
+            del source  # as in update_slice
+        return duplicate
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Tensor belongs to its pool and cannot be pickled; pickle its numpy()")
+
+    def __repr__(self) -> str:
+        try:
+            state = f"capacity {format_size(self.capacity)}"
+        except ValueError:
+            state = "released"
+        name = "" if self.name is None else f" {self.name!r}"
+        return f"<inferpool.Tensor{name} {self.shape} {self.dtype}, {state}>"

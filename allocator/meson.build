@@ -14,3 +14,22 @@ python.extension_module(
   install_rpath: '$ORIGIN/lib',
   subdir: 'inferpool',
 )
+
+python.extension_module(
+  '_tensor_core',
+  files(
+    'native/dlpack.c',
+    'native/layout.c',
+    'native/module.c',
+    'native/pin.c',
+    'native/registry.c',
+    'native/storage.c',
+    'native/tensor.c',
+  ),
+  dependencies: core,
+  limited_api: '3.10',
+  link_args: never_unload,
+  install: true,
+  install_rpath: '$ORIGIN/lib',
+  subdir: 'inferpool',
+)

@@ -1,0 +1,94 @@
+#include "layout.h"
+
+#include <string.h>
+
+static bool refuse_type(PyObject *shape) {
+    PyErr_Format(PyExc_TypeError, "a shape is an integer or a sequence of integers, not %.200R",
+                 shape);
+    return false;
+}
+
+static bool parse_dim(PyObject *item, PyObject *shape, Py_ssize_t *dim) {
+    if (PyBool_Check(item) || !PyIndex_Check(item)) {
+        return refuse_type(shape);
+    }
+    *dim = PyNumber_AsSsize_t(item, NULL); /* saturates, and layout_measure refuses that */
+    if (*dim >= 0) {
+        return true;
+    }
+    if (!PyErr_Occurred()) {
+        PyErr_Format(PyExc_ValueError, "shape %.200R has a negative dimension", shape);
+    }
+    return false;
+}
+
+static bool parse_dims(tensor_layout *layout, PyObject *shape, Py_ssize_t rank) {
+    if (rank > LAYOUT_MAX_RANK) {
+        PyErr_Format(PyExc_ValueError, "a tensor has at most %d dimensions, not %zd",
+                     LAYOUT_MAX_RANK, rank);
+        return false;
+    }
+    layout->rank = (int)rank;
+    for (Py_ssize_t axis = 0; axis < rank; axis++) {
+        PyObject *item = PySequence_GetItem(shape, axis);
+        bool parsed = item && parse_dim(item, shape, &layout->dims[axis]);
+        Py_XDECREF(item);
+        if (!parsed) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Negative for what has no length, such as an integer or a 0-d array. */
+static Py_ssize_t length_of(PyObject *shape) {
+    if (!PySequence_Check(shape) || PyUnicode_Check(shape) || PyBytes_Check(shape)) {
+        return -1;
+    }
+    Py_ssize_t length = PySequence_Size(shape);
+    if (length < 0) {
+        PyErr_Clear();
+    }
+    return length;
+}
+
+bool layout_parse(tensor_layout *layout, PyObject *shape, Py_ssize_t itemsize) {
+    layout->itemsize = itemsize;
+    Py_ssize_t rank = length_of(shape);
+    if (rank >= 0) {
+        return parse_dims(layout, shape, rank) && layout_measure(layout);
+    }
+    layout->rank = 1;
+    return parse_dim(shape, shape, &layout->dims[0]) && layout_measure(layout);
+}
+
+bool layout_measure(tensor_layout *layout) {
+    /* An empty tensor still has strides, so a zero does not excuse the other dimensions. */
+    Py_ssize_t extent = layout->itemsize;
+    bool empty = false;
+    for (int axis = 0; axis < layout->rank; axis++) {
+        Py_ssize_t dim = layout->dims[axis];
+        if (dim == 0) {
+            empty = true;
+        } else if (dim == PY_SSIZE_T_MAX || __builtin_mul_overflow(extent, dim, &extent)) {
+            PyErr_SetString(PyExc_ValueError, "the shape is too large: its size overflows");
+            return false;
+        }
+    }
+    layout->nbytes = empty ? 0 : extent;
+    return true;
+}
+
+PyObject *dims_as_tuple(const Py_ssize_t *dims, int rank) {
+    /* Making a tuple can start a collection, in which another thread may change `dims`. */
+    Py_ssize_t snapshot[LAYOUT_MAX_RANK];
+    memcpy(snapshot, dims, (size_t)rank * sizeof *dims);
+    PyObject *tuple = PyTuple_New(rank);
+    for (int axis = 0; tuple && axis < rank; axis++) {
+        PyObject *dim = PyLong_FromSsize_t(snapshot[axis]);
+        if (!dim || PyTuple_SetItem(tuple, axis, dim) < 0) {
+            Py_CLEAR(tuple);
+        }
+    }
+    return tuple;
+}

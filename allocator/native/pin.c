@@ -1,0 +1,93 @@
+/* One export of a tensor: a hold on its block, with the shape that it had at that moment. */
+#include "module.h"
+
+#include "array_struct.h"
+#include "dlpack.h"
+
+typedef struct pin_object {
+    PyObject ob_base;
+    tensor_storage *storage;
+    PyObject *dtype;
+    tensor_layout layout;
+    array_struct for_numpy;
+} pin_object;
+
+PyObject *pin_new(tensor_storage *storage, tensor_layout layout, PyObject *dtype) {
+    pin_object *pin = PyObject_New(pin_object, pin_type);
+    if (!pin) {
+        storage_drop(storage);
+        return NULL;
+    }
+    pin->storage = storage;
+    pin->dtype = Py_NewRef(dtype);
+    pin->layout = layout;
+    return (PyObject *)pin;
+}
+
+static void pin_dealloc(PyObject *self) {
+    pin_object *pin = (pin_object *)self;
+    storage_drop(pin->storage);
+    Py_DECREF(pin->dtype);
+    free_instance(self);
+}
+
+static PyObject *get_address(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromVoidPtr(((pin_object *)self)->storage->address);
+}
+
+static PyObject *get_capacity(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromSize_t(((pin_object *)self)->storage->capacity);
+}
+
+/* NumPy keeps the pin as the array's base, and the pin holds all that the capsule points to. */
+static PyObject *get_array_struct(PyObject *self, void *Py_UNUSED(closure)) {
+    pin_object *pin = (pin_object *)self;
+    pin->for_numpy = (array_struct){
+        .mark = ARRAY_STRUCT_MARK,
+        .rank = pin->layout.rank,
+        .kind = 'V',
+        .itemsize = (int)pin->layout.itemsize,
+        .flags = ARRAY_C_CONTIGUOUS | ARRAY_ALIGNED | ARRAY_NATIVE_ORDER | ARRAY_WRITABLE |
+                 ARRAY_HAS_DTYPE,
+        .dims = pin->layout.dims,
+        .data = pin->storage->address,
+        .dtype = pin->dtype,
+    };
+    return PyCapsule_New(&pin->for_numpy, NULL, NULL);
+}
+
+static PyObject *pin_to_dlpack(PyObject *self, PyObject *arguments) {
+    pin_object *pin = (pin_object *)self;
+    unsigned char type_code;
+    int versioned, copied;
+    if (!PyArg_ParseTuple(arguments, "bpp", &type_code, &versioned, &copied)) {
+        return NULL;
+    }
+    return dlpack_capsule(pin->storage, &pin->layout, type_code, versioned, copied);
+}
+
+static PyGetSetDef pin_getters[] = {
+    {"address", get_address, NULL, NULL, NULL},
+    {"capacity", get_capacity, NULL, NULL, NULL},
+    {"__array_struct__", get_array_struct, NULL, NULL, NULL},
+    {0},
+};
+
+static PyMethodDef pin_methods[] = {
+    {"to_dlpack", pin_to_dlpack, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyType_Slot pin_slots[] = {
+    {Py_tp_dealloc, pin_dealloc},
+    {Py_tp_getset, pin_getters},
+    {Py_tp_methods, pin_methods},
+    {0},
+};
+
+PyType_Spec pin_spec = {
+    .name = "inferpool._tensor_core.Pin",
+    .basicsize = sizeof(pin_object),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .slots = pin_slots,
+};
