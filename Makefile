@@ -27,6 +27,7 @@ install: $(DEV)/.installed build/typed
 # Python edits take effect at once and C edits on the next import. `make install` undoes it.
 editable: $(DEV)/.ready build/typed
 	$(call in_venv,$(DEV)) pip install -q --no-build-isolation --no-deps -e .
+	cp integrations/inferpool.pth $(DEV)/lib/python*/site-packages/
 	rm -f $(DEV)/.installed
 
 test: install test-native

@@ -25,6 +25,9 @@ subdir('native')
 subdir('allocator')
 subdir('integrations')
 subdir('bench')
+if import('fs').is_file('bench/native/meson.build')
+  subdir('bench/native')
+endif
 
 install_subdir(
   'allocator',
@@ -37,7 +40,7 @@ foreach folder : ['integrations', 'bench', 'cli']
   install_subdir(
     folder,
     install_dir: package_dir,
-    exclude_files: 'meson.build',
+    exclude_files: ['meson.build', 'inferpool.pth'],
     exclude_directories: ['__pycache__', 'native'] + shim_folders,
   )
 endforeach

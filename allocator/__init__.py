@@ -1,13 +1,7 @@
 """A CPU memory pool for inference runtimes."""
 
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-
-from inferpool._errors import CapacityError, ConfigError, HookError, PoolLimitError, is_limit_error
-from inferpool._files import get_include, get_library
-from inferpool._pool import Pool, configure, default_pool, reset_peak, stats, trim
-from inferpool._stats import Stats
-from inferpool._tensor import Tensor
+from typing import TYPE_CHECKING
 
 __all__ = [
     "CapacityError",
@@ -23,28 +17,54 @@ __all__ = [
     "get_library",
     "install",
     "is_limit_error",
+    "mark",
+    "profile",
     "reset_peak",
     "stats",
     "trim",
     "uninstall",
 ]
 
-# The only references to the layers above this one, resolved on first use.
-_LAZY = {
-    "install": "inferpool.integrations._activation",
-    "uninstall": "inferpool.integrations._activation",
+# Names load on first use: the start-up hook imports this package before sys.path is complete,
+# when cffi may not be on it yet. The last two entries are the only references to higher layers.
+_NAMES_BY_MODULE = {
+    "_errors": ("CapacityError", "ConfigError", "HookError", "PoolLimitError", "is_limit_error"),
+    "_files": ("get_include", "get_library"),
+    "_pool": ("Pool", "configure", "default_pool", "reset_peak", "stats", "trim"),
+    "_stats": ("Stats",),
+    "_tensor": ("Tensor",),
+    "integrations._activation": ("install", "uninstall"),
+    "bench._profile.recording": ("mark", "profile"),
 }
 
-if _TYPE_CHECKING:
+
+def _attach_profiler() -> None:
+    _import_module("inferpool.bench._profile.recording").attach()
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if TYPE_CHECKING:
+    from inferpool._errors import (
+        CapacityError,
+        ConfigError,
+        HookError,
+        PoolLimitError,
+        is_limit_error,
+    )
+    from inferpool._files import get_include, get_library
+    from inferpool._pool import Pool, configure, default_pool, reset_peak, stats, trim
+    from inferpool._stats import Stats
+    from inferpool._tensor import Tensor
+    from inferpool.bench._profile.recording import mark, profile
     from inferpool.integrations._activation import install, uninstall
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _LAZY:
-            raise AttributeError(f"module 'inferpool' has no attribute {name!r}")
-        value = globals()[name] = getattr(_import_module(_LAZY[name]), name)
-        return value
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                value = globals()[name] = getattr(_import_module(f"inferpool.{module}"), name)
+                return value
+        raise AttributeError(f"module 'inferpool' has no attribute {name!r}")

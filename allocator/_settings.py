@@ -67,9 +67,22 @@ def parse_size(label: str, size: Size) -> int:
     return int(parsed[0])
 
 
-def effective_settings(handle: Any) -> list[EffectiveSetting]:
-    found: list[EffectiveSetting] = []
-    entry = ffi.new("inferpool_private_setting *")
-    while lib.inferpool_private_get_setting(handle, len(found), entry):
-        found.append(EffectiveSetting(*map(text_of, (entry.name, entry.value, entry.source))))
-    return found
+def parse_switch(text: str) -> bool | None:
+    """Whether tidied text says on or off, or None if it says neither."""
+    on = ffi.new("bool *")
+    return bool(on[0]) if lib.inferpool_private_parse_switch(os.fsencode(text), on) else None
+
+
+def tidy(text: str) -> str:
+    """The text without the spaces and quotes around it."""
+    raw = os.fsencode(text)
+    tidied = ffi.new("char[]", len(raw) + 1)
+    lib.inferpool_private_tidy(raw, tidied, len(tidied))
+    return os.fsdecode(ffi.string(tidied))
+
+
+def effective_settings() -> list[EffectiveSetting]:
+    """The default pool's settings, or those that it would have if it were made now."""
+    entries = ffi.new("inferpool_private_setting[]", lib.INFERPOOL_PRIVATE_SETTING_COUNT)
+    check_status(lib.inferpool_private_get_settings(entries))
+    return [EffectiveSetting(*map(text_of, (e.name, e.value, e.source))) for e in entries]

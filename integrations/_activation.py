@@ -2,60 +2,130 @@
 
 from __future__ import annotations
 
+import atexit
+import os
 import sys
+import threading
 import warnings
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from importlib.util import find_spec
 
+import inferpool
 from inferpool._errors import HookError
 from inferpool._pool import default_pool
+from inferpool._settings import effective_settings, parse_switch
 from inferpool.integrations._import_watch import ImportWatch
 from inferpool.integrations._runtimes import RUNTIMES, hook_of
 
-# Runtimes to hook once imported, and whether a failure is then an error.
-_awaited: dict[str, bool] = {}
+_TESTED_MACHINE = "x86_64"
+
+OnFailure = Callable[[Exception], None]
+
+# Runtimes to hook once imported, and what to do if that fails.
+_awaited: dict[str, OnFailure] = {}
 _hooked: set[str] = set()
+# One each: a hook runs inside its runtime's import, and a shared lock could cross an import lock.
+_locks: dict[str, threading.RLock] = {}
 
 
-def _hook(runtime: str, required: bool) -> None:
+def _renew_locks() -> None:
+    _locks.update((runtime, threading.RLock()) for runtime in RUNTIMES)
+
+
+_renew_locks()
+os.register_at_fork(after_in_child=_renew_locks)
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
+def _warn(error: Exception) -> None:
+    warnings.warn(f"{error}; it runs on its own allocator", RuntimeWarning, stacklevel=2)
+
+
+def _is_imported(runtime: str) -> bool:
+    return sys.modules.get(runtime) is not None
+
+
+def _setting(name: str) -> tuple[str, str]:
+    return next((s.value, s.source) for s in effective_settings() if s.name == name)
+
+
+def _hook(runtime: str) -> None:
+    if os.uname().machine != _TESTED_MACHINE:
+        raise HookError(f"the hook has only been tested on {_TESTED_MACHINE}")
     default_pool()
-    try:
-        hook_of(runtime).install()
-    except Exception as error:
-        problem = f"inferpool: cannot hook {runtime}: {error}"
-        if required:
-            raise HookError(problem) from error
-        warnings.warn(f"{problem}; it runs on its own allocator", RuntimeWarning, stacklevel=2)
-    else:
-        _hooked.add(runtime)
+    if _setting("trace")[0] != "none":
+        inferpool._attach_profiler()
+    hook_of(runtime).install()
+    _hooked.add(runtime)
 
 
 def _on_import(runtime: str) -> None:
-    required = _awaited.pop(runtime, None)
-    if required is not None:
-        _hook(runtime, required)
+    with _locks[runtime]:
+        on_failure = _awaited.pop(runtime, None)
+        if on_failure is None or runtime in _hooked:
+            return
+        try:
+            _hook(runtime)
+        except Exception as cause:
+            reason = str(cause).removeprefix("inferpool: ")
+            error = HookError(f"inferpool: cannot hook {runtime}: {reason}")
+            error.__cause__ = cause
+            on_failure(error)
 
 
 _watch = ImportWatch(_awaited, _on_import)
 
 
-def install(*runtimes: str) -> None:
-    """Put runtimes on the default pool, now or when they are imported."""
-    for runtime in runtimes:
+@atexit.register
+def _report_missed_imports() -> None:
+    for runtime in filter(_is_imported, list(_awaited)):
+        _warn(HookError(f"inferpool: cannot hook {runtime}: another import hook loaded it"))
+
+
+def _announce(runtimes: Sequence[str]) -> None:
+    if parse_switch(_setting("verbose")[0]):
+        limit, source = _setting("limit")
+        hooks = ", ".join(name for name in runtimes if _is_imported(name) or find_spec(name))
+        print(f"inferpool: hooks {hooks or 'nothing'}; limit {limit} ({source})", file=sys.stderr)
+
+
+def activate(named: Sequence[str], on_failure: OnFailure) -> None:
+    """Hook the named runtimes, or with no names all that can be, warning of the rest."""
+    for runtime in named:
         if runtime not in RUNTIMES:
             raise HookError(f"inferpool: {runtime!r} is none of {', '.join(RUNTIMES)}")
-        if runtime not in sys.modules and find_spec(runtime) is None:
+        if not _is_imported(runtime) and find_spec(runtime) is None:
             raise HookError(f"inferpool: cannot hook {runtime}: it is not installed")
+    _announce(named or RUNTIMES)
     _watch.start()
-    for runtime in runtimes or RUNTIMES:
+    for runtime in named or RUNTIMES:
         if runtime not in _hooked:
-            _awaited[runtime] = bool(runtimes) or _awaited.get(runtime, False)
-            if runtime in sys.modules:
-                _on_import(runtime)
+            _awaited[runtime] = on_failure if named else _awaited.get(runtime, _warn)
+        if _is_imported(runtime):
+            import_module(runtime)  # waits if another thread is still importing it
+            _on_import(runtime)
+
+
+def install(*runtimes: str) -> None:
+    """Put runtimes on the default pool, now or when they are imported.
+
+    With no names that is every supported one, with a warning for each that cannot be hooked.
+    A named one that cannot be raises HookError, here or from its import.
+    """
+    default_pool()
+    activate(runtimes, _raise)
 
 
 def uninstall() -> None:
     """Send new requests back to each runtime's own allocator. Live blocks stay valid."""
     _watch.stop()
     _awaited.clear()
-    while _hooked:
-        hook_of(_hooked.pop()).uninstall()
+    for runtime in RUNTIMES:
+        with _locks[runtime]:
+            if runtime in _hooked:
+                hook_of(runtime).uninstall()
+                _hooked.remove(runtime)

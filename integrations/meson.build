@@ -8,6 +8,8 @@ shim_arguments = {
 }
 integrations_dir = package_dir / 'integrations'
 
+install_data('inferpool.pth', install_dir: python.get_install_dir())
+
 shim_folders = []
 foreach runtime : ['numpy', 'onednn', 'onnxruntime', 'tensorflow', 'torch']
   shim_folders += runtime / 'native'

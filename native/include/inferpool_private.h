@@ -10,20 +10,23 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 #define INFERPOOL_PRIVATE_MAX_TAGS 32
+#define INFERPOOL_PRIVATE_SETTING_COUNT 11
 
-/* The text of a setting in force and where it came from; false past the last setting. */
+/* The text of a setting in force and where it came from. */
 typedef struct inferpool_private_setting {
     char name[32];
     char value[512];
     char source[16]; /* "default", "environment" or "argument" */
 } inferpool_private_setting;
 
-bool inferpool_private_get_setting(inferpool_pool *pool, size_t index,
-                                   inferpool_private_setting *setting);
+/* All of the default pool's, or those that it would have if it were made now. */
+inferpool_status inferpool_private_get_settings(inferpool_private_setting *settings);
 /* Parses the variables and `settings` without making a pool. */
 inferpool_status inferpool_private_validate(const char *const *settings);
 /* `label` names the value in the error message. */
 inferpool_status inferpool_private_parse_size(const char *label, const char *text, uint64_t *bytes);
+bool inferpool_private_parse_switch(const char *text, bool *on);
+void inferpool_private_tidy(const char *text, char *tidied, size_t size);
 /* The capacity of a new tensor, as a factor of its size; 0 means the largest seen so far. */
 double inferpool_private_oversize(inferpool_pool *pool);
 

@@ -176,14 +176,14 @@ void inferpool_release(inferpool_pool *pool) {
         destroy(pool);
 }
 
-bool inferpool_private_get_setting(inferpool_pool *pool, size_t index,
-                                   inferpool_private_setting *setting) {
-    if (index >= SETTING_COUNT)
-        return false;
-    pthread_mutex_lock(&pool->large.lock);
-    *setting = pool->settings.given[index];
-    pthread_mutex_unlock(&pool->large.lock);
-    return true;
+inferpool_status inferpool_private_get_settings(inferpool_private_setting *settings) {
+    Settings loaded;
+    pthread_mutex_lock(&setup_lock);
+    inferpool_pool *pool = default_pool;
+    inferpool_status status = pool ? INFERPOOL_OK : settings_load(&loaded, NULL);
+    memcpy(settings, pool ? pool->settings.given : loaded.given, sizeof loaded.given);
+    pthread_mutex_unlock(&setup_lock);
+    return status;
 }
 
 double inferpool_private_oversize(inferpool_pool *pool) {

@@ -207,3 +207,11 @@ inferpool_status inferpool_private_parse_size(const char *label, const char *tex
     bool understood = tidy(text, tidied, sizeof tidied) && parse_size(tidied, bytes);
     return understood ? INFERPOOL_OK : reject(label, text, SIZE_FORMS);
 }
+
+bool inferpool_private_parse_switch(const char *text, bool *on) {
+    return parse_switch(text, on);
+}
+
+void inferpool_private_tidy(const char *text, char *tidied, size_t size) {
+    tidy(text, tidied, size);
+}

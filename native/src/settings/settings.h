@@ -5,7 +5,7 @@
 #include "inferpool_private.h"
 
 #define UNBOUNDED UINT64_MAX
-#define SETTING_COUNT 11
+#define SETTING_COUNT INFERPOOL_PRIVATE_SETTING_COUNT
 
 typedef struct Settings {
     uint64_t limit; /* or UNBOUNDED */

@@ -1,0 +1,121 @@
+"""What `inferpool doctor` finds out, as the data that `--json` prints."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+from inferpool._errors import ConfigError
+from inferpool._ffi import ffi, lib
+from inferpool._native import text_of
+from inferpool._settings import effective_settings, parse_size
+from inferpool._units import format_size
+from inferpool.cli._launch import starts_inferpool
+from inferpool.integrations._runtimes import RUNTIMES, parse_enable
+
+_PROBE_SECONDS = 300
+_ZENDNN_VARIABLES = (
+    "ZENDNN_ENABLE_MEMPOOL",
+    "ZENDNN_TENSOR_POOL_LIMIT",
+    "ZENDNN_TENSOR_BUF_MAXSIZE_ENABLE",
+)
+
+
+def _failed_probe(problem: str) -> dict[str, Any]:
+    return {"version": None, "pool_bytes": 0, "problem": problem}
+
+
+def _probe(runtime: str) -> dict[str, Any]:
+    # Without the user's sizes, which could refuse the probe, fill memory or write a trace.
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("INFERPOOL_")}
+    command = [sys.executable, "-m", "inferpool.cli._probe", runtime]
+    try:
+        done = subprocess.run(
+            command,
+            env=environment,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_PROBE_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return _failed_probe(f"no answer in {_PROBE_SECONDS} s")
+    if done.returncode:
+        last_words = "".join(done.stderr.strip().splitlines()[-1:])
+        return _failed_probe(f"its process ended with status {done.returncode}: {last_words}")
+    found: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
+    return found
+
+
+def _system() -> dict[str, Any]:
+    facts = ffi.new("inferpool_private_system *")
+    lib.inferpool_private_get_system(facts)
+    limit = facts.cgroup_limit_bytes
+    return {
+        "physical_bytes": facts.physical_bytes,
+        "cgroup_limit_bytes": None if limit == lib.INFERPOOL_NO_LIMIT else limit,
+        "huge_page_mode": text_of(facts.huge_page_mode),
+        "huge_pages": facts.huge_pages,
+        "page_moves": facts.page_moves,
+    }
+
+
+def _settings(problems: list[str]) -> dict[str, dict[str, str]]:
+    enable = os.environ.get("INFERPOOL_ENABLE", "").strip()
+    found = {"enable": {"value": enable or "off", "source": "environment" if enable else "default"}}
+    try:
+        parse_enable(enable)
+        found |= {s.name: {"value": s.value, "source": s.source} for s in effective_settings()}
+    except ConfigError as error:
+        problems.append(str(error).removeprefix("inferpool: "))
+    return found
+
+
+def _limit_problems(settings: dict[str, dict[str, str]], system: dict[str, Any]) -> list[str]:
+    try:
+        limit = parse_size("limit", settings["limit"]["value"])
+    except (KeyError, ConfigError):
+        return []  # none or auto
+    memory = min(system["cgroup_limit_bytes"] or sys.maxsize, system["physical_bytes"])
+    if limit < memory:
+        return []
+    return [
+        f"INFERPOOL_LIMIT ({format_size(limit)}) is not below the memory that this process has "
+        f"({format_size(memory)}), so it would be killed before any refusal"
+    ]
+
+
+def _notes(system: dict[str, Any]) -> list[str]:
+    notes = [
+        f"{name} sized ZenDNN's own pool, which AMD has removed: "
+        "docs/zendnn.md in the inferpool repository has what replaces it"
+        for name in _ZENDNN_VARIABLES
+        if name in os.environ
+    ]
+    if not system["huge_pages"]:
+        notes.append("without huge pages, new memory takes about ten times as long to fault in")
+    if not system["page_moves"]:
+        notes.append("without page moves, frames are released and faulted again, which is slower")
+    return notes
+
+
+def diagnose() -> dict[str, Any]:
+    problems: list[str] = []
+    settings, system = _settings(problems), _system()
+    problems += _limit_problems(settings, system)
+    if not starts_inferpool(sys.executable):
+        problems.append("Python does not run inferpool.pth, so INFERPOOL_ENABLE has no effect")
+    runtimes = {runtime: _probe(runtime) for runtime in RUNTIMES if find_spec(runtime)}
+    problems += [f"{name}: {r['problem']}" for name, r in runtimes.items() if r["problem"]]
+    return {
+        "ok": not problems,
+        "runtimes": runtimes,
+        "settings": settings,
+        "system": system,
+        "notes": _notes(system),
+        "problems": problems,
+    }

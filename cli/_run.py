@@ -1,0 +1,37 @@
+"""`inferpool run`."""
+
+from __future__ import annotations
+
+import os
+
+import click
+
+from inferpool._settings import validate
+from inferpool.cli._launch import replace_process
+from inferpool.integrations._runtimes import parse_enable
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--enable", metavar="LIST", help="Runtimes that must be hooked, such as torch,numpy.")
+@click.option("--limit", metavar="SIZE", help="Hard cap on each process's pool, or auto.")
+@click.option("--prealloc", metavar="SIZE", help="Memory faulted in at first use and kept.")
+@click.option("--max-cached", metavar="SIZE", help="Most unused memory kept warm.")
+@click.option("--release-after", metavar="TIME", help="How long unused memory stays warm.")
+@click.option("--oversize", metavar="FACTOR", help="Capacity of a new Tensor, or largest.")
+@click.option("--huge-pages", metavar="auto|on|off")
+@click.option("--move-pages", metavar="auto|on|off")
+@click.option("--debug", flag_value="on", default=None, help="Guard blocks and poison frees.")
+@click.option("--verbose", flag_value="on", default=None, help="Report at start and at exit.")
+@click.argument("program", metavar="COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+def command(program: tuple[str, ...], enable: str | None, **options: str | None) -> None:
+    """Run a command with the pool on, in it and in every Python that it starts.
+
+    Each option sets the INFERPOOL_* variable of the same name.
+    """
+    given = {name: value for name, value in options.items() if value}
+    validate(given)
+    runtimes = parse_enable(enable or os.environ.get("INFERPOOL_ENABLE", ""))
+    variables = {f"INFERPOOL_{name.upper()}": value for name, value in given.items()}
+    off = bool(enable) and runtimes is None
+    variables["INFERPOOL_ENABLE"] = "0" if off else ",".join(runtimes or ()) or "1"
+    replace_process(program, variables)
