@@ -12,7 +12,7 @@ __attribute__((cold, format(printf, 1, 2))) void print_line(const char *format, 
 void print_last_error(void);
 
 typedef struct SizeText {
-    char text[24];
+    char text[32];
 } SizeText;
 
 /* "512 B", "1.5 MiB". */
