@@ -1,0 +1,54 @@
+"""The shim's functions, and ONNX Runtime's extension module."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from importlib import import_module
+from typing import Any
+
+from inferpool._errors import HookError
+from inferpool.integrations._shims import load_shim
+
+# Every session, whichever Python class or library makes it, is made of this module's classes.
+extension: Any = import_module("onnxruntime.capi._pybind_state")
+version_text: str = import_module("onnxruntime").__version__
+version = tuple(int(number) for number in re.findall(r"\d+", version_text)[:2])
+
+_shim = load_shim("onnxruntime")
+_shim.shim_flush_denormals.restype = ctypes.c_bool
+
+
+def _call(name: str, *arguments: object) -> None:
+    function = _shim[name]
+    function.restype = ctypes.c_char_p
+    if problem := function(*arguments):
+        raise HookError(problem.decode(errors="replace"))
+
+
+def enable() -> None:
+    _call("shim_enable")
+
+
+def disable() -> None:
+    _shim.shim_disable()
+
+
+def share(session: object, *, with_pool: bool) -> None:
+    """Remove the shared CPU allocator from the session's environment, and perhaps put ours."""
+    if version >= (1, 23):
+        _call("shim_share", with_pool)
+    else:
+        # pybind11 keeps the address of the C++ object right behind Python's header.
+        address = ctypes.c_void_p.from_address(id(session) + object.__basicsize__)
+        _call("shim_share_through_session", with_pool, address)
+
+
+def check_probe(*, may_lack_threads: bool) -> None:
+    """Raise what the probe operator found wrong when it last ran on this thread."""
+    _call("shim_take_probe_result", may_lack_threads)
+
+
+def flush_denormals(flush: bool) -> bool:
+    """Set whether this thread treats denormal numbers as zero; return whether it did before."""
+    return bool(_shim.shim_flush_denormals(flush))

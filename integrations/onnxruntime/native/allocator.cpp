@@ -1,0 +1,107 @@
+// The allocator that ONNX Runtime calls, and how a refusal gets back to Python.
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <new>
+
+#include "inferpool.h"
+#include "shim.h"
+
+namespace {
+
+constexpr size_t alignment = 64;
+#ifdef __aarch64__
+constexpr size_t overrun = 30; // a quantized GEMM reads this far past its input
+#else
+constexpr size_t overrun = 0;
+#endif
+
+inferpool_pool *pool;
+inferpool_tag tag;
+ort::MemoryInfo *memory_info;
+std::atomic<bool> enabled;
+thread_local uint64_t requests;
+
+// ONNX Runtime never checks for a null block, but it turns an exception into the run's error.
+class Refusal : public std::bad_alloc {
+  public:
+    explicit Refusal(const char *message) {
+        std::snprintf(text, sizeof text, "%s", message);
+    }
+    const char *what() const noexcept override {
+        return text;
+    }
+
+  private:
+    char text[1024];
+};
+
+void *allocate_from_system(size_t size) {
+    void *block = nullptr;
+    if (posix_memalign(&block, alignment, size) != 0) {
+        throw std::bad_alloc();
+    }
+    return block;
+}
+
+void *allocate(ort::Allocator * /*self*/, size_t size) {
+    if (size == 0) {
+        return nullptr; // as the runtime's own allocators do
+    }
+    size = size > SIZE_MAX - overrun ? SIZE_MAX : size + overrun;
+    requests++;
+    if (!enabled) {
+        return allocate_from_system(size);
+    }
+    void *block = nullptr;
+    if (inferpool_allocate(pool, size, alignment, tag, &block) == INFERPOOL_OK) {
+        return block;
+    }
+    // A throw from a loop's body strands the other threads: the process hangs or crashes.
+    if (in_parallel_loop()) {
+        return allocate_from_system(size);
+    }
+    throw Refusal(inferpool_last_error());
+}
+
+void release(ort::Allocator * /*self*/, void *block) {
+    if (inferpool_owns(pool, block)) {
+        inferpool_free(pool, block);
+    } else {
+        std::free(block);
+    }
+}
+
+const ort::MemoryInfo *describe(const ort::Allocator * /*self*/) {
+    return memory_info;
+}
+
+} // namespace
+
+ort::Allocator pool_allocator = {ort::api_version, allocate, release, describe};
+
+ort::Status *prepare_allocator() {
+    if (memory_info) {
+        return nullptr;
+    }
+    return ort::create_cpu_memory_info(ort::device_allocator, ort::default_memory, &memory_info);
+}
+
+uint64_t requests_on_this_thread() {
+    return requests;
+}
+
+// Sends requests to the pool from now on. Returns null, or the reason why it cannot.
+SHIM_EXPORT const char *shim_enable() {
+    if (!pool && (inferpool_tag_named("onnxruntime", &tag) != INFERPOOL_OK ||
+                  inferpool_default(&pool) != INFERPOOL_OK)) {
+        return inferpool_last_error();
+    }
+    enabled = true;
+    return nullptr;
+}
+
+// A session keeps its allocator for life, so it is this allocator that turns to the system.
+SHIM_EXPORT void shim_disable() {
+    enabled = false;
+}

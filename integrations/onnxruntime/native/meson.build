@@ -1,0 +1,10 @@
+shared_module(
+  '_shim',
+  'allocator.cpp',
+  'environment.cpp',
+  'parallel_loops.cpp',
+  'probe.cpp',
+  dependencies: core,
+  install_dir: integrations_dir / 'onnxruntime',
+  kwargs: shim_arguments,
+)

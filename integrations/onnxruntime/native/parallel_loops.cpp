@@ -1,0 +1,109 @@
+// Telling whether a thread is inside one of ONNX Runtime's parallel loops.
+//
+// The runtime exports no symbols and marks no threads, and a worker may as well be running a whole
+// model. So we run loops of our own, and note the functions that are on the stack of every thread
+// that takes part, but not on that of a loop which stays on one thread.
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <thread>
+#include <unwind.h>
+#include <vector>
+
+#include "shim.h"
+
+namespace {
+
+using Stack = std::vector<uintptr_t>; // where each function starts, innermost first
+
+constexpr auto patience = std::chrono::seconds(20);
+
+// Zero past the last. Entries are only ever added, so readers need no lock.
+std::array<std::atomic<uintptr_t>, 16> loop_functions;
+
+bool is_loop_function(uintptr_t function) {
+    return function != 0 && std::count(loop_functions.begin(), loop_functions.end(), function) > 0;
+}
+
+bool add_loop_function(uintptr_t function) {
+    for (auto &entry : loop_functions) {
+        if (entry == 0 || entry == function) {
+            entry = function;
+            return true;
+        }
+    }
+    return false;
+}
+
+Stack current_stack() {
+    Stack stack;
+    auto note = [](_Unwind_Context *frame, void *functions) {
+        static_cast<Stack *>(functions)->push_back(_Unwind_GetRegionStart(frame));
+        return _URC_NO_REASON;
+    };
+    _Unwind_Backtrace(note, &stack);
+    return stack;
+}
+
+bool holds(const Stack &stack, uintptr_t function) {
+    return std::find(stack.begin(), stack.end(), function) != stack.end();
+}
+
+struct Loop {
+    size_t length;
+    Stack unshared{}; // the stack of an iteration of a loop that stays on one thread
+    std::array<Stack, 2> stacks{};
+    std::atomic<size_t> started{0};
+};
+
+// Each iteration waits for the other, so that no thread can take both.
+void record_iteration(void *state, size_t index) {
+    auto &loop = *static_cast<Loop *>(state);
+    loop.stacks[index] = current_stack();
+    loop.started++;
+    if (loop.stacks[index] == loop.unshared) {
+        return;
+    }
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    while (loop.started < loop.length && std::chrono::steady_clock::now() < deadline) {
+        std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+}
+
+void run(const ort::KernelContext *context, Loop &loop) {
+    ort::release_status(ort::parallel_for(context, record_iteration, loop.length, 0, &loop));
+}
+
+} // namespace
+
+Lesson learn_parallel_loops(const ort::KernelContext *context) {
+    Loop alone{1};
+    run(context, alone);
+    Loop shared{2, alone.stacks[0]};
+    run(context, shared);
+    const auto &[first, second] = shared.stacks;
+    if (first == second) {
+        return first == shared.unshared ? Lesson::no_threads : Lesson::failed;
+    }
+    bool learned = false;
+    for (const uintptr_t function : first) {
+        if (holds(second, function) && !holds(shared.unshared, function)) {
+            learned = add_loop_function(function);
+        }
+    }
+    return learned ? Lesson::learned : Lesson::failed;
+}
+
+bool in_parallel_loop() {
+    bool inside = false;
+    auto look = [](_Unwind_Context *frame, void *found) {
+        if (!is_loop_function(_Unwind_GetRegionStart(frame))) {
+            return _URC_NO_REASON;
+        }
+        *static_cast<bool *>(found) = true;
+        return _URC_END_OF_STACK;
+    };
+    _Unwind_Backtrace(look, &inside);
+    return inside;
+}
