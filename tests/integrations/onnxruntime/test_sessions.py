@@ -1,0 +1,265 @@
+"""Every session gets the pool, however it is made, and for as long as the hook is installed."""
+
+import ctypes
+import os
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import onnxruntime
+import psutil
+import pytest
+from onnxruntime import InferenceSession
+
+import inferpool
+from support import MIB, onnx_models, run_python
+from support.onnx_models import one_operator, rows, two_branches
+from support.onnx_sessions import (
+    assert_same,
+    hook_after_a_reference_run,
+    in_fresh_process,
+    live_bytes,
+    new_session,
+    options_with,
+    run_plainly,
+    since,
+    uses_pool,
+)
+
+USE_SHARED = "session.use_env_allocators"
+
+
+@in_fresh_process
+def test_every_way_to_make_a_session():
+    class Subclass(InferenceSession):
+        def __init__(self):
+            super().__init__(two_branches(), providers=["CPUExecutionProvider"])
+
+    import onnxruntime.backend as library
+
+    early_options = options_with()
+    early_session = new_session()
+    expected = hook_after_a_reference_run()
+    model = two_branches()
+    sessions = {
+        "no options": InferenceSession(model),
+        "by keyword": onnxruntime.InferenceSession(path_or_bytes=model, sess_options=early_options),
+        "options again": InferenceSession(model, early_options),
+        "no arena": new_session(options_with(enable_cpu_mem_arena=False)),
+        "already sharing": new_session(options_with({USE_SHARED: "1"})),
+        "another's options": new_session(early_session.get_session_options()),
+        "subclass": Subclass(),
+        "in a library": library.prepare(model)._session,
+    }
+    for name, session in sessions.items():
+        assert uses_pool(session, expected), name
+        session.set_providers(["CPUExecutionProvider"])
+        assert uses_pool(session, expected), name
+    assert not uses_pool(early_session, expected)
+    early_session.set_providers(["CPUExecutionProvider"])
+    assert uses_pool(early_session, expected)
+
+    onnxruntime.set_default_logger_severity(3)  # it warns when an entry is overwritten
+    assert uses_pool(new_session(options_with({USE_SHARED: "0"})), expected)
+
+
+@in_fresh_process
+def test_a_session_that_falls_back_to_the_cpu():
+    import contextlib
+    import io
+
+    expected = hook_after_a_reference_run()
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        session = InferenceSession(two_branches(), providers=[42])
+    assert "Falling back" in printed.getvalue()
+    assert uses_pool(session, expected)
+
+
+@in_fresh_process
+def test_threads_share_options_and_sessions():
+    expected = hook_after_a_reference_run()
+    options = options_with()
+    shared = new_session(options)
+
+    def work(_):
+        session = new_session(options)
+        assert_same(run_plainly(shared, rows()), expected)
+        return session
+
+    with ThreadPoolExecutor(4) as threads:
+        sessions = list(threads.map(work, range(16)))
+    assert all(uses_pool(session, expected) for session in sessions)
+    assert options.enable_mem_pattern
+    del sessions
+    shared = None
+    assert live_bytes() == 0
+    inferpool.default_pool().check()
+
+
+@in_fresh_process
+def test_uninstall_and_install_again():
+    expected = hook_after_a_reference_run()
+    options = options_with()
+    session = new_session(options)
+    output = run_plainly(session, rows())
+    inferpool.uninstall()
+    inferpool.configure(limit=1)
+    assert not uses_pool(session, expected)
+    assert not uses_pool(new_session(options), expected)
+    assert new_session(options).get_session_options().enable_mem_pattern
+    from_system = run_plainly(session, rows())
+
+    inferpool.configure(limit="1GiB")
+    inferpool.install("onnxruntime")
+    assert uses_pool(session, expected)
+    assert uses_pool(new_session(options), expected)
+    inferpool.uninstall()
+    del session
+    assert live_bytes() == output.nbytes
+    inferpool.trim()
+    assert_same(output, expected)
+    assert_same(from_system, expected)
+    del output, from_system
+    assert live_bytes() == 0
+
+
+def test_hook_on_import_and_outputs_at_interpreter_exit():
+    done = run_python("""
+        import atexit, inferpool
+        atexit.register(lambda: print((session.run(None, inputs)[0] == holder.output).all()))
+        inferpool.install("onnxruntime")
+        from support.onnx_sessions import live_bytes, new_session, rows
+
+        class Holder:
+            def __del__(self, print=print):
+                print(self.output.tobytes() == self.content)
+
+        inputs, holder = rows(), Holder()
+        holder.output = new_session().run(None, inputs)[0]
+        holder.content = holder.output.tobytes()
+        print(live_bytes() == holder.output.nbytes)
+        session = new_session()
+    """)
+    assert (done.stdout.split(), done.stderr) == (["True"] * 3, "")
+
+
+@in_fresh_process
+def test_a_program_that_registers_its_own_allocator():
+    def register():
+        arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+        memory = onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT)
+        onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg(0, -1, -1, -1))
+
+    register()
+    on_its_arena = new_session(options_with({USE_SHARED: "1"}))
+    expected = hook_after_a_reference_run()
+    first = new_session()
+    register()
+    assert uses_pool(new_session(options_with({USE_SHARED: "1"})), expected)
+    assert uses_pool(first, expected)
+    assert not uses_pool(on_its_arena, expected)
+
+
+@in_fresh_process
+def test_a_forked_child_keeps_the_pool():
+    expected = hook_after_a_reference_run()
+    session = new_session(options_with(intra_op_num_threads=1))  # threads do not survive a fork
+    output = run_plainly(session, rows())
+    warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            assert_same(output, expected)
+            output[...] = 0
+            status = int(not (uses_pool(session, expected) and uses_pool(new_session(), expected)))
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_same(output, expected)
+    assert uses_pool(session, expected)
+
+
+@pytest.mark.parametrize("flush", ["0", "1"])
+@in_fresh_process
+def test_the_first_session_still_decides_about_denormals(flush):
+    def flushes():
+        return bool(tiny * np.float32(1) == 0)
+
+    tiny = np.float32(1e-40)
+    inferpool.install("onnxruntime")
+    assert not flushes()
+    for asked in (flush, "1", "0"):
+        new_session(options_with({"session.set_denormal_as_zero": asked}))
+        assert flushes() == (flush == "1")
+
+
+@in_fresh_process
+def test_sessions_that_ignore_their_options_are_reported():
+    inferpool.install("onnxruntime")
+    os.environ["ORT_LOAD_CONFIG_FROM_MODEL"] = "1"
+    with pytest.warns(RuntimeWarning, match=r"ORT_LOAD_CONFIG_FROM_MODEL.*its own allocator"):
+        InferenceSession(two_branches())
+    inferpool.uninstall()
+    with pytest.raises(inferpool.HookError, match="ORT_LOAD_CONFIG_FROM_MODEL=1"):
+        inferpool.install("onnxruntime")
+
+
+@in_fresh_process
+def test_libc_keeps_nothing_of_a_model():
+    def untrimmed_bytes():
+        before = psutil.Process().memory_info().rss
+        ctypes.CDLL(None).malloc_trim(0)
+        return before - psutil.Process().memory_info().rss
+
+    # Small enough for libc's heap. The products' weights are repacked, and the sums' stay there.
+    weights = {f"w{n}": onnx_models.random_floats(128, 128, seed=n) for n in range(400)}
+    names = ["x", *(f"t{n}" for n in range(len(weights) - 1)), "y"]
+    nodes = [
+        onnx.helper.make_node("Sub" if n % 2 else "MatMul", [names[n], weight], [names[n + 1]])
+        for n, weight in enumerate(weights)
+    ]
+    model = onnx_models.serialize(nodes, ["x"], ["y"], weights)
+    inferpool.install("onnxruntime")
+    session = new_session(model=model)
+    assert untrimmed_bytes() < 2 * MIB
+    del session
+    assert untrimmed_bytes() < 2 * MIB
+
+
+@in_fresh_process
+def test_the_proof_holds_at_any_limit_and_leaves_nothing():
+    from inferpool.integrations._runtimes import hook_of
+
+    inferpool.configure(limit=1)
+    inferpool.install("onnxruntime")
+    inferpool.configure(limit="1GiB")
+    assert live_bytes() == 0
+    result = hook_of("onnxruntime").exercise()
+    assert live_bytes() == result.nbytes >= MIB
+    assert (result == -1).all()
+    empty = run_plainly(new_session(model=one_operator("Neg")), {"x": np.ones((0, 3), "f")})
+    assert empty.shape == (0, 3)
+
+
+@in_fresh_process
+def test_the_proof_fails_when_sessions_do_not_get_the_allocator():
+    from inferpool.integrations.onnxruntime import _native
+
+    _native.share = lambda session, with_pool: None
+    with pytest.raises(inferpool.HookError, match="test allocation did not reach the pool"):
+        inferpool.install("onnxruntime")
+    assert new_session().get_session_options().enable_mem_pattern
+
+
+@since(1, 23)
+@pytest.mark.parametrize(("threads", "hook_first"), [(1, False), (2, False), (2, True)])
+@in_fresh_process
+def test_global_thread_pools(threads, hook_first):
+    if hook_first:
+        inferpool.install("onnxruntime")
+    onnxruntime.set_global_thread_pool_sizes(threads, 1)
+    options = options_with(use_per_session_threads=False, intra_op_num_threads=0)
+    expected = run_plainly(new_session(options), rows())
+    inferpool.install("onnxruntime")
+    assert uses_pool(new_session(options), expected)
