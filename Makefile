@@ -33,9 +33,11 @@ editable: $(DEV)/.ready build/typed
 test: install test-native
 	$(call in_venv,$(DEV)) pytest $(ARGS)
 
-test-native: build/asan/build.ninja build/tsan/build.ninja
-	$(call in_venv,$(DEV)) meson test -C build/asan --print-errorlogs
-	$(call in_venv,$(DEV)) meson test -C build/tsan --print-errorlogs
+test-native: test-plain test-asan test-tsan
+
+test-plain test-asan test-tsan: test-%: build/%/build.ninja
+	$(call in_venv,$(DEV)) ninja -C build/$* --quiet
+	$(call in_venv,$(DEV)) meson test -C build/$* --print-errorlogs
 
 test-all: test $(ALL)/.installed
 	$(call in_venv,$(ALL)) pytest -m 'large and not matrix' $(ARGS)
@@ -46,12 +48,12 @@ test-matrix: wheel $(MATRIX)/bin/pip
 		$(MATRIX)/bin/tox -c $$config --root . --workdir build/tox --installpkg dist/*.whl $(ARGS); \
 	done
 
-lint: install $(DEV)/.linters build/asan/build.ninja
+lint: install $(DEV)/.linters build/plain/build.ninja
 	$(DEV)/bin/ruff check
 	$(DEV)/bin/ruff format --check
 	$(DEV)/bin/mypy
 	$(DEV)/bin/clang-format --dry-run --Werror $(C_FILES)
-	$(call in_venv,$(DEV)) .ci/clang-tidy $(DEV)/build build/asan
+	$(call in_venv,$(DEV)) .ci/clang-tidy $(DEV)/build build/plain
 
 format: $(DEV)/.linters
 	$(DEV)/bin/ruff check --fix-only
@@ -93,8 +95,9 @@ build/typed: allocator
 	rm -rf $@ && mkdir -p $@/inferpool
 	ln -sr allocator/*.py allocator/*.pyi integrations bench cli $@/inferpool/
 
+build/plain/build.ninja: SANITIZERS := none
 build/asan/build.ninja: SANITIZERS := address,undefined
 build/tsan/build.ninja: SANITIZERS := thread
 build/%/build.ninja: | $(DEV)/.ready
-	$(call in_venv,$(DEV)) meson setup build/$* -Dnative_tests=true -Dwerror=true \
+	$(call in_venv,$(DEV)) meson setup build/$* >/dev/null -Dnative_tests=true -Dwerror=true \
 		-Dbuildtype=debugoptimized -Db_sanitize=$(SANITIZERS)

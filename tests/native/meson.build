@@ -10,7 +10,18 @@ harness = static_library('harness', 'harness.c', include_directories: core_heade
 wrapped = ['mmap64', 'munmap', 'mprotect', 'madvise', 'mremap', 'pthread_create']
 link_arguments = {'faults': ['-Wl,--wrap=' + ',--wrap='.join(wrapped)]}
 
-names = ['random']
+sanitizers = get_option('b_sanitize')
+names = ['threads', 'fork', 'sizing']
+if not sanitizers.contains('thread')
+  names += ['placement', 'blocks', 'frames', 'random']
+endif
+if sanitizers == 'none'
+  names += ['faults', 'restricted']
+elif sanitizers.contains('address')
+  names += 'faults'
+endif
+# Sanitizers make a fork slow.
+arguments = sanitizers == 'none' ? {'fork': ['1000']} : {}
 if import('fs').is_file('test_trace.c')
   names += 'trace'
 endif
@@ -20,13 +31,15 @@ foreach name : names
     'test_' + name,
     'test_' + name + '.c',
     include_directories: [core_headers, core_internals],
-    link_with: [harness, test_core],
+    link_with: harness,
+    link_whole: test_core,
     link_args: link_arguments.get(name, []),
     dependencies: threads,
   )
   test(
     name,
     program,
+    args: arguments.get(name, []),
     timeout: 300,
     env: {'TSAN_OPTIONS': 'halt_on_error=1:die_after_fork=0', 'UBSAN_OPTIONS': 'halt_on_error=1'},
   )

@@ -12,7 +12,7 @@ extern bool checker_present;
 void checkers_detect(void);
 bool checkers_under_valgrind(void);
 void checkers_mark(uintptr_t block, size_t capacity, bool live);
-/* Before a range is unmapped, or its next user would inherit the poison. */
+/* When a range is given up, or its next user would inherit the poison. */
 void checkers_forget(uintptr_t start, size_t size);
 
 static inline void checkers_note(uintptr_t block, size_t capacity, bool live) {

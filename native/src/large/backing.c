@@ -80,11 +80,12 @@ static BackingResult fill(Frames *frames, Span span, size_t index, BackingStyle 
 
 /* A lower bound on the growth, so that a hopeless request moves and charges nothing. */
 static size_t least_growth(const Frames *frames, Span span) {
-    BitRun full = span_full_frames(span);
-    size_t absent = 0;
-    for (size_t index = full.first; index < full.end; index++)
-        absent += frame_is_absent(span.region, index);
-    return absent ? excess_over(absent, frames_cached_count(frames)) << machine.frame_shift : 0;
+    BitRun touched = span_frames(span);
+    size_t missing = 0;
+    for (size_t index = touched.first; index < touched.end; index++)
+        if (!bit_get(span.region->whole, index))
+            missing += unbacked_bytes(&span.region->frames[index], span_pages(span, index));
+    return excess_over(missing, frames_cached_count(frames) << machine.frame_shift);
 }
 
 static void replace_stale_frames(Frames *frames, Span span) {

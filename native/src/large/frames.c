@@ -1,5 +1,7 @@
 #include "large/frames.h"
 
+#include "base/checkers.h"
+
 #include <string.h>
 
 /* Each such frame adds up to two mappings, so the pools keep to half of the kernel's limit. */
@@ -75,7 +77,9 @@ void frames_retire(Frames *frames, Region *region, BitRun run) {
         clear_state(region, index);
     }
     frames_forget_mappings(region, run.first, run.end);
-    ranges_lose(&frames->ranges, frame_addresses(region, run));
+    AddressRun lost = frame_addresses(region, run);
+    checkers_forget(lost.start, lost.size);
+    ranges_lose(&frames->ranges, lost);
 }
 
 size_t frames_empty(Frames *frames, Region *region, size_t first, size_t end) {

@@ -118,6 +118,9 @@ static inferpool_status grow_by_moving(LargeHeap *heap, Extent **block, size_t c
         *block = target;
     }
     checkers_note(left_behind->start, left_behind->size, false);
+    const AddressRun *lost = ranges_lost_within(&heap->frames.ranges, target->start, target->size);
+    if (lost)
+        checkers_forget(lost->start, lost->size);
     placement_free(&heap->placement, left_behind);
     return status;
 }
