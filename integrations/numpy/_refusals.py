@@ -1,0 +1,57 @@
+"""Telling a refusal by the pool from NumPy's other MemoryErrors, none of which has its text."""
+
+from __future__ import annotations
+
+import math
+from functools import cache, wraps
+from types import TracebackType
+from typing import Any
+
+from inferpool._errors import add_refusal_recognizer
+from inferpool.integrations.numpy._internals import numpy_core_module, shim
+
+# Kept in the exception's own dictionary, so that it survives pickling.
+_VERDICT = "_inferpool_refused"
+
+
+def _label_new_instances(error_type: Any) -> None:
+    """NumPy makes this exception for a new array, on the thread whose request has just failed."""
+    initialize = error_type.__init__
+
+    @wraps(initialize)
+    def initialize_and_label(error: Any, *args: object, **kwargs: object) -> None:
+        initialize(error, *args, **kwargs)
+        refusal = shim.claim_refusal(math.prod(error.shape) * error.dtype.itemsize)
+        vars(error)[_VERDICT] = refusal is not None
+        if refusal is not None:
+            error.__notes__ = [refusal]
+
+    error_type.__init__ = initialize_and_label
+
+
+def _last_python_entry(entry: TracebackType | None) -> TracebackType | None:
+    """Cython adds entries for frames that never ran, and so were not current at the failure."""
+    last = None
+    while entry is not None:
+        if not entry.tb_frame.f_code.co_filename.endswith((".pyx", ".pxd", ".pxi")):
+            last = entry
+        entry = entry.tb_next
+    return last
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """Resizing, parsing and sorting raise a bare MemoryError: only its origin tells."""
+    if not isinstance(error, MemoryError):
+        return False
+    if _VERDICT not in vars(error) and (origin := _last_python_entry(error.__traceback__)):
+        frame = origin.tb_frame
+        vars(error)[_VERDICT] = shim.refused_at(frame, frame.f_code, origin.tb_lineno)
+    return bool(vars(error).get(_VERDICT))
+
+
+@cache
+def recognize_refusals() -> None:
+    error_type = getattr(numpy_core_module("_exceptions"), "_ArrayMemoryError", None)
+    if error_type is not None:
+        _label_new_instances(error_type)
+    add_refusal_recognizer(_is_refusal)

@@ -1,0 +1,116 @@
+#include "handler.h"
+
+#include "failures.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+static numpy_handler own;
+static numpy_handler ours;
+static inferpool_pool *pool;
+static inferpool_tag tag;
+/* One comparison asks both "is the hook on?" and "is it large?". */
+static atomic_size_t largest_unpooled = SIZE_MAX;
+
+static bool is_for_pool(size_t size) {
+    return size > atomic_load_explicit(&largest_unpooled, memory_order_relaxed);
+}
+
+static void *block_or_null(inferpool_status status, void *block, size_t size) {
+    if (status == INFERPOOL_OK) {
+        return block;
+    }
+    failures_record(size, status == INFERPOOL_ERROR_LIMIT ? inferpool_last_error() : NULL);
+    return NULL;
+}
+
+typedef inferpool_status pool_function(inferpool_pool *, size_t, size_t, inferpool_tag, void **);
+
+/* Out of line, so that a small request needs no stack frame on its way through. */
+__attribute__((noinline)) static void *from_pool(pool_function *allocator, size_t size) {
+    void *block = NULL;
+    inferpool_status status = allocator(pool, size, 0, tag, &block);
+    return block_or_null(status, block, size);
+}
+
+static void *allocate(void *context, size_t size) {
+    return is_for_pool(size) ? from_pool(inferpool_allocate, size) : own.allocate(context, size);
+}
+
+static void *allocate_zeroed(void *context, size_t count, size_t item_size) {
+    size_t size = 0;
+    if (!__builtin_mul_overflow(count, item_size, &size) && is_for_pool(size)) {
+        return from_pool(inferpool_allocate_zeroed, size);
+    }
+    return own.allocate_zeroed(context, count, item_size);
+}
+
+/* NumPy's text parser reallocates without the GIL, which guards NumPy's cache of tiny blocks.
+ * The two moves below keep clear of that cache: `reallocate` never uses it, nor does a large
+ * `release`. */
+
+static void *move_into_pool(void *context, void *block, size_t size) {
+    void *moved = from_pool(inferpool_allocate, size);
+    if (!moved || !block) {
+        return moved;
+    }
+    /* NumPy does not tell the old size, so let its allocator make the new one safe to read. */
+    void *grown = own.reallocate(context, block, size);
+    if (!grown) {
+        inferpool_free(pool, moved);
+        return block_or_null(INFERPOOL_ERROR_NO_MEMORY, NULL, size);
+    }
+    memcpy(moved, grown, size);
+    own.release(context, grown, size);
+    return moved;
+}
+
+static void *move_out_of_pool(void *context, void *block, size_t size) {
+    void *moved = own.reallocate(context, NULL, size);
+    if (!moved) {
+        return block_or_null(INFERPOOL_ERROR_NO_MEMORY, NULL, size);
+    }
+    size_t capacity = inferpool_usable_size(pool, block);
+    memcpy(moved, block, size < capacity ? size : capacity);
+    inferpool_free(pool, block);
+    return moved;
+}
+
+static void *reallocate(void *context, void *block, size_t size) {
+    bool wanted_in_pool = is_for_pool(size);
+    if (!inferpool_owns(pool, block)) {
+        return wanted_in_pool ? move_into_pool(context, block, size)
+                              : own.reallocate(context, block, size);
+    }
+    if (!wanted_in_pool) {
+        return move_out_of_pool(context, block, size);
+    }
+    inferpool_status status = inferpool_reallocate(pool, size, &block);
+    return block_or_null(status, block, size);
+}
+
+/* By address: `size` is not always what was allocated, and older arrays of any size come here. */
+static void release(void *context, void *block, size_t size) {
+    if (inferpool_owns(pool, block)) {
+        inferpool_free(pool, block);
+    } else {
+        own.release(context, block, size);
+    }
+}
+
+numpy_handler *handler_wrap(const numpy_handler *numpy_own, inferpool_pool *shared_pool,
+                            inferpool_tag numpy_tag) {
+    pool = shared_pool;
+    tag = numpy_tag;
+    /* The name stays: programs read it to learn whether anyone has set a handler. */
+    ours = own = *numpy_own;
+    ours.allocate = allocate;
+    ours.allocate_zeroed = allocate_zeroed;
+    ours.reallocate = reallocate;
+    ours.release = release;
+    return &ours;
+}
+
+void handler_set_enabled(bool enabled) {
+    largest_unpooled = enabled ? SMALLEST_POOLED_BYTES - 1 : SIZE_MAX;
+}

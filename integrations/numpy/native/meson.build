@@ -1,0 +1,12 @@
+python.extension_module(
+  '_shim',
+  'module.c',
+  'handler.c',
+  'failures.c',
+  limited_api: '3.10',
+  dependencies: core,
+  link_args: shim_arguments['link_args'],
+  install: true,
+  install_rpath: shim_arguments['install_rpath'],
+  subdir: 'inferpool/integrations/numpy',
+)
