@@ -1,0 +1,3 @@
+"""PyTorch's hook. `inferpool.install("torch")` turns it on."""
+
+__all__: list[str] = []

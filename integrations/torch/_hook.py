@@ -1,0 +1,57 @@
+"""Putting PyTorch's CPU tensors on the default pool."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import torch
+
+from inferpool._errors import HookError, is_limit_error
+from inferpool._ffi import ffi, lib
+from inferpool._pool import default_pool
+from inferpool.integrations._shims import load_shim
+
+_shim = load_shim("torch")
+
+
+def _take(step: Any) -> None:
+    step.restype = ctypes.c_char_p
+    if problem := step():
+        raise HookError(problem.decode(errors="replace"))
+
+
+def _new_tensor() -> Any:
+    return torch.empty(64, dtype=torch.uint8, device="cpu")
+
+
+def _requests_arrive() -> bool:
+    try:
+        tensor = _new_tensor()
+    except RuntimeError as error:
+        if is_limit_error(error):
+            return True
+        raise
+    return bool(lib.inferpool_owns(default_pool()._handle, ffi.cast("void *", tensor.data_ptr())))
+
+
+def install() -> None:
+    _new_tensor()  # a loader that binds lazily fills its table now
+    _take(_shim.inferpool_torch_take_frees)
+    _new_tensor()  # freed at once, which shows the shim that frees reach it
+    _take(_shim.inferpool_torch_take_allocations)
+    try:
+        if not _requests_arrive():
+            raise HookError("its tensors come from an allocator other than its default one")
+    except BaseException:
+        uninstall()
+        raise
+
+
+def uninstall() -> None:
+    _shim.inferpool_torch_leave_allocations()
+
+
+def exercise() -> object:
+    matrix = torch.ones(512, 512, dtype=torch.float32, device="cpu")
+    return torch.relu(matrix @ matrix)
