@@ -1,0 +1,3 @@
+"""TensorFlow's CPU allocator on the pool. Use `inferpool.install("tensorflow")`."""
+
+__all__: list[str] = []

@@ -1,0 +1,118 @@
+#include "allocator.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <stdexcept>
+#include <utility>
+
+#include "inferpool.h"
+#include "kernel_guard.h"
+#include "xla.h"
+
+namespace {
+
+std::atomic<inferpool_pool *> pool;
+std::atomic<bool> is_on;
+inferpool_tag tag;
+
+thread_local uint64_t requests;
+thread_local bool owes_reason;
+
+/* For tf.config.experimental.get_memory_info: TensorFlow's share of the pool. */
+std::atomic<int64_t> allocations, held_bytes, peak_bytes;
+
+void count_allocation(int64_t capacity) {
+    allocations++;
+    int64_t held = held_bytes += capacity;
+    int64_t peak = peak_bytes;
+    while (peak < held && !peak_bytes.compare_exchange_weak(peak, held)) {
+    }
+}
+
+Usage usage() {
+    return {allocations, held_bytes, peak_bytes};
+}
+
+bool reset_usage(void *) {
+    allocations = 0;
+    peak_bytes = held_bytes.load();
+    return true;
+}
+
+void *from_system(size_t alignment, size_t size) {
+    void *block = nullptr;
+    return posix_memalign(&block, std::max(alignment, sizeof block), size) == 0 ? block : nullptr;
+}
+
+/* Only kernels and XLA survive a null block. The rest of TensorFlow would write through it. */
+void *answer_failure(inferpool_status status, size_t alignment, size_t size, bool is_kernel) {
+    if (is_kernel)
+        leave_careless_kernel(size, inferpool_last_error());
+    else if (is_xla_request())
+        note_xla_failure(size, status == INFERPOOL_ERROR_LIMIT);
+    else
+        return from_system(alignment, size);
+    owes_reason = true;
+    return nullptr;
+}
+
+void *allocate_with(void *, size_t alignment, size_t size, const RequestAttributes *attributes) {
+    forget_xla_failure();
+    if (!is_on)
+        return from_system(alignment, size);
+    requests++;
+    void *block = nullptr;
+    size_t capacity = 0;
+    inferpool_status status =
+        inferpool_allocate_at_least(pool, size, alignment, tag, &block, &capacity);
+    if (status != INFERPOOL_OK)
+        return answer_failure(status, alignment, size, attributes->caller_logs_failure);
+    count_allocation(static_cast<int64_t>(capacity));
+    return block;
+}
+
+void *allocate(void *self, size_t alignment, size_t size) {
+    const RequestAttributes unchecked{};
+    return allocate_with(self, alignment, size, &unchecked);
+}
+
+void deallocate(void *, void *block) {
+    if (is_false_xla_free())
+        return;
+    inferpool_pool *owner = pool;
+    if (!owner || !inferpool_owns(owner, block))
+        return std::free(block);
+    held_bytes -= static_cast<int64_t>(inferpool_usable_size(owner, block));
+    inferpool_free(owner, block);
+}
+
+/* TensorFlow ends its out-of-memory message with the allocator's name, asked for on the same
+ * thread right after the failure. That is the one way to get the pool's reason into it. */
+std::string name(void *) {
+    return std::exchange(owes_reason, false) ? inferpool_last_error() : "inferpool";
+}
+
+} // namespace
+
+const AllocatorMethods pool_methods = {name,       allocate, allocate_with,
+                                       deallocate, usage,    reset_usage};
+
+void use_pool() {
+    if (!pool) {
+        inferpool_pool *shared = nullptr;
+        if (inferpool_default(&shared) != INFERPOOL_OK ||
+            inferpool_tag_named("tensorflow", &tag) != INFERPOOL_OK)
+            throw std::runtime_error(inferpool_last_error());
+        pool = shared;
+    }
+    is_on = true;
+}
+
+void use_system() {
+    is_on = false;
+}
+
+uint64_t requests_of_this_thread() {
+    return requests;
+}

@@ -1,0 +1,14 @@
+/* Many of TensorFlow's oneDNN kernels go on after a failed allocation, and crash. The guard
+ * stands between the CPU device and its kernels, so that an exception can end such a kernel. */
+#ifndef INFERPOOL_TENSORFLOW_KERNEL_GUARD_H
+#define INFERPOOL_TENSORFLOW_KERNEL_GUARD_H
+
+#include <cstddef>
+
+/* Installs the guard, once and for good. Throws the reason why it cannot. */
+void guard_kernels();
+
+/* If this thread runs such a kernel, unwinds it and fails its op with ResourceExhaustedError. */
+void leave_careless_kernel(size_t size, const char *reason);
+
+#endif

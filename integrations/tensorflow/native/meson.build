@@ -1,0 +1,7 @@
+shared_module(
+  '_shim',
+  ['allocator.cpp', 'kernel_guard.cpp', 'registry.cpp', 'shim.cpp', 'symbols.cpp', 'xla.cpp'],
+  dependencies: [core, dependency('dl')],
+  install_dir: integrations_dir / 'tensorflow',
+  kwargs: shim_arguments,
+)
