@@ -1,6 +1,7 @@
 """The hooks, under primitives and graphs made as a user would make them."""
 
 import ctypes
+import gc
 from ctypes import byref, c_int, c_int64, c_void_p
 from pathlib import Path
 
@@ -170,6 +171,7 @@ def run_graph(request, graphs):
         arrays = [*inputs, np.empty_like(expected)]
         shapes = (c_int64 * 4 * 3)(*(array.shape for array in arrays))
         data = (c_void_p * 3)(*(array.ctypes.data for array in arrays))
+        gc.collect()  # or the garbage of other tests could be freed between the readings
         inferpool.reset_peak()
         before = inferpool.stats()
         assert graphs.run_partition(allocator, ctypes.c_size_t(len(inputs)), shapes, data) == 0
