@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import numpy
+from onnxruntime import OrtValue
 
 from inferpool._errors import HookError
 from inferpool.integrations._shims import shim_path
@@ -86,4 +87,6 @@ def _run(model: bytes, options: Any, length: int) -> object:
         options.intra_op_num_threads = 0
         session = _native.extension.InferenceSession(options, model, False, False)
     session.initialize_session(["CPUExecutionProvider"], [{}], set())
-    return session.run(["y"], {"x": numpy.ones(length, numpy.float32)}, None)[0]
+    x = OrtValue.ortvalue_from_numpy(numpy.ones(length, numpy.float32))
+    # Old releases copy the outputs of a plain run out of the pool.
+    return session.run_with_ort_values({"x": x._get_c_value()}, ["y"], None)

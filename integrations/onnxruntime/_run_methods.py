@@ -44,6 +44,7 @@ def _run(
     original: Method,
     session: object,
     *arguments: Any,
+    **named: Any,
 ) -> Any:
     options = arguments[options_at] if options_at < len(arguments) else None
     if isinstance(options, extension.RunOptions) and session in _sessions.pooled:
@@ -51,9 +52,9 @@ def _run(
         arguments = (*arguments[:options_at], options, *arguments[options_at + 1 :])
     observer = _runs.current_observer
     if observer is None or read_shapes is None:
-        return original(session, *arguments)
+        return original(session, *arguments, **named)
     with observer(read_shapes(*arguments)):
-        return original(session, *arguments)
+        return original(session, *arguments, **named)
 
 
 def _bind_input(original: Method, binding: object, name: str, *source: Any) -> None:

@@ -38,25 +38,25 @@ def _forget_other_threads() -> None:
     _lock, _initializing = threading.RLock(), 0
 
 
-def _construct(original: Method, session: Any, options: Any, *rest: Any) -> None:
+def _construct(original: Method, session: Any, options: Any, *rest: Any, **named: Any) -> None:
     if enabled and isinstance(options, _native.extension.SessionOptions):
         with _asking_for_the_pool(options):
-            original(session, options, *rest)
+            original(session, options, *rest, **named)
         if entry_or_none(session.session_options.get_session_config_entry, _USE_SHARED) == "1":
             _adopt(session)
         else:
             _warn_of_miss("takes its options from the model (ORT_LOAD_CONFIG_FROM_MODEL)")
     else:
-        original(session, options, *rest)
+        original(session, options, *rest, **named)
     _denormals.session_made(session)
 
 
-def _initialize(original: Method, session: object, *rest: Any) -> None:
+def _initialize(original: Method, session: object, *rest: Any, **named: Any) -> None:
     if session in pooled:
         with _pool_on_offer(session):
-            original(session, *rest)
+            original(session, *rest, **named)
     else:
-        original(session, *rest)
+        original(session, *rest, **named)
 
 
 def _create_from_package(original: Method, component: object, sess_options: Any = None) -> Any:

@@ -18,6 +18,7 @@ from inferpool._ffi import lib
 from support import run, run_python
 from support.onnx_models import rows, two_branches
 
+VERSION = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
 SHRINK = "memory.enable_memory_arena_shrinkage"
 NATIVE_TESTS = Path(__file__).parents[1] / "integrations/onnxruntime"
 SHIM_SOURCES = Path(__file__).parents[2] / "integrations/onnxruntime/native"
@@ -37,8 +38,7 @@ def in_fresh_process(test):
 
 def since(*version):
     """Marks a test of something that older releases do not have."""
-    installed = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
-    return pytest.mark.skipif(installed < version, reason=f"new in ONNX Runtime {version}")
+    return pytest.mark.skipif(version > VERSION, reason=f"new in ONNX Runtime {version}")
 
 
 def build_library(source, folder):
@@ -99,6 +99,11 @@ WAYS_TO_RUN = (run_plainly, run_with_binding, run_with_values, run_in_background
 
 def live_bytes():
     return inferpool.stats().by_runtime.get("onnxruntime", 0)
+
+
+def pooled_bytes_of(output):
+    """Old releases return a copy of an output, and later ones a view."""
+    return output.nbytes if VERSION >= (1, 19) else 0
 
 
 def refuse_nth(nth, persist=False):

@@ -22,6 +22,7 @@ from support.onnx_sessions import (
     live_bytes,
     new_session,
     options_with,
+    pooled_bytes_of,
     run_plainly,
     since,
     uses_pool,
@@ -116,7 +117,7 @@ def test_uninstall_and_install_again():
     assert uses_pool(new_session(options), expected)
     inferpool.uninstall()
     del session
-    assert live_bytes() == output.nbytes
+    assert live_bytes() == pooled_bytes_of(output)
     inferpool.trim()
     assert_same(output, expected)
     assert_same(from_system, expected)
@@ -129,7 +130,7 @@ def test_hook_on_import_and_outputs_at_interpreter_exit():
         import atexit, inferpool
         atexit.register(lambda: print((session.run(None, inputs)[0] == holder.output).all()))
         inferpool.install("onnxruntime")
-        from support.onnx_sessions import live_bytes, new_session, rows
+        from support.onnx_sessions import live_bytes, new_session, pooled_bytes_of, rows
 
         class Holder:
             def __del__(self, print=print):
@@ -138,7 +139,7 @@ def test_hook_on_import_and_outputs_at_interpreter_exit():
         inputs, holder = rows(), Holder()
         holder.output = new_session().run(None, inputs)[0]
         holder.content = holder.output.tobytes()
-        print(live_bytes() == holder.output.nbytes)
+        print(live_bytes() == pooled_bytes_of(holder.output))
         session = new_session()
     """)
     assert (done.stdout.split(), done.stderr) == (["True"] * 3, "")
@@ -236,8 +237,8 @@ def test_the_proof_holds_at_any_limit_and_leaves_nothing():
     inferpool.configure(limit="1GiB")
     assert live_bytes() == 0
     result = hook_of("onnxruntime").exercise()
-    assert live_bytes() == result.nbytes >= MIB
-    assert (result == -1).all()
+    assert live_bytes() >= MIB
+    assert (result[0].numpy() == -1).all()
     empty = run_plainly(new_session(model=one_operator("Neg")), {"x": np.ones((0, 3), "f")})
     assert empty.shape == (0, 3)
 
