@@ -52,13 +52,18 @@ def _bfloat16() -> Any:
 
 def as_array_of(dtype: numpy.dtype[Any], values: ArrayLike, label: str) -> NDArray[Any]:
     """`values` as an array. Lists and numbers are converted; an array must have `dtype` already."""
-    array: NDArray[Any]
     if type(values) in _WITHOUT_DTYPE:
-        array = load_numpy().array(values, dtype)
-        if dtype.kind in "biu" and not load_numpy().array_equal(array, values):
-            raise ValueError(f"{label}: dtype {dtype} cannot hold these values")
-        return array
-    array = load_numpy().asarray(values)
+        return _converted(dtype, values, label)
+    array: NDArray[Any] = load_numpy().asarray(values)
     if array.dtype != dtype:
-        raise TypeError(f"{label}: expected dtype {dtype}, got {array.dtype}")
+        found = array.dtype
+        del array  # it may be a view of a tensor, which a traceback would keep from growing
+        raise TypeError(f"{label}: expected dtype {dtype}, got {found}")
+    return array
+
+
+def _converted(dtype: numpy.dtype[Any], values: ArrayLike, label: str) -> NDArray[Any]:
+    array: NDArray[Any] = load_numpy().array(values, dtype)
+    if dtype.kind in "biu" and not load_numpy().array_equal(array, values):
+        raise ValueError(f"{label}: dtype {dtype} cannot hold these values")
     return array

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from inferpool._dtypes import resolve_dtype
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from inferpool._tensor import Shape
 
 _TAG = tag_named("tensor")
+_parse_size_cached = lru_cache(maxsize=128)(parse_size)
 
 
 def new_registry(handle: Any) -> Registry:
@@ -39,8 +41,8 @@ def new_tensor(
     while element.subdtype:  # as in NumPy, "(2,3)f4" adds two dimensions
         element, inner = element.subdtype
         shape = (*_as_dims(shape), *inner)
-    if capacity is not None and not (type(capacity) is int and 0 <= capacity <= sys.maxsize):
-        capacity = parse_size("capacity", capacity)
+    if capacity is not None:
+        capacity = _capacity_bytes(capacity)
     if consumers is not None:
         consumers = _consumer_count(consumers)
     if name is not None and not isinstance(name, str):
@@ -55,6 +57,15 @@ def _as_dims(shape: Any) -> tuple[Any, ...]:
         return tuple(shape)
     except TypeError:
         return (shape,)
+
+
+def _capacity_bytes(capacity: Size) -> int:
+    if type(capacity) is int and 0 <= capacity <= sys.maxsize:
+        return capacity
+    # A percentage follows the container's limit, which can change.
+    if type(capacity) is str and "%" not in capacity:
+        return _parse_size_cached("capacity", capacity)
+    return parse_size("capacity", capacity)
 
 
 def _consumer_count(consumers: int) -> int:

@@ -41,15 +41,26 @@ class Tensor(TensorCore):
 
     def append(self, rows: ArrayLike) -> None:
         """Add `rows` along axis 0. The tensor grows as in `resize`."""
+        # A decoder appends a few hundred bytes at a time, so the usual case takes a short cut.
+        if getattr(rows, "dtype", None) is self.dtype:
+            described = getattr(rows, "__array_struct__", None)
+            if described is not None and self._append(described):
+                return
+        self._convert_and_append(rows)
+
+    def _convert_and_append(self, rows: ArrayLike) -> None:
         # A view of the tensor itself would keep it from growing.
         array = self.numpy().copy() if rows is self else as_array_of(self.dtype, rows, "append")
-        if not array.flags.c_contiguous:
-            array = array.copy()
-        if not self._append(array.__array_struct__):
-            raise ValueError(
-                f"cannot append shape {array.shape} to shape {self.shape}: "
-                "both need an axis 0, and all their other dimensions equal"
-            )
+        try:
+            if not array.flags.c_contiguous:
+                array = array.copy()
+            if not self._append(array.__array_struct__):
+                raise ValueError(
+                    f"cannot append shape {array.shape} to shape {self.shape}: "
+                    "both need an axis 0, and all their other dimensions equal"
+                )
+        finally:
+            del array  # a view left in a traceback would keep its tensor from growing
 
     def update_slice(self, update: ArrayLike, starts: Sequence[SupportsIndex]) -> None:
         """Overwrite the window at `starts`, which are clamped so that it lies inside the shape."""
@@ -58,7 +69,7 @@ class Tensor(TensorCore):
         try:
             write_window(target, clamped_window(target.shape, array.shape, starts), array)
         finally:
-            del target  # or a traceback would keep the tensor from growing
+            del target, array  # out of any traceback
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if dtype is None or self.dtype == dtype:
@@ -90,7 +101,7 @@ class Tensor(TensorCore):
             duplicate = self._pool.empty(source.shape, self.dtype, name=self.name)
             duplicate.numpy()[...] = source
         finally:
-            del source  # as in update_slice
+            del source  # out of any traceback
         return duplicate
 
     def __deepcopy__(self, memo: object) -> Tensor:

@@ -40,7 +40,7 @@ class TensorCore:
         """Set the shape without touching a byte, or raise CapacityError."""
 
     def _append(self, array_struct: object, /) -> bool:
-        """Append a C-contiguous array's rows; False if they have another shape."""
+        """Append an array's rows; False if they are strided or have another shape."""
 
 class Registry:
     def __init__(self, pool_address: int, tag: int, /) -> None: ...

@@ -105,6 +105,17 @@ def test_append_refuses_what_does_not_match(pool, shape, rows, error, message):
     assert tensor.shape == shape
 
 
+@pytest.mark.parametrize("dtype", ["i4", "f4"])
+def test_a_refused_source_tensor_is_free_to_grow(pool, dtype):
+    target, source = pool.empty((1, 2), "i4"), pool.empty((1, 3), dtype)
+    with pytest.raises((TypeError, ValueError)) as kept_from_append:
+        target.append(source)
+    with pytest.raises((TypeError, ValueError)) as kept_from_update:
+        target.update_slice(source, (0, 0))
+    source.resize(MIB)
+    del kept_from_append, kept_from_update
+
+
 def test_a_tensor_can_be_appended_to_itself(pool):
     tensor = counting(pool, 16)
     tensor.append(tensor)
