@@ -1,1 +1,5 @@
-"""ONNX Runtime on the pool. Importing this module hooks nothing."""
+"""ONNX Runtime on the pool, and runs on pool tensors. Importing this module hooks nothing."""
+
+from inferpool.integrations.onnxruntime._binding import run
+
+__all__ = ["run"]
