@@ -1,0 +1,1 @@
+"""Scenarios times contenders: what `inferpool bench` and `inferpool compare` run and show."""

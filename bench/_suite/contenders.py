@@ -1,0 +1,127 @@
+"""The allocators and settings that are compared, and the environment that each one runs in."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from inferpool._settings import Settings
+from inferpool.bench._suite.errors import BenchError
+from inferpool.bench._suite.peers import JEMALLOC, MIMALLOC, TCMALLOC, Peer
+from inferpool.bench._suite.results import BASELINE, Entry
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    description: str
+    variables: Mapping[str, str] = field(default_factory=dict)
+    pooled: bool = False
+    peer: Peer | None = None
+    only_for: str | None = None  # a runtime
+    arena: str = "on"  # ONNX Runtime's: "on", "off", "shrink" or "shared"
+    on_request: bool = False  # runs only when named, or with "all"
+
+
+def _preloaded(name: str, description: str, peer: Peer, **variables: str) -> Contender:
+    # With its arena on, ONNX Runtime would keep the tensors from the peer.
+    return Contender(name, description, variables, peer=peer, arena="off")
+
+
+def _arena(arena: str, description: str) -> Contender:
+    return Contender(f"arena-{arena}", description, only_for="onnxruntime", arena=arena)
+
+
+def _pool_without(name: str, description: str, variable: str) -> Contender:
+    return Contender(name, description, {variable: "off"}, pooled=True, on_request=True)
+
+
+_ALL = (
+    Contender(BASELINE, "the runtime as it comes"),
+    Contender("pool", "inferpool, with your INFERPOOL_* settings", pooled=True),
+    _pool_without("pool-no-huge", "inferpool without huge pages", "INFERPOOL_HUGE_PAGES"),
+    _pool_without("pool-no-moves", "inferpool without page moves", "INFERPOOL_MOVE_PAGES"),
+    _arena("off", "ONNX Runtime with its arena off"),
+    _arena("shrink", "ONNX Runtime shrinking its arena after each run"),
+    _arena("shared", "ONNX Runtime with one arena for all sessions"),
+    Contender(
+        "torch-thp",
+        "PyTorch asking for huge pages",
+        {"THP_MEM_ALLOC_ENABLE": "1"},
+        only_for="torch",
+    ),
+    _preloaded("tcmalloc", "tcmalloc, preloaded", TCMALLOC),
+    _preloaded("mimalloc", "mimalloc, preloaded", MIMALLOC),
+    _preloaded("jemalloc", "jemalloc, preloaded", JEMALLOC),
+    _preloaded(
+        "jemalloc-amd",
+        "jemalloc as AMD tunes it: nothing is given back",
+        JEMALLOC,
+        MALLOC_CONF="oversize_threshold:1,background_thread:true,metadata_thp:auto,"
+        "dirty_decay_ms:-1,muzzy_decay_ms:-1",
+    ),
+    _preloaded(
+        "jemalloc-thp",
+        "jemalloc with huge pages, giving memory back after 2 s",
+        JEMALLOC,
+        MALLOC_CONF="background_thread:true,thp:always,dirty_decay_ms:2000,muzzy_decay_ms:0",
+    ),
+)
+CONTENDERS = {contender.name: contender for contender in _ALL}
+
+_POOL_SETTINGS = {
+    f"INFERPOOL_{name.upper()}"
+    for name in (*Settings.__annotations__, "trace", "trace_limit", "debug")
+}
+_ALLOCATOR_VARIABLE = re.compile(
+    r"(JE_|MI|TC)?MALLOC_\w+|PYTHONMALLOC|THP_MEM_ALLOC_ENABLE|NUMPY_MADVISE_HUGEPAGE"
+    r"|TF_CPU_ALLOCATOR_USE_BFC|INFERPOOL_ENABLE"
+)
+
+
+def choose(names: Sequence[str]) -> list[Contender]:
+    """No names stand for the usual contenders. The baseline is always among them."""
+    for name in names:
+        if name not in CONTENDERS and name != "all":
+            raise BenchError(
+                f"no contender is called {name!r}: choose from {', '.join(CONTENDERS)}"
+            )
+    if not names:
+        return [contender for contender in _ALL if not contender.on_request]
+    return [each for each in _ALL if "all" in names or each.name in (BASELINE, *names)]
+
+
+def enter(contender: Contender, enable: str, peer_folders: Sequence[Path]) -> Entry:
+    """The contender's place in the results, with the variables that make it what it is."""
+    entry = Entry(name=contender.name)
+    if contender.pooled:
+        entry.environment["INFERPOOL_ENABLE"] = enable
+        entry.environment |= {k: v for k, v in os.environ.items() if k in _POOL_SETTINGS and v}
+    if contender.peer:
+        if library := contender.peer.find(peer_folders):
+            entry.environment["LD_PRELOAD"] = str(library)
+        else:
+            entry.missing = contender.peer.how_to_get
+    entry.environment |= contender.variables
+    return entry
+
+
+def environment_with(variables: Mapping[str, str]) -> dict[str, str]:
+    """This process's environment, with no allocator or tuning but that of `variables`."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in _POOL_SETTINGS and not _ALLOCATOR_VARIABLE.fullmatch(name)
+    }
+    environment |= variables
+    # These two are lists, whose other items the program may need.
+    for name, separator in (("LD_PRELOAD", "[: ]"), ("GLIBC_TUNABLES", ":")):
+        inherited = re.split(separator, os.environ.get(name, ""))
+        kept = [item for item in inherited if "malloc" not in Path(item).name]
+        environment[name] = ":".join(filter(None, [variables.get(name), *kept]))
+        if not environment[name]:
+            del environment[name]
+    return environment

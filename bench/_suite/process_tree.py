@@ -1,0 +1,190 @@
+"""Running a command and measuring it together with every process that it starts."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import resource
+import subprocess
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from inferpool.bench._suite import kernel
+from inferpool.bench._suite.errors import BenchError
+
+_PR_SET_CHILD_SUBREAPER = 36
+_LONGEST_PAUSE = 0.02
+_PAUSE_PER_SAMPLING_SECOND = 20  # sampling takes a twentieth of one core at most
+_GRACE_SECONDS = 2
+
+
+@dataclass
+class _Seen:
+    peak_bytes: int = 0
+    bytes_at_last_look: int = 0
+    has_library: bool = False
+
+
+@dataclass
+class _Sampler:
+    library: str | None  # a path or a file name
+    peak_bytes: int = 0
+    processes: dict[int, _Seen] = field(default_factory=dict)
+
+    def run_until(self, stop: threading.Event) -> None:
+        pause = 0.001  # short at first, to catch a short command
+        while True:
+            started = time.thread_time()
+            self._sample()
+            if stop.wait(max(pause, (time.thread_time() - started) * _PAUSE_PER_SAMPLING_SECOND)):
+                return
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _sample(self) -> None:
+        resident = {process.pid: self._look_at(process.pid) for process in _descendants()}
+        # Sharing can only lower the sum, and is slow to work out.
+        if len(resident) > 1 and sum(resident.values()) > self.peak_bytes:
+            self.peak_bytes = max(self.peak_bytes, sum(map(_proportional_bytes, resident)))
+
+    def _look_at(self, pid: int) -> int:
+        try:
+            resident, peak = kernel.resident_and_peak_bytes(pid)
+            seen = self.processes.setdefault(pid, _Seen())
+            seen.peak_bytes = max(seen.peak_bytes, peak)
+            self.peak_bytes = max(self.peak_bytes, peak)
+            # A process that has grown may be another program by now.
+            has_grown = resident > 1.5 * seen.bytes_at_last_look
+            is_due = self.library and (has_grown or not seen.has_library)
+            if is_due and (files := kernel.mapped_files(pid)):
+                seen.has_library = any(self.library in (file, Path(file).name) for file in files)
+                seen.bytes_at_last_look = resident
+        except OSError:
+            return 0
+        return resident
+
+    @property
+    def largest_has_library(self) -> bool:
+        seen = self.processes.values()
+        return max(seen, key=lambda each: each.peak_bytes, default=_Seen()).has_library
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    exit_code: int
+    seconds: float
+    faults: int
+    peak_bytes: int
+    largest_has_library: bool
+    processes_with_library: int
+    stopped_processes: int
+
+
+def _descendants() -> list[psutil.Process]:
+    return psutil.Process().children(recursive=True)
+
+
+def _proportional_bytes(pid: int) -> int:
+    try:
+        return kernel.proportional_bytes(pid)
+    except OSError:
+        return 0
+
+
+def _reap(usages: list[resource.struct_rusage], seconds: float) -> bool:
+    """Collect children as they end, for so long at most; whether none is left."""
+    deadline = time.monotonic() + seconds
+    with suppress(ChildProcessError):
+        while True:
+            pid, _, usage = os.wait4(-1, os.WNOHANG)
+            if pid:
+                usages.append(usage)
+            elif time.monotonic() < deadline:
+                time.sleep(0.01)
+            else:
+                return False
+    return True
+
+
+def _stop_descendants(usages: list[resource.struct_rusage]) -> int:
+    stopped: set[int] = set()
+    for stop in (psutil.Process.terminate, psutil.Process.kill):
+        for process in _descendants():
+            with suppress(psutil.Error):
+                stop(process)
+                stopped.add(process.pid)
+        if _reap(usages, _GRACE_SECONDS):
+            break
+    return len(stopped)
+
+
+def _wait(process: subprocess.Popen[bytes], timeout: float | None) -> resource.struct_rusage:
+    """Popen's own wait drops the usage, and with a timeout it polls, which blurs the time."""
+    timed_out = threading.Event()
+
+    def give_up() -> None:
+        timed_out.set()
+        with suppress(psutil.Error):
+            psutil.Process(process.pid).kill()
+
+    alarm = threading.Timer(timeout or threading.TIMEOUT_MAX, give_up)
+    alarm.start()
+    try:
+        _, status, usage = os.wait4(process.pid, 0)
+    finally:
+        alarm.cancel()
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if timed_out.is_set():
+        raise BenchError(f"stopped after {timeout:g} s (--timeout)")
+    return usage
+
+
+def run_tree(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    streams: tuple[IO[bytes], IO[bytes]],
+    *,
+    library: str | None,
+    timeout: float | None,
+) -> Outcome:
+    """Every descendant of this process counts as the command's, so it must have no others."""
+    # Orphans then come to this process instead of to init, and stay in the tree.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    sampler, stop = _Sampler(library), threading.Event()
+    sampling = threading.Thread(target=sampler.run_until, args=(stop,), daemon=True)
+    started = time.perf_counter()
+    try:
+        process = subprocess.Popen(
+            command, env=environment, stdin=subprocess.DEVNULL, stdout=streams[0], stderr=streams[1]
+        )
+    except OSError as error:
+        raise BenchError(f"cannot start {command[0]}: {error.strerror}") from error
+    usages: list[resource.struct_rusage] = []
+    try:
+        sampling.start()
+        usages.append(_wait(process, timeout))
+        seconds = time.perf_counter() - started
+        _reap(usages, _GRACE_SECONDS)
+    finally:
+        stop.set()
+        stopped_processes = _stop_descendants(usages)
+    sampling.join()
+
+    # The kernel's figure misses no spike, but starts from this process's own at the fork.
+    reported_peak = max(usage.ru_maxrss for usage in usages) << 10
+    is_inherited = reported_peak <= kernel.resident_and_peak_bytes()[1] + (1 << 20)
+    return Outcome(
+        exit_code=process.returncode,
+        seconds=seconds,
+        faults=sum(usage.ru_minflt + usage.ru_majflt for usage in usages),
+        peak_bytes=max(sampler.peak_bytes, 0 if is_inherited else reported_peak),
+        largest_has_library=sampler.largest_has_library,
+        processes_with_library=sum(seen.has_library for seen in sampler.processes.values()),
+        stopped_processes=stopped_processes,
+    )

@@ -1,0 +1,77 @@
+"""What was measured. The names of these fields are the keys of the stored JSON."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+BASELINE = "default"
+
+
+@dataclass(kw_only=True)
+class PoolFigures:
+    peak_live_bytes: int
+    peak_resident_bytes: int
+    moved_bytes: int
+    allocations: int
+
+
+@dataclass(kw_only=True)
+class Run:
+    """One fresh process. A user's command has no requests, so it leaves the later fields empty."""
+
+    round: int
+    seconds: float
+    faults: int
+    peak_bytes: int
+    output_digest: str
+    request_seconds: list[float] = field(default_factory=list)
+    loading_peak_bytes: int | None = None
+    loaded_bytes: int | None = None
+    idle_bytes: int | None = None
+    pool: PoolFigures | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Entry:
+    """One contender in one scenario."""
+
+    name: str
+    environment: dict[str, str] = field(default_factory=dict)
+    missing: str | None = None
+    failure: str | None = None
+    runs: list[Run] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Comparison:
+    """One scenario."""
+
+    name: str
+    description: str
+    failure: str | None = None
+    contenders: list[Entry] = field(default_factory=list)
+
+    @property
+    def baseline_runs(self) -> list[Run]:
+        return next((entry.runs for entry in self.contenders if entry.name == BASELINE), [])
+
+
+@dataclass(kw_only=True)
+class Machine:
+    processor: str
+    cores: int
+    memory_bytes: int
+    kernel: str
+    huge_page_mode: str
+    page_moves: bool
+
+
+@dataclass(kw_only=True)
+class Results:
+    started: str
+    machine: Machine
+    versions: dict[str, str]
+    idle_seconds: float
+    scenarios: list[Comparison] = field(default_factory=list)

@@ -1,0 +1,95 @@
+"""Laying out scenarios times contenders as steps, in interleaved rounds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from inferpool.bench._suite.contenders import Contender, enter
+from inferpool.bench._suite.errors import BenchError
+from inferpool.bench._suite.job import Job, run_job
+from inferpool.bench._suite.results import Comparison, Entry, Run
+from inferpool.bench._suite.scenario import Scenario
+from inferpool.integrations._runtimes import RUNTIMES
+
+Measure = Callable[[Entry, int], Run]
+
+
+class Step(NamedTuple):
+    """Running it adds to a comparison. What goes wrong is noted there, not raised."""
+
+    label: str
+    run: Callable[[], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    rounds: int
+    timeout: float | None
+    peer_folders: Sequence[Path] = ()
+    idle_seconds: float = 0
+    idle_rounds: int = 0
+    requests: int | None = None
+
+
+def _attempt(comparison: Comparison, entry: Entry, round_: int, measure: Measure) -> None:
+    if comparison.failure or entry.failure:
+        return
+    try:
+        entry.runs.append(measure(entry, round_))
+    except BenchError as error:
+        entry.failure = str(error)
+
+
+def interleave(comparison: Comparison, rounds: int, measure: Measure) -> Iterator[Step]:
+    """Every other round runs backwards, so that a drift of the machine favours nobody."""
+    entries = [entry for entry in comparison.contenders if not entry.missing]
+    for round_ in range(1, rounds + 1):
+        for entry in entries if round_ % 2 else reversed(entries):
+            label = f"{comparison.name}: {entry.name}, round {round_}"
+            yield Step(label, partial(_attempt, comparison, entry, round_, measure))
+
+
+def _runtimes_to_hook(scenario: Scenario) -> str:
+    """Named, unlike with "1", a runtime that cannot be hooked stops the run."""
+    return ",".join(name for name in RUNTIMES if name in ("numpy", scenario.runtime))
+
+
+def plan_scenario(
+    scenario: Scenario, contenders: Sequence[Contender], method: Method, scratch: Path
+) -> tuple[Comparison, list[Step]]:
+    comparison = Comparison(
+        name=scenario.name, description=scenario.description, failure=scenario.missing()
+    )
+    if comparison.failure:
+        return comparison, []
+    comparison.contenders = [
+        enter(contender, _runtimes_to_hook(scenario), method.peer_folders)
+        for contender in contenders
+        if contender.only_for in (None, scenario.runtime)
+    ]
+    prepared: Any = None
+
+    def prepare() -> None:
+        nonlocal prepared
+        try:
+            prepared = scenario.prepare(scratch)
+        except Exception as error:
+            comparison.failure = str(error) if isinstance(error, BenchError) else repr(error)
+
+    def measure(entry: Entry, round_: int) -> Run:
+        job = Job(
+            scenario=scenario.name,
+            contender=entry.name,
+            prepared=prepared,
+            round=round_,
+            requests=method.requests,
+            idle_seconds=method.idle_seconds if round_ <= method.idle_rounds else 0,
+        )
+        return run_job(job, entry.environment, scratch, method.timeout)
+
+    preparing = Step(f"{scenario.name}: preparing", prepare)
+    return comparison, [preparing, *interleave(comparison, method.rounds, measure)]

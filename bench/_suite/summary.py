@@ -1,0 +1,99 @@
+"""Medians, spreads and ratios: everything that is worked out from the runs."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from inferpool.bench._suite.results import Comparison, Entry, Run
+
+Outputs = Literal["same", "different", "unstable", "unchecked"]
+
+
+@dataclass(frozen=True)
+class Spread:
+    median: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A figure that no run has is left out."""
+
+    figures: dict[str, Spread]
+    ratios: dict[str, Spread]
+    outputs: Outputs
+
+
+def percentile(values: list[float], percent: int) -> float | None:
+    """By nearest rank, so always a value that was measured."""
+    return sorted(values)[math.ceil(len(values) * percent / 100) - 1] if values else None
+
+
+def _divide(top: float | None, bottom: float | None) -> float | None:
+    return top / bottom if top is not None and bottom else None
+
+
+_FIGURES: dict[str, Callable[[Run], float | None]] = {
+    "seconds": lambda run: run.seconds,
+    "requests_per_second": lambda run: _divide(len(run.request_seconds) or None, run.seconds),
+    "p50_seconds": lambda run: percentile(run.request_seconds, 50),
+    "p99_seconds": lambda run: percentile(run.request_seconds, 99),
+    "faults": lambda run: run.faults,
+    "loading_peak_bytes": lambda run: run.loading_peak_bytes,
+    "loaded_bytes": lambda run: run.loaded_bytes,
+    "peak_bytes": lambda run: run.peak_bytes,
+    "idle_bytes": lambda run: run.idle_bytes,
+    "pool_peak_live_bytes": lambda run: run.pool.peak_live_bytes if run.pool else None,
+    "pool_peak_resident_bytes": lambda run: run.pool.peak_resident_bytes if run.pool else None,
+    "pool_moved_bytes": lambda run: run.pool.moved_bytes if run.pool else None,
+    "pool_resident_per_live": lambda run: (
+        _divide(run.pool.peak_resident_bytes, run.pool.peak_live_bytes) if run.pool else None
+    ),
+}
+
+_RATIOS: dict[str, Callable[[Run, Run], float | None]] = {
+    "speed": lambda run, baseline: _divide(baseline.seconds, run.seconds),
+    "peak": lambda run, baseline: _divide(run.peak_bytes, baseline.peak_bytes),
+    "idle": lambda run, baseline: _divide(run.idle_bytes, baseline.idle_bytes),
+    "faults": lambda run, baseline: _divide(run.faults, baseline.faults),
+}
+
+
+def _spreads(samples: dict[str, Iterable[float | None]]) -> dict[str, Spread]:
+    return {
+        name: Spread(statistics.median(known), min(known), max(known))
+        for name, values in samples.items()
+        if (known := [value for value in values if value is not None])
+    }
+
+
+def _outputs(runs: list[Run], baseline_runs: list[Run]) -> Outputs:
+    expected = {run.output_digest for run in baseline_runs}
+    if not expected or not runs:
+        return "unchecked"
+    if len(expected) > 1:
+        return "unstable"
+    return "same" if {run.output_digest for run in runs} == expected else "different"
+
+
+def summarize(comparison: Comparison, entry: Entry) -> Summary:
+    # A ratio pairs runs of one round, which are close in time and so share the machine's mood.
+    baselines = {run.round: run for run in comparison.baseline_runs}
+    pairs = [(run, baselines[run.round]) for run in entry.runs if run.round in baselines]
+    return Summary(
+        figures=_spreads({name: map(figure, entry.runs) for name, figure in _FIGURES.items()}),
+        ratios=_spreads({name: [of(*pair) for pair in pairs] for name, of in _RATIOS.items()}),
+        outputs=_outputs(entry.runs, comparison.baseline_runs),
+    )
+
+
+def summarize_measured(comparison: Comparison) -> dict[str, Summary]:
+    """By contender, for those that have a run."""
+    return {
+        entry.name: summarize(comparison, entry) for entry in comparison.contenders if entry.runs
+    }

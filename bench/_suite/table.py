@@ -1,0 +1,182 @@
+"""Results as text."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from inferpool._units import format_size
+from inferpool.bench._suite.results import BASELINE, Comparison, Results
+from inferpool.bench._suite.summary import Spread, Summary, summarize_measured
+
+_WIDTH = 100
+_MIB = 1 / (1 << 20)
+
+
+class _Column(NamedTuple):
+    figure: str
+    title: str
+    unit: str
+    scale: float = 1
+    whole: bool = True
+
+
+_COLUMNS = (
+    _Column("requests_per_second", "requests", "per s", whole=False),
+    _Column("p50_seconds", "p50", "ms", 1000, whole=False),
+    _Column("p99_seconds", "p99", "ms", 1000, whole=False),
+    _Column("faults", "page", "faults"),
+    _Column("loaded_bytes", "loaded", "MiB", _MIB),
+    _Column("peak_bytes", "peak", "MiB", _MIB),
+    _Column("idle_bytes", "idle", "MiB", _MIB),
+    _Column("pool_peak_live_bytes", "floor", "MiB", _MIB),
+)
+
+_OUTPUTS = {"same": "same", "different": "DIFFERENT", "unstable": "unstable", "unchecked": "-"}
+
+_LEGEND = {
+    "seconds": "a (b-c)  the median of the rounds, then the lowest and the highest",
+    "p50_seconds": "p50/p99  the time of a typical request, and of the slowest in a hundred",
+    "loaded_bytes": "loaded   resident memory of the whole process, once the model had loaded",
+    "peak_bytes": "peak     the most resident memory while the work ran",
+    "idle_bytes": "idle     resident memory {idle_seconds:g} s after the last request",
+    "pool_peak_live_bytes": (
+        "floor    the most bytes that tensors held at once: the part of the peak that no"
+        " allocator can save"
+    ),
+}
+
+
+def _number(value: float) -> str:
+    """About three digits, never in scientific notation."""
+    if value >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.{1 if value >= 10 else 2 if value >= 0.1 else 3}f}"
+
+
+def _with_spread(spread: Spread | None, suffix: str = "") -> str:
+    if spread is None:
+        return "-"
+    median, low, high = map(_number, (spread.median, spread.low, spread.high))
+    return median + suffix if spread.low == spread.high else f"{median}{suffix} ({low}-{high})"
+
+
+def _cell(column: _Column, summary: Summary) -> str:
+    if column.figure not in summary.figures:
+        return "-"
+    value = summary.figures[column.figure].median * column.scale
+    return f"{value:,.0f}" if column.whole else _number(value)
+
+
+def _aligned(rows: list[list[str]], *, text_columns: int) -> Iterator[str]:
+    """The first `text_columns` are set to the left, the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell.ljust(width) if at < text_columns else cell.rjust(width)
+            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        yield ("  " + "  ".join(cells)).rstrip()
+
+
+def _figures(summaries: dict[str, Summary]) -> Iterator[str]:
+    measured = {name for summary in summaries.values() for name in summary.figures}
+    columns = [column for column in _COLUMNS if column.figure in measured]
+    rows = [
+        ["", "time", *(column.title for column in columns), ""],
+        ["", "s", *(column.unit for column in columns), "outputs"],
+    ]
+    for name, summary in summaries.items():
+        time = _with_spread(summary.figures["seconds"])
+        cells = [_cell(column, summary) for column in columns]
+        rows.append([name, time, *cells, _OUTPUTS[summary.outputs]])
+    return _aligned(rows, text_columns=2)
+
+
+def _ratios(summaries: dict[str, Summary]) -> Iterator[str]:
+    ratios = {name: of.ratios for name, of in summaries.items() if name != BASELINE and of.ratios}
+    titles = {"speed": "speed", "peak": "peak", "idle": "idle", "faults": "page faults"}
+    keys = [key for key in titles if any(key in row for row in ratios.values())]
+    if keys:
+        rows = [[f"against {BASELINE}", *(titles[key] for key in keys)]]
+        for name, row in ratios.items():
+            rows.append([name, *(_with_spread(row.get(key), "x") for key in keys)])
+        yield ""
+        yield from _aligned(rows, text_columns=len(rows[0]))
+
+
+def _pool_note(summary: Summary) -> str:
+    resident, live, moved = (
+        format_size(summary.figures[f"pool_{name}_bytes"].median)
+        for name in ("peak_resident", "peak_live", "moved")
+    )
+    ratio = summary.figures["pool_resident_per_live"].median
+    return f"held at most {resident} for {live} of tensors ({ratio:.3f}x) and moved {moved}"
+
+
+def _notes(comparison: Comparison, summaries: dict[str, Summary]) -> Iterator[str]:
+    if comparison.failure:
+        yield f"not run: {comparison.failure}"
+    for entry in comparison.contenders:
+        if entry.runs and "pool_resident_per_live" in summaries[entry.name].figures:
+            yield f"{entry.name}: {_pool_note(summaries[entry.name])}"
+        for warning in dict.fromkeys(text for run in entry.runs for text in run.warnings):
+            yield f"{entry.name}: {warning}"
+        if entry.missing:
+            yield f"{entry.name}: not run: {entry.missing}"
+        if entry.failure:
+            yield f"{entry.name}: FAILED: {entry.failure}"
+    if any(summary.outputs == "unstable" for summary in summaries.values()):
+        yield f"outputs cannot be compared: {BASELINE}'s own change from round to round"
+
+
+def _comparison(comparison: Comparison) -> Iterator[str]:
+    summaries = summarize_measured(comparison)
+    yield f"{comparison.name}: {comparison.description}"
+    if summaries:
+        yield ""
+        yield from _figures(summaries)
+        yield from _ratios(summaries)
+    notes = ["  " + note.replace("\n", "\n      ") for note in _notes(comparison, summaries)]
+    yield from ["", *notes, ""] if notes else [""]
+
+
+def _footer(results: Results) -> Iterator[str]:
+    entries = [entry for comparison in results.scenarios for entry in comparison.contenders]
+    measured = {
+        name
+        for comparison in results.scenarios
+        for summary in summarize_measured(comparison).values()
+        for name in summary.figures
+    }
+    if measured:
+        legend = (line for name, line in _LEGEND.items() if name in measured)
+        yield from (line.format(idle_seconds=results.idle_seconds) for line in legend)
+        yield ""
+    machine = results.machine
+    rounds = max((len(entry.runs) for entry in entries), default=0)
+    versions = dict(results.versions)
+    for entry in entries:
+        for run in entry.runs:
+            versions |= run.versions
+    settings = [
+        f"{name}={value}"
+        for entry in entries
+        if entry.name == "pool"
+        for name, value in entry.environment.items()
+        if name != "INFERPOOL_ENABLE"
+    ]
+    facts = [
+        f"Rounds: {rounds}, each run in a fresh process.",
+        f"{machine.processor}, {machine.cores} cores, Linux {machine.kernel},",
+        f"huge pages: {machine.huge_page_mode},",
+        f"page moves: {'yes' if machine.page_moves else 'no'}.",
+        ", ".join([*(f"{name} {v}" for name, v in versions.items()), *dict.fromkeys(settings)]),
+    ]
+    yield from textwrap.wrap(" ".join(facts), _WIDTH)
+
+
+def render(results: Results) -> str:
+    lines = [line for comparison in results.scenarios for line in _comparison(comparison)]
+    return "\n".join([*lines, *_footer(results)])

@@ -1,0 +1,170 @@
+"""`inferpool bench`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from inferpool._settings import validate
+from inferpool.bench._suite import contenders as all_contenders
+from inferpool.bench._suite import scenarios as all_scenarios
+from inferpool.bench._suite import storage
+from inferpool.bench._suite.errors import BenchError
+from inferpool.bench._suite.machine import start_results
+from inferpool.bench._suite.results import Results
+from inferpool.bench._suite.runner import Method, plan_scenario
+from inferpool.bench._suite.scenario import Scenario
+from inferpool.bench._suite.scenarios.user_model import scenario_for
+from inferpool.bench._suite.summary import summarize_measured
+from inferpool.cli._measuring import (
+    Destinations,
+    Seconds,
+    anything_failed,
+    errors_in_words,
+    measuring_options,
+    run_and_show,
+)
+
+_EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _list(peers: Sequence[Path], as_json: bool) -> None:
+    listing = {
+        "scenarios": [
+            {"name": name, "description": scenario.description, "missing": scenario.missing()}
+            for name, scenario in all_scenarios.SCENARIOS.items()
+        ],
+        "contenders": [
+            {
+                "name": name,
+                "description": contender.description,
+                "missing": all_contenders.enter(contender, "1", peers).missing,
+            }
+            for name, contender in all_contenders.CONTENDERS.items()
+        ],
+    }
+    if as_json:
+        click.echo(json.dumps(listing, indent=1))
+        return
+    for title, items in listing.items():
+        click.echo(f"{title.capitalize()}:")
+        for item in items:
+            click.echo(f"  {item['name']:<17}{item['description']}")
+            if item["missing"]:
+                click.echo(f"  {'':<17}  {item['missing']}")
+
+
+def _measure(
+    scenarios: Sequence[Scenario], names: Sequence[str], method: Method, destinations: Destinations
+) -> Results:
+    contenders = all_contenders.choose(names)
+    validate({})
+    results = start_results(method.idle_seconds)
+    with TemporaryDirectory(prefix="inferpool-bench-") as scratch:
+        plans = [plan_scenario(each, contenders, method, Path(scratch)) for each in scenarios]
+        results.scenarios = [comparison for comparison, _ in plans]
+        run_and_show([step for _, steps in plans for step in steps], results, destinations)
+    return results
+
+
+def _outputs_differ(results: Results) -> bool:
+    return any(
+        summary.outputs == "different"
+        for comparison in results.scenarios
+        for summary in summarize_measured(comparison).values()
+    )
+
+
+@click.command("bench")
+@click.argument("names", nargs=-1, metavar="[SCENARIO]...")
+@click.option("--list", "list_only", is_flag=True, help="List the scenarios and the contenders.")
+@click.option("--model", type=_EXISTING_FILE, help="Run your own .onnx file.")
+@click.option(
+    "--shape",
+    multiple=True,
+    metavar="DIMENSION=LOW-HIGH",
+    help="The sizes of one of the model's dynamic dimensions.",
+)
+@click.option(
+    "--values",
+    multiple=True,
+    metavar="INPUT=LOW-HIGH",
+    help="The contents of one of the model's inputs: a range, a number or a dimension's name.",
+)
+@click.option(
+    "--requests", type=click.IntRange(min=1), help="Cut or repeat the traffic to this many."
+)
+@click.option(
+    "--idle",
+    type=Seconds(min=0),
+    default=5,
+    show_default=True,
+    help="The wait before idle memory is read; 0 skips it.",
+)
+@click.option(
+    "--idle-rounds",
+    type=click.IntRange(min=0),
+    default=1,
+    show_default=True,
+    help="How many of the rounds read idle memory.",
+)
+@click.option("--from", "saved", type=_EXISTING_FILE, help="Show saved results; run nothing.")
+@measuring_options
+def command(
+    names: tuple[str, ...],
+    list_only: bool,
+    model: Path | None,
+    shape: tuple[str, ...],
+    values: tuple[str, ...],
+    requests: int | None,
+    idle: float,
+    idle_rounds: int,
+    saved: Path | None,
+    contenders: list[str],
+    rounds: int,
+    peers: tuple[Path, ...],
+    timeout: float | None,
+    as_json: bool,
+    output: Path | None,
+    chart_file: Path | None,
+) -> None:
+    """Measure the pool against other allocators on real models.
+
+    With no arguments: the default allocator against the pool, on a model that needs no download.
+    With scenarios (or `all`) or --model: every contender that applies and is installed.
+    """
+    if list_only:
+        _list(peers, as_json)
+        return
+    destinations = Destinations(as_json, output, chart_file)
+    with errors_in_words():
+        destinations.check()
+        if (shape or values) and not model:
+            raise BenchError("--shape and --values describe the inputs of --model")
+        if saved:
+            if names or model or contenders:
+                raise BenchError("--from runs nothing, so it takes no scenario, model or contender")
+            results = storage.load(saved)
+            destinations.show(results)
+        else:
+            scenarios = all_scenarios.choose(names)
+            if model:
+                scenarios.append(scenario_for(model, shape, values))
+            if not scenarios:
+                scenarios = all_scenarios.choose([all_scenarios.DEMO])
+                contenders = contenders or ["pool"]
+            method = Method(
+                rounds=rounds,
+                timeout=timeout,
+                peer_folders=peers,
+                idle_seconds=idle,
+                idle_rounds=idle_rounds,
+                requests=requests,
+            )
+            results = _measure(scenarios, contenders, method, destinations)
+    sys.exit(int(anything_failed(results, contenders) or _outputs_differ(results)))

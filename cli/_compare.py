@@ -1,0 +1,64 @@
+"""`inferpool compare`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from inferpool._settings import validate
+from inferpool.bench._suite.contenders import Contender, choose
+from inferpool.bench._suite.errors import BenchError
+from inferpool.bench._suite.machine import start_results
+from inferpool.bench._suite.runner import Method
+from inferpool.bench._suite.user_command import plan_command
+from inferpool.cli._measuring import (
+    Destinations,
+    anything_failed,
+    errors_in_words,
+    measuring_options,
+    run_and_show,
+)
+
+
+def _choose_for_any_command(names: list[str]) -> list[Contender]:
+    chosen = []
+    for contender in choose(names):
+        if contender.only_for == "onnxruntime":
+            if contender.name in names:
+                raise BenchError(f"{contender.name} is set in code, so only `bench` can run it")
+        elif names or not contender.only_for:
+            chosen.append(contender)
+    return chosen
+
+
+@click.command("compare", context_settings={"allow_interspersed_args": False})
+@click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
+@measuring_options
+def command(
+    words: tuple[str, ...],
+    contenders: list[str],
+    rounds: int,
+    peers: tuple[Path, ...],
+    timeout: float | None,
+    as_json: bool,
+    output: Path | None,
+    chart_file: Path | None,
+) -> None:
+    """Run your own command under the default allocator, the pool and each peer.
+
+    The command runs many times, so it must end by itself and be safe to repeat.
+    """
+    destinations = Destinations(as_json, output, chart_file)
+    method = Method(rounds=rounds, timeout=timeout, peer_folders=peers)
+    with errors_in_words(), TemporaryDirectory(prefix="inferpool-compare-") as scratch:
+        destinations.check()
+        validate({})
+        chosen = _choose_for_any_command(contenders)
+        comparison, steps = plan_command(words, chosen, method, Path(scratch))
+        results = start_results(idle_seconds=0)
+        results.scenarios.append(comparison)
+        run_and_show(steps, results, destinations)
+    sys.exit(int(anything_failed(results, contenders)))

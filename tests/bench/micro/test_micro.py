@@ -1,0 +1,40 @@
+"""The microbenchmarks are not collected by themselves; this keeps them working."""
+
+import json
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from inferpool.bench._micro.timer import LoopProcess
+from inferpool.bench._suite.errors import BenchError
+from inferpool.bench._suite.results import Entry
+from support import MIB, run
+
+HERE = Path(__file__).parent
+
+
+def test_the_microbenchmarks_run(tmp_path):
+    files = [path for path in HERE.glob("*.py") if not path.name.startswith("test_")]
+    report = tmp_path / "report.json"
+    briefly = ["--benchmark-max-time=0.01", "-k", "not allocate_and_free or (64B and written)"]
+    run([sys.executable, "-m", "pytest", *files, *briefly, f"--benchmark-json={report}"])
+    cases = {case["name"]: case["stats"] for case in json.loads(report.read_text())["benchmarks"]}
+    assert "test_allocate_and_free[pool-64B-written-2threads]" in cases
+    assert "test_allocate_and_free[default-64B-written-1thread]" in cases
+    assert "test_pool_empty_and_release[4KiB]" in cases
+    assert all(stats["min"] > 0 for stats in cases.values())
+
+
+def test_the_loop_allocates_from_the_pool():
+    with closing(LoopProcess(Entry(name="pool", environment={"INFERPOOL_LIMIT": "8MiB"}))) as loop:
+        assert loop.time_pair(MIB, touched=True, threads=2) > 0
+        with pytest.raises(BenchError, match="failed to allocate"):
+            loop.time_pair(16 * MIB, touched=False, threads=2)
+
+
+def test_a_peer_that_does_not_load_is_not_timed():
+    entry = Entry(name="jemalloc", environment={"LD_PRELOAD": __file__})
+    with closing(LoopProcess(entry)) as loop, pytest.raises(BenchError, match="did not load"):
+        loop.time_pair(64, touched=False, threads=1)

@@ -1,0 +1,152 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from inferpool.bench._suite import scenario
+from inferpool.cli import main
+from support import MIB, run_cli
+from support.bench import ONCE, entries_of, refusal, run_json, save_model
+
+SAMPLE = Path(__file__).parents[1] / "bench/suite/results-v1.json"
+
+
+@pytest.fixture
+def model(tmp_path):
+    """Options for a model whose largest request takes 16 MiB in and gives 16 MiB out."""
+    text = "double (float[rows, 1024] x) => (float[rows, 1024] y) { y = Add(x, x) }"
+    return ["--model", save_model(tmp_path / "my model.onnx", text), "--shape", "rows=64-4096"]
+
+
+def test_the_demo_compares_the_pool_with_the_default_offline(tmp_path):
+    saved = tmp_path / "saved.json"
+    brief = ["--requests", 3, "--rounds", 2, "--idle", 0.1]
+    done = run_cli(
+        "bench", *brief, "-o", saved, env={"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
+    )
+    assert "transformer: pool, round 2" in done.stderr
+    assert "against default" in done.stdout
+    assert run_cli("bench", "--from", saved).stdout == done.stdout
+
+    entries = entries_of(json.loads(saved.read_text()))
+    assert list(entries) == ["default", "pool"]
+    assert entries["default"]["runs"][0]["pool"] is None
+    assert entries["pool"]["summary"]["outputs"] == "same"
+    first, second = entries["pool"]["runs"]
+    assert first["idle_bytes"] > 20 * MIB
+    assert second["idle_bytes"] is None
+    assert first["loading_peak_bytes"] >= first["loaded_bytes"] > 20 * MIB
+    assert first["pool"]["peak_resident_bytes"] >= first["pool"]["peak_live_bytes"] > MIB
+    assert first["pool"]["allocations"] > 3
+    assert "onnxruntime" in first["versions"]
+
+
+def test_a_users_model_runs_under_each_arena_setting(model):
+    contenders = "pool,arena-off,arena-shrink,arena-shared,torch-thp"
+    entries = entries_of(run_json("bench", *model, "-c", contenders, *ONCE))
+    assert list(entries) == ["default", "pool", "arena-off", "arena-shrink", "arena-shared"]
+    for entry in entries.values():
+        (run,) = entry["runs"]
+        assert entry["summary"]["outputs"] == "same"
+        assert run["peak_bytes"] > run["loaded_bytes"] + 30 * MIB
+    assert entries["pool"]["runs"][0]["pool"]["peak_live_bytes"] >= 32 * MIB
+
+
+def test_failed_contenders_lose_no_other_results(model, tmp_path):
+    (tmp_path / "libmimalloc.so.2").write_text("not a library")
+    arguments = [*model, "-c", "pool,mimalloc", "--peers", tmp_path, *ONCE]
+    results = run_json("bench", *arguments, env={"INFERPOOL_LIMIT": "4MiB"}, exit_code=1)
+    default, pool, mimalloc = entries_of(results).values()
+    assert len(default["runs"]) == 1
+    assert pool["environment"]["INFERPOOL_LIMIT"] == "4MiB"
+    assert "inferpool: refused" in pool["failure"]
+    assert "libmimalloc.so.2 did not load" in mimalloc["failure"]
+
+
+def test_a_pool_that_sees_nothing_is_a_failure(model, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import inferpool; inferpool.uninstall()")
+    environment = {"PYTHONPATH": str(tmp_path)}
+    results = run_json("bench", *model, "-c", "pool", *ONCE, env=environment, exit_code=1)
+    assert "saw no allocations from onnxruntime" in entries_of(results)["pool"]["failure"]
+
+
+def test_different_outputs_fail(tmp_path):
+    text = "noise (float[64] x) => (float[64] y) { y = RandomNormalLike(x) }"
+    noisy = save_model(tmp_path / "noise.onnx", text)
+    done = run_cli("bench", "--model", noisy, "-c", "pool", *ONCE, check=False)
+    assert done.returncode == 1
+    assert "DIFFERENT" in done.stdout
+
+
+def test_a_missing_runtime_loses_no_other_scenario(monkeypatch):
+    monkeypatch.setattr(scenario, "find_spec", lambda module: None)
+    monkeypatch.setattr(signal, "signal", lambda *arguments: None)
+    arguments = ["bench", "torch-resnet", "frames", "-c", "default", "--requests", "1", *ONCE]
+    done = CliRunner().invoke(main, arguments)
+    assert done.exit_code == 1
+    assert "not run: needs `pip install torch transformers`" in done.stdout
+    assert "same" in done.stdout
+
+
+def test_a_run_that_hangs_is_stopped():
+    results = run_json(
+        "bench", "frames", "-c", "default", "--idle", 500, "--timeout", 0.2, exit_code=1
+    )
+    assert "stopped after 0.2 s" in entries_of(results)["default"]["failure"]
+
+
+def test_a_terminal_gets_a_bar_and_an_interruption_keeps_the_results():
+    terminal, stderr = pty.openpty()
+    arguments = ["frames", "-c", "default", "--requests", "1", "--idle", "0", "--rounds", "500"]
+    command = [sys.executable, "-m", "inferpool.cli", "bench", "--json", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr) as process:
+        os.close(stderr)
+        shown = b""
+        while b"round 2" not in shown:
+            shown += os.read(terminal, 4096)
+        process.send_signal(signal.SIGINT)
+        results = json.loads(process.communicate()[0])
+    os.close(terminal)
+    assert b"[------" in shown
+    assert process.returncode == 130
+    assert 1 <= len(entries_of(results)["default"]["runs"]) < 500
+
+
+def test_list_names_scenarios_and_contenders():
+    text = run_cli("bench", "--list").stdout
+    listing = run_json("bench", "--list")
+    names = [item["name"] for item in listing["scenarios"] + listing["contenders"]]
+    assert {"minilm", "torch-resnet", "pool", "jemalloc-amd"} <= set(names)
+    assert all(f"  {name} " in text for name in names)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["minlm"], "no scenario is called 'minlm': choose from transformer"),
+        (["model.onnx"], "pass a file with --model"),
+        (["-c", "glibc"], "no contender is called 'glibc'"),
+        (["--idle", "nan"], "not a number of seconds"),
+        (["--shape", "batch=1"], "inputs of --model"),
+        (["--model", __file__], "as a model"),
+        (["--from", __file__], "is not a saved benchmark"),
+        (["--from", SAMPLE, "minilm"], "--from runs nothing"),
+        (["-o", "/no/such/folder/out.json"], "cannot write"),
+        (["--chart", "chart.doc"], "must end in .png"),
+    ],
+)
+def test_bad_arguments_are_refused_before_anything_runs(arguments, message):
+    done = CliRunner().invoke(main, ["bench", *map(str, arguments)])
+    assert done.exit_code == 2
+    assert message in done.output
+    assert "round 1" not in done.output
+
+
+def test_a_bad_setting_is_refused_before_anything_runs():
+    assert "INFERPOOL_LIMIT" in refusal("bench", env={"INFERPOOL_LIMIT": "lots"})
