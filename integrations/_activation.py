@@ -10,9 +10,10 @@ import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import inferpool
-from inferpool._errors import HookError
+from inferpool._errors import ConfigError, HookError
 from inferpool._pool import default_pool
 from inferpool._settings import effective_settings, parse_switch
 from inferpool.integrations._import_watch import ImportWatch
@@ -20,10 +21,16 @@ from inferpool.integrations._runtimes import RUNTIMES, hook_of
 
 _TESTED_MACHINE = "x86_64"
 
-OnFailure = Callable[[Exception], None]
+OnError = Callable[[Exception], None]
 
-# Runtimes to hook once imported, and what to do if that fails.
-_awaited: dict[str, OnFailure] = {}
+
+class _Request(NamedTuple):
+    required: bool
+    on_error: OnError
+
+
+# Runtimes to hook once they are imported.
+_awaited: dict[str, _Request] = {}
 _hooked: set[str] = set()
 # One each: a hook runs inside its runtime's import, and a shared lock could cross an import lock.
 _locks: dict[str, threading.RLock] = {}
@@ -56,7 +63,6 @@ def _setting(name: str) -> tuple[str, str]:
 def _hook(runtime: str) -> None:
     if os.uname().machine != _TESTED_MACHINE:
         raise HookError(f"the hook has only been tested on {_TESTED_MACHINE}")
-    default_pool()
     if _setting("trace")[0] != "none":
         inferpool._attach_profiler()
     hook_of(runtime).install()
@@ -65,16 +71,20 @@ def _hook(runtime: str) -> None:
 
 def _on_import(runtime: str) -> None:
     with _locks[runtime]:
-        on_failure = _awaited.pop(runtime, None)
-        if on_failure is None or runtime in _hooked:
+        request = _awaited.pop(runtime, None)
+        if request is None or runtime in _hooked:
             return
+        try:
+            default_pool()
+        except (ConfigError, MemoryError) as unusable:
+            return request.on_error(unusable)
         try:
             _hook(runtime)
         except Exception as cause:
             reason = str(cause).removeprefix("inferpool: ")
             error = HookError(f"inferpool: cannot hook {runtime}: {reason}")
             error.__cause__ = cause
-            on_failure(error)
+            (request.on_error if request.required else _warn)(error)
 
 
 _watch = ImportWatch(_awaited, _on_import)
@@ -93,7 +103,7 @@ def _announce(runtimes: Sequence[str]) -> None:
         print(f"inferpool: hooks {hooks or 'nothing'}; limit {limit} ({source})", file=sys.stderr)
 
 
-def activate(named: Sequence[str], on_failure: OnFailure) -> None:
+def activate(named: Sequence[str], on_error: OnError) -> None:
     """Hook the named runtimes, or with no names all that can be, warning of the rest."""
     for runtime in named:
         if runtime not in RUNTIMES:
@@ -103,8 +113,8 @@ def activate(named: Sequence[str], on_failure: OnFailure) -> None:
     _announce(named or RUNTIMES)
     _watch.start()
     for runtime in named or RUNTIMES:
-        if runtime not in _hooked:
-            _awaited[runtime] = on_failure if named else _awaited.get(runtime, _warn)
+        if runtime not in _hooked and (named or runtime not in _awaited):
+            _awaited[runtime] = _Request(bool(named), on_error)
         if _is_imported(runtime):
             import_module(runtime)  # waits if another thread is still importing it
             _on_import(runtime)

@@ -1,0 +1,130 @@
+"""cgroup limits, read from file trees that these tests write."""
+
+import time
+
+import psutil
+import pytest
+
+import inferpool
+from inferpool._ffi import lib
+from support import GIB, MIB
+
+FILES = {
+    2: ("memory.max", "memory.current", "inactive_file", "max"),
+    1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file", 2**63 - 4096),
+}
+
+
+class Container:
+    def __init__(self, root, version, member="/pod/app", mounted_root="/"):
+        self.version, self.mount = version, root / "sys/fs/c group"
+        kind = "cgroup2 cgroup2 rw" if version == 2 else "cgroup cgroup rw,cpu,memory"
+        membership = "" if version == 2 else f"4:cpu,memory:{member}\n3:pids:/other\n"
+        (root / "proc/self").mkdir(parents=True)
+        (root / "proc/self/cgroup").write_text(
+            f"{membership}0::{member if version == 2 else '/unified'}\n"
+        )
+        (root / "proc/self/mountinfo").write_text(
+            f"20 1 0:1 / / rw - overlay overlay rw,lowerdir={'/layer:' * 900}\n"
+            "21 20 0:2 / /sys/fs/pids rw - cgroup cgroup rw,pids\n"
+            f"22 20 0:3 {mounted_root} /sys/fs/c\\040group rw shared:9 - {kind}\n"
+        )
+        lib.inferpool_private_set_cgroup_root(bytes(root))
+
+    def write(self, group, limit=None, usage=0, file_cache=0):
+        limit_file, usage_file, cache_key, unlimited = FILES[self.version]
+        folder = self.mount / group
+        folder.mkdir(parents=True, exist_ok=True)
+        contents = {
+            limit_file: limit or unlimited,
+            usage_file: usage,
+            "memory.stat": f"anon 1\nnot_{cache_key} 5\n{cache_key} {file_cache}\nactive_file 9",
+        }
+        for name, text in contents.items():
+            (folder / "next").write_text(f"{text}\n")
+            (folder / "next").replace(folder / name)
+
+
+@pytest.fixture(params=[1, 2], ids=["v1", "v2"])
+def make_container(request, tmp_path):
+    yield lambda **layout: Container(tmp_path, request.param, **layout)
+    lib.inferpool_private_set_cgroup_root(b"")
+
+
+def half():
+    return inferpool.Pool(limit="50%").stats().limit_bytes
+
+
+def test_a_share_is_of_the_lowest_limit_above_the_process(make_container):
+    container = make_container()
+    container.write("pod/app")
+    assert half() == psutil.virtual_memory().total // 2
+    container.write("pod", limit=GIB)
+    container.write("pod/sibling", limit=MIB)
+    assert half() == GIB // 2
+    container.write("pod/app", limit=600 * MIB)
+    assert half() == 300 * MIB
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"member": "/"},
+        {"member": "/docker/abc", "mounted_root": "/docker/abc"},
+        {"member": "/elsewhere", "mounted_root": "/docker/abc"},
+        {"member": "/../outside"},
+    ],
+)
+def test_a_container_that_sees_only_its_own_group(make_container, layout):
+    make_container(**layout).write("", limit=GIB)
+    assert half() == GIB // 2
+
+
+def test_auto_refuses_what_the_whole_container_has_no_room_for(make_container):
+    container = make_container()
+    container.write("pod/app", usage=100 * MIB)
+    container.write("pod", limit=1000 * MIB, usage=900 * MIB)  # siblings hold most of it
+    pool = inferpool.Pool(limit="auto")
+    assert pool.stats().limit_bytes == 1000 * MIB
+    with pytest.raises(inferpool.PoolLimitError, match=r"auto.* uses 900.0 MiB of 1000.0 MiB"):
+        pool.empty(52 * MIB, "uint8")
+    assert pool.empty(48 * MIB, "uint8").nbytes  # within the margin of 5%
+    container.write("pod", limit=1000 * MIB, usage=900 * MIB, file_cache=300 * MIB)
+    assert pool.empty(340 * MIB, "uint8").nbytes
+    pool.check()
+
+
+def test_auto_counts_what_is_handed_out_but_untouched_and_only_that(make_container):
+    container = make_container()
+    container.write("pod/app", limit=400 * MIB, usage=280 * MIB)
+    pool = inferpool.Pool(limit="auto")
+    first = pool.empty(60 * MIB, "uint8")
+    with pytest.raises(inferpool.PoolLimitError):
+        pool.empty(60 * MIB, "uint8")
+    first.numpy()[:] = 1  # now it is in the cgroup's usage, which this tree leaves as it was
+    assert pool.empty(60 * MIB, "uint8").nbytes
+
+
+def test_auto_asks_again_for_memory_that_it_gave_back(make_container):
+    container = make_container()
+    container.write("pod/app", limit=400 * MIB, usage=100 * MIB)
+    pool = inferpool.Pool(limit="auto")
+    pool.empty(200 * MIB, "uint8")
+    pool.trim()
+    container.write("pod/app", limit=400 * MIB, usage=370 * MIB)
+    with pytest.raises(inferpool.PoolLimitError):
+        pool.empty(20 * MIB, "uint8")
+
+
+def test_the_cache_goes_when_the_container_fills_up(make_container):
+    container = make_container()
+    container.write("pod/app", limit=1000 * MIB, usage=100 * MIB)
+    pool = inferpool.Pool(limit="auto", release_after="never")
+    pool.empty(64 * MIB, "uint8")
+    time.sleep(0.3)
+    assert pool.stats().cached_bytes == 64 * MIB
+    container.write("pod/app", limit=1000 * MIB, usage=930 * MIB)
+    deadline = time.monotonic() + 20
+    while pool.stats().cached_bytes and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert pool.stats().cached_bytes == 0
