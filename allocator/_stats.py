@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any, NoReturn
 
 from inferpool._ffi import ffi, lib
-from inferpool._native import check_status, text_of
+from inferpool._native import text_of
 
 
 class _FrozenCounts(dict[str, int]):
@@ -50,16 +50,17 @@ class Stats:
 Stats.__module__ = "inferpool"
 
 
-def read_stats(handle: Any) -> Stats:
-    raw = ffi.new("inferpool_stats *", {"struct_size": ffi.sizeof("inferpool_stats")})
-    live_by_tag = ffi.new("uint64_t[]", lib.INFERPOOL_PRIVATE_MAX_TAGS)
-    check_status(lib.inferpool_get_stats(handle, raw, live_by_tag, len(live_by_tag)))
-    values = {f.name: getattr(raw, f.name) for f in fields(Stats) if f.name != "by_runtime"}
-    if raw.limit_bytes == lib.INFERPOOL_NO_LIMIT:
+def stats_from_snapshot(snapshot: Any) -> Stats:
+    counters = snapshot.stats
+    values = {f.name: getattr(counters, f.name) for f in fields(Stats) if f.name != "by_runtime"}
+    if counters.limit_bytes == lib.INFERPOOL_NO_LIMIT:
         values["limit_bytes"] = None
-    by_runtime = _FrozenCounts(
-        (text_of(name), live)
-        for tag, live in enumerate(live_by_tag)
-        if (name := lib.inferpool_tag_name(tag))
-    )
+    tags = zip(snapshot.tag_names, snapshot.live_by_tag, strict=True)
+    by_runtime = _FrozenCounts((text_of(name), live) for name, live in tags if name[0] != b"\0")
     return Stats(**values, by_runtime=by_runtime)
+
+
+def read_stats(handle: Any) -> Stats:
+    snapshot = ffi.new("inferpool_private_snapshot *")
+    lib.inferpool_private_take_snapshot(handle, snapshot)
+    return stats_from_snapshot(snapshot)

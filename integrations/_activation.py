@@ -73,7 +73,7 @@ def _on_import(runtime: str) -> None:
     with _locks[runtime]:
         request = _awaited.pop(runtime, None)
         if request is None or runtime in _hooked:
-            return
+            return None
         try:
             default_pool()
         except (ConfigError, MemoryError) as unusable:

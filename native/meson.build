@@ -24,6 +24,7 @@ core_sources = trace_sources + files(
   'src/pool/limit.c',
   'src/pool/lookup.c',
   'src/pool/pool.c',
+  'src/pool/publish.c',
   'src/pool/reaper.c',
   'src/pool/stats.c',
   'src/pool/tags.c',
@@ -60,3 +61,12 @@ core_library = shared_library(
 core = declare_dependency(link_with: core_library, include_directories: core_headers)
 
 install_data('include/inferpool.h', install_dir: package_dir / 'include')
+install_data('packaging/inferpoolConfig.cmake', install_dir: package_dir / 'lib/cmake/inferpool')
+foreach name, folder : {'inferpool.pc': 'pkgconfig', 'inferpoolConfigVersion.cmake': 'cmake/inferpool'}
+  configure_file(
+    input: 'packaging' / name + '.in',
+    output: name,
+    configuration: {'version': meson.project_version()},
+    install_dir: package_dir / 'lib' / folder,
+  )
+endforeach

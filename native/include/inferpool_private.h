@@ -30,6 +30,16 @@ void inferpool_private_tidy(const char *text, char *tidied, size_t size);
 /* The capacity of a new tensor, as a factor of its size; 0 means the largest seen so far. */
 double inferpool_private_oversize(inferpool_pool *pool);
 
+typedef struct inferpool_private_snapshot {
+    inferpool_stats stats;
+    uint64_t live_by_tag[32];
+    char tag_names[32][32];
+} inferpool_private_snapshot;
+
+void inferpool_private_take_snapshot(inferpool_pool *pool, inferpool_private_snapshot *snapshot);
+/* From now on keeps a snapshot in FOLDER/inferpool_PID.stats, in forked children too. */
+inferpool_status inferpool_private_publish_to(inferpool_pool *pool, const char *folder);
+
 typedef struct inferpool_private_system {
     uint64_t page_bytes;
     uint64_t frame_bytes;

@@ -19,7 +19,8 @@ def test_a_healthy_setup():
 
 
 @pytest.mark.parametrize(
-    ("limit", "words"), [("lots", "INFERPOOL_LIMIT='lots'"), ("900TiB", "killed before any refusal")]
+    ("limit", "words"),
+    [("lots", "INFERPOOL_LIMIT='lots'"), ("900TiB", "killed before any refusal")],
 )
 def test_problems_give_a_failing_exit_code(tmp_path, limit, words):
     (tmp_path / "torch.py").write_text("__version__ = '0.0'")

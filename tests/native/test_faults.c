@@ -42,7 +42,8 @@ static bool fails(void) {
     return due;
 }
 
-static void *damage(void *target, size_t size) {
+/* The stranger may come before the pool has lifted the sanitizer's poison. */
+__attribute__((no_sanitize_address)) static void *damage(void *target, size_t size) {
     if (fault.damage == UNMAPS_IT)
         __real_munmap(target, size);
     if (fault.damage == LETS_A_STRANGER_IN) {

@@ -8,12 +8,6 @@
 
 #define MAX_ALIGNMENT ((size_t)1 << 30)
 
-typedef struct Job {
-    BlockRequest request;
-    uintptr_t resized; /* the block whose size is to change */
-    BlockGrant grant;
-} Job;
-
 static bool is_traced(const inferpool_pool *pool) {
     return atomic_load_explicit(&traced_pool, memory_order_acquire) == pool;
 }
@@ -25,25 +19,22 @@ static bool is_frugal(const inferpool_pool *pool) {
 
 /* The attempts run under the lock of their heap. */
 
-static inferpool_status attempt_small(inferpool_pool *pool, void *context, bool frugal) {
+static inferpool_status attempt_small(inferpool_pool *pool, Job *job, bool frugal) {
     (void)frugal;
-    Job *job = context;
     Shard *shard = small_own_shard(&pool->small);
     TRY(small_allocate(&pool->small, shard, &job->request, &job->grant));
     pool_note_small_live(pool, shard);
     return INFERPOOL_OK;
 }
 
-static inferpool_status attempt_large(inferpool_pool *pool, void *context, bool frugal) {
-    Job *job = context;
+static inferpool_status attempt_large(inferpool_pool *pool, Job *job, bool frugal) {
     TRY(large_allocate(&pool->large, &job->request, frugal, &job->grant));
     pool_note_large_live(pool, job->request.size);
     pool_cap_large_cache(pool);
     return INFERPOOL_OK;
 }
 
-static inferpool_status attempt_resize(inferpool_pool *pool, void *context, bool frugal) {
-    Job *job = context;
+static inferpool_status attempt_resize(inferpool_pool *pool, Job *job, bool frugal) {
     Extent *block = large_find(&pool->large, job->resized);
     if (!block)
         return INFERPOOL_ERROR_ARGUMENT;
@@ -62,30 +53,28 @@ static inline inferpool_status carry_out(inferpool_pool *pool, Job *job, Attempt
     inferpool_status status = attempt(pool, job, is_frugal(pool));
     pthread_mutex_unlock(lock);
     if (status == INFERPOOL_ERROR_LIMIT)
-        status = pool_retry_at_limit(pool, growth, attempt, job);
+        status = pool_retry_at_limit(pool, job, growth, attempt);
     if (status == INFERPOOL_OK && job->grant.grown)
         pool_exchange_cache(pool, job->grant.grown, small);
-    if (!small || status != INFERPOOL_OK)
+    if (!small || job->grant.grown)
         reaper_watch(pool);
     return status;
 }
 
-static inferpool_status attempt_nothing(inferpool_pool *pool, void *context, bool frugal) {
-    (void)context, (void)frugal;
+static inferpool_status attempt_nothing(inferpool_pool *pool, Job *job, bool frugal) {
+    (void)job, (void)frugal;
     bool limited = pool->settings.limit_auto || pool->settings.limit != UNBOUNDED;
     return limited ? INFERPOOL_ERROR_LIMIT : INFERPOOL_ERROR_NO_MEMORY;
 }
 
 /* Past this, adding a few frames to a size cannot overflow. */
-static inferpool_status admit(inferpool_pool *pool, size_t size, inferpool_tag tag) {
-    if (size > machine.largest_request) {
-        inferpool_status status =
-            pool_retry_at_limit(pool, machine.largest_request, attempt_nothing, NULL);
-        return pool_report_failure(pool, status, size, tag);
-    }
-    if (peek(&pool->refusal_countdown) && pool_refusal_is_due(pool))
-        return pool_report_failure(pool, INFERPOOL_ERROR_LIMIT, size, tag);
-    return INFERPOOL_OK;
+static inferpool_status admit(inferpool_pool *pool, Job *job) {
+    inferpool_status status = INFERPOOL_OK;
+    if (job->request.size > machine.largest_request)
+        status = pool_retry_at_limit(pool, job, machine.largest_request, attempt_nothing);
+    else if (peek(&pool->refusal_countdown) && pool_refuses_for_test(pool, &job->request))
+        status = INFERPOOL_ERROR_LIMIT;
+    return status == INFERPOOL_OK ? status : pool_report_failure(pool, status, &job->request);
 }
 
 static void prepare_contents(const BlockRequest *request, BlockGrant *grant) {
@@ -107,7 +96,7 @@ static inferpool_status obtain(inferpool_pool *pool, Job *job) {
                                   ? carry_out(pool, job, attempt_small, request->size)
                                   : carry_out(pool, job, attempt_large, request->size);
     if (status != INFERPOOL_OK)
-        return pool_report_failure(pool, status, request->size, request->tag);
+        return pool_report_failure(pool, status, request);
     prepare_contents(request, &job->grant);
     if (is_traced(pool))
         trace_event(TRACE_ALLOCATE, (void *)job->grant.start, request->size, request->tag);
@@ -122,8 +111,8 @@ static inferpool_status allocate(inferpool_pool *pool, BlockRequest request, voi
     if (!tag_is_known(request.tag))
         return fail(INFERPOOL_ERROR_ARGUMENT, "tag %u is not from inferpool_tag_named",
                     request.tag);
-    TRY(admit(pool, request.size, request.tag));
     Job job = {.request = request};
+    TRY(admit(pool, &job));
     TRY(obtain(pool, &job));
     *block = (void *)job.grant.start;
     if (capacity)
@@ -236,13 +225,13 @@ inferpool_status inferpool_reallocate(inferpool_pool *pool, size_t size, void **
     BlockInfo old;
     if (!pool_describe(pool, (uintptr_t)*block, &old))
         return pool_report_misuse(pool, "reallocate", (uintptr_t)*block);
-    TRY(admit(pool, size, old.tag));
     Job job = {.request = {.size = size, .tag = old.tag}, .resized = old.start};
+    TRY(admit(pool, &job));
     inferpool_status status = resize_without_copy(pool, &old, &job);
     if (status == INFERPOOL_ERROR_ARGUMENT)
         return pool_report_misuse(pool, "reallocate", old.start);
     if (status == INFERPOOL_ERROR_LIMIT)
-        return pool_report_failure(pool, status, size, old.tag);
+        return pool_report_failure(pool, status, &job.request);
     if (status == INFERPOOL_ERROR_NO_MEMORY) {
         TRY(obtain(pool, &job));
         memcpy((void *)job.grant.start, *block,

@@ -1,6 +1,6 @@
 /* What happens when a request meets the limit, be it a size or the container's. */
 #include "base/error.h"
-#include "pool/pool.h"
+#include "pool/reaper.h"
 #include "trace.h"
 
 /* limit=auto stays this far under the container's limit, for what others allocate meanwhile. */
@@ -51,50 +51,42 @@ static void set_allowance(inferpool_pool *pool, size_t bytes) {
 }
 
 static inferpool_status attempt_in_container(inferpool_pool *pool, size_t bytes, Attempt attempt,
-                                             void *context, bool frugal) {
+                                             Job *job, bool frugal) {
     set_allowance(pool, container_headroom(pool, bytes + 2 * machine.frame + ALLOWANCE));
-    inferpool_status status = attempt(pool, context, frugal);
+    inferpool_status status = attempt(pool, job, frugal);
     set_allowance(pool,
                   smaller(excess_over(pool->budget.ceiling, pool->budget.resident), ALLOWANCE));
     return status;
 }
 
 static inferpool_status retry_in_container(inferpool_pool *pool, size_t bytes, Attempt attempt,
-                                           void *context) {
-    inferpool_status status = attempt_in_container(pool, bytes, attempt, context, false);
+                                           Job *job) {
+    inferpool_status status = attempt_in_container(pool, bytes, attempt, job, false);
     if (status != INFERPOOL_ERROR_LIMIT)
         return status;
     pool_shed(pool, SIZE_MAX, true);
-    return attempt_in_container(pool, bytes, attempt, context, true);
+    return attempt_in_container(pool, bytes, attempt, job, true);
 }
 
 static inferpool_status retry_under_size(inferpool_pool *pool, size_t bytes, Attempt attempt,
-                                         void *context) {
+                                         Job *job) {
     size_t limit = pool->settings.limit;
     /* Room for the request however it is rounded, and for the edges of a block that moves. */
     size_t room = bytes + 2 * machine.frame;
     pool_shed(pool, excess_over(pool->budget.resident + room, limit), true);
-    inferpool_status status = attempt(pool, context, true);
+    inferpool_status status = attempt(pool, job, true);
     /* Pre-allocated memory goes last, and only if that can help. */
     if (status != INFERPOOL_ERROR_LIMIT || pool_capacity(pool) + bytes > limit)
         return status;
     pool_shed(pool, excess_over(pool->budget.resident + room, limit), false);
-    return attempt(pool, context, true);
-}
-
-inferpool_status pool_retry_at_limit(inferpool_pool *pool, size_t bytes, Attempt attempt,
-                                     void *context) {
-    pool_lock(pool);
-    inferpool_status status = pool->settings.limit_auto
-                                  ? retry_in_container(pool, bytes, attempt, context)
-                                  : retry_under_size(pool, bytes, attempt, context);
-    pool_unlock(pool);
-    return status;
+    return attempt(pool, job, true);
 }
 
 #define REFUSED "refused %s (%zu bytes) for %s with %s live: "
 
-static inferpool_status describe_refusal(inferpool_pool *pool, size_t size, const char *holder) {
+static inferpool_status describe_refusal(inferpool_pool *pool, const BlockRequest *request) {
+    size_t size = request->size;
+    const char *holder = inferpool_tag_name(request->tag);
     SizeText asked = format_size(size), live = format_size(pool_live(pool));
     if (!pool->settings.limit_auto) {
         uint64_t limit = pool->settings.limit;
@@ -108,18 +100,29 @@ static inferpool_status describe_refusal(inferpool_pool *pool, size_t size, cons
                 format_size(room.limit).text);
 }
 
-inferpool_status pool_report_failure(inferpool_pool *pool, inferpool_status status, size_t size,
-                                     inferpool_tag tag) {
-    const char *holder = inferpool_tag_name(tag);
+inferpool_status pool_retry_at_limit(inferpool_pool *pool, Job *job, size_t bytes,
+                                     Attempt attempt) {
+    pool_lock(pool);
+    inferpool_status status = pool->settings.limit_auto
+                                  ? retry_in_container(pool, bytes, attempt, job)
+                                  : retry_under_size(pool, bytes, attempt, job);
+    /* Still locked, so that the figures are those that led to it. */
+    if (status == INFERPOOL_ERROR_LIMIT)
+        describe_refusal(pool, &job->request);
+    pool_unlock(pool);
+    return status;
+}
+
+inferpool_status pool_report_failure(inferpool_pool *pool, inferpool_status status,
+                                     const BlockRequest *request) {
     if (status != INFERPOOL_ERROR_LIMIT)
         return fail(status, "the system has no memory for %s (%zu bytes) for %s",
-                    format_size(size).text, size, holder);
+                    format_size(request->size).text, request->size,
+                    inferpool_tag_name(request->tag));
     pool->refusals++;
     if (traced_pool == pool)
-        trace_event(TRACE_REFUSE, NULL, size, tag);
-    pthread_mutex_lock(&pool->large.lock);
-    describe_refusal(pool, size, holder);
-    pthread_mutex_unlock(&pool->large.lock);
+        trace_event(TRACE_REFUSE, NULL, request->size, request->tag);
+    reaper_watch(pool);
     return status;
 }
 
@@ -128,11 +131,16 @@ void inferpool_private_refuse_nth(inferpool_pool *pool, uint64_t nth, bool persi
     pool->refusal_countdown = nth;
 }
 
-bool pool_refusal_is_due(inferpool_pool *pool) {
+bool pool_refuses_for_test(inferpool_pool *pool, const BlockRequest *request) {
     size_t left = pool->refusal_countdown;
     do {
         if (left == 0 || (left == 1 && pool->refuse_persistently))
             break;
     } while (!atomic_compare_exchange_weak(&pool->refusal_countdown, &left, left - 1));
-    return left == 1;
+    if (left != 1)
+        return false;
+    pthread_mutex_lock(&pool->large.lock);
+    describe_refusal(pool, request);
+    pthread_mutex_unlock(&pool->large.lock);
+    return true;
 }

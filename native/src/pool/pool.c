@@ -37,8 +37,8 @@ static inferpool_status apply_locked(inferpool_pool *pool, const Settings *next)
     pool->settings = *next;
     pool->next_tick_ns = 0;
     pool->cache_cap = next->release_after_ns == 0 ? 0 : next->max_cached;
-    pool->needs_reaper =
-        next->limit_auto || (next->release_after_ns != 0 && next->release_after_ns != UNBOUNDED);
+    pool->needs_reaper = next->limit_auto || *pool->publish_folder ||
+                         (next->release_after_ns != 0 && next->release_after_ns != UNBOUNDED);
     pool->ever_debug = pool->ever_debug || next->debug;
     pool->debug = next->debug;
     pool->verbose = next->verbose;

@@ -33,7 +33,8 @@ struct inferpool_pool {
     Cgroup cgroup;
     /* Under the registry's lock. */
     inferpool_pool *next;
-    uint64_t next_tick_ns;
+    uint64_t next_tick_ns, next_publish_ns;
+    char publish_folder[1024]; /* or "" */
 };
 
 /* The large heap's lock and those of all shards: no block comes or goes meanwhile. */
@@ -67,15 +68,20 @@ void pool_exchange_cache(inferpool_pool *pool, size_t grown, bool small_grew);
 
 /* limit.c. */
 
-typedef inferpool_status (*Attempt)(inferpool_pool *pool, void *context, bool frugal);
+typedef struct Job {
+    BlockRequest request;
+    uintptr_t resized; /* the block whose size is to change */
+    BlockGrant grant;
+} Job;
+
+typedef inferpool_status (*Attempt)(inferpool_pool *pool, Job *job, bool frugal);
 /* With no lock, once an attempt has met the limit: makes room for `bytes` and tries again under
- * pool_lock. */
-inferpool_status pool_retry_at_limit(inferpool_pool *pool, size_t bytes, Attempt attempt,
-                                     void *context);
-/* Sets the message for a request that failed, and counts a refusal. */
-inferpool_status pool_report_failure(inferpool_pool *pool, inferpool_status status, size_t size,
-                                     inferpool_tag tag);
-bool pool_refusal_is_due(inferpool_pool *pool);
+ * pool_lock. A refusal sets the message. */
+inferpool_status pool_retry_at_limit(inferpool_pool *pool, Job *job, size_t bytes, Attempt attempt);
+/* Counts a refusal, or sets the message for a failure of the system. */
+inferpool_status pool_report_failure(inferpool_pool *pool, inferpool_status status,
+                                     const BlockRequest *request);
+bool pool_refuses_for_test(inferpool_pool *pool, const BlockRequest *request);
 /* For limit=auto, under the registry's lock. */
 bool pool_container_is_tight(const inferpool_pool *pool);
 
@@ -91,6 +97,10 @@ inferpool_status pool_report_misuse(inferpool_pool *pool, const char *action, ui
 void debug_write_guard(uintptr_t start, size_t size);
 /* Ends the process if the guard was overwritten. */
 void debug_check_and_poison(const BlockInfo *block);
+
+/* publish.c. Under the registry's lock. */
+
+bool pool_publish(inferpool_pool *pool);
 
 /* tags.c. */
 

@@ -12,6 +12,7 @@
 /* Trimming libc walks its whole heap, so it is done once a second at most. */
 #define LIBC_TRIM_GAP SECOND
 #define START_RETRY_GAP SECOND
+#define PUBLISH_GAP (250 * MILLISECOND)
 
 static struct {
     pthread_mutex_t lock;
@@ -48,6 +49,18 @@ static bool yield_to_container(inferpool_pool *pool) {
     return cached && !tight;
 }
 
+/* Returns when to come again, given `next` for all else. */
+static uint64_t publish(inferpool_pool *pool, uint64_t now, uint64_t next) {
+    if (now >= pool->next_publish_ns) {
+        pool_publish(pool);
+        pool->next_publish_ns = now + PUBLISH_GAP;
+        /* Only a pool that is no longer watched tells the reaper of its next change. */
+        if (next == NEVER)
+            return NEVER;
+    }
+    return smaller(next, pool->next_publish_ns);
+}
+
 /* Returns when to come again. `trim_libc` is set once the program seems to have let go of
  * memory, since runtimes keep weights and buffers in libc's heap too. */
 static uint64_t visit(inferpool_pool *pool, uint64_t now, bool *trim_libc) {
@@ -67,6 +80,8 @@ static uint64_t visit(inferpool_pool *pool, uint64_t now, bool *trim_libc) {
     }
     if (pool->settings.limit_auto && yield_to_container(pool))
         next = smaller(next, now + CONTAINER_POLL);
+    if (*pool->publish_folder)
+        next = publish(pool, now, next);
     *trim_libc |= pool->budget.resident < resident;
     if (next != NEVER)
         pool->watched = true;
@@ -203,6 +218,8 @@ void reaper_resume(bool in_child) {
             release_now(pool);
         else if (was_watched)
             reaper_wake_for(pool);
+        if (was_watched && !in_child && *pool->publish_folder)
+            pool_publish(pool);
     }
     pthread_mutex_unlock(&registry_lock);
 }

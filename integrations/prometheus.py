@@ -1,0 +1,104 @@
+"""The default pool's statistics for `prometheus_client`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from inferpool._ffi import ffi, lib
+from inferpool._native import check_status
+from inferpool._pool import default_pool
+from inferpool._stats import Stats, stats_from_snapshot
+
+try:
+    from prometheus_client import registry
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+except ImportError as error:
+    raise ImportError("inferpool: metrics need `pip install prometheus-client`") from error
+
+__all__ = ["Collector"]
+
+_GAUGES = {
+    "live_bytes": "Bytes in live blocks, as requested.",
+    "capacity_bytes": "Bytes in live blocks, as handed out.",
+    "resident_bytes": "Capacity plus cache.",
+    "cached_bytes": "Unused memory kept warm.",
+    "peak_live_bytes": "Most live bytes since the start or the last reset.",
+    "peak_resident_bytes": "Most resident bytes since the start or the last reset.",
+    "limit_bytes": "The pool's limit, or the container's; absent if there is none.",
+}
+_COUNTERS = {
+    "allocations": "Blocks handed out.",
+    "frees": "Blocks returned.",
+    "moved_bytes": "Memory moved instead of faulted in.",
+    "released_bytes": "Memory given back to the kernel.",
+    "refusals": "Requests refused at the limit.",
+}
+# A process's start time is known only roughly.
+_START_TIME_SLACK_SECONDS = 2
+
+
+def _is_from_live_process(file: Path, pid: int) -> bool:
+    try:
+        process = psutil.Process(pid)
+        started = process.create_time() - _START_TIME_SLACK_SECONDS
+        return process.status() != psutil.STATUS_ZOMBIE and started <= file.stat().st_mtime
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _published(folder: Path) -> Iterator[tuple[int, Stats]]:
+    for file in folder.glob("inferpool_*.stats"):
+        try:
+            pid = int(file.stem.removeprefix("inferpool_"))
+            if not _is_from_live_process(file, pid):
+                file.unlink()
+                continue
+            raw = file.read_bytes()
+        except (OSError, ValueError, psutil.Error):
+            continue  # not ours, or another worker has just removed it
+        if len(raw) == ffi.sizeof("inferpool_private_snapshot"):
+            snapshot = ffi.from_buffer("inferpool_private_snapshot[]", raw)
+            yield pid, stats_from_snapshot(snapshot[0])
+
+
+class Collector(registry.Collector):
+    """Register one with a `prometheus_client` registry. It opens no port.
+
+    With PROMETHEUS_MULTIPROC_DIR set, every process that has made a Collector, or was forked
+    from one that has, is reported under a `pid` label, whichever of them is scraped.
+    """
+
+    def __init__(self) -> None:
+        folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+        self._folder = Path(folder).absolute() if folder else None
+        if self._folder:
+            handle = default_pool()._handle
+            check_status(lib.inferpool_private_publish_to(handle, bytes(self._folder)))
+
+    def collect(self) -> Iterator[Metric]:
+        own = default_pool().stats()
+        if self._folder is None:
+            return _metrics([], [([], own)])
+        by_pid = dict(_published(self._folder)) | {os.getpid(): own}
+        return _metrics(["pid"], [([str(pid)], by_pid[pid]) for pid in sorted(by_pid)])
+
+
+def _metrics(labels: list[str], processes: list[tuple[list[str], Stats]]) -> Iterator[Metric]:
+    for fields, family in ((_GAUGES, GaugeMetricFamily), (_COUNTERS, CounterMetricFamily)):
+        for field, meaning in fields.items():
+            metric = family(f"inferpool_{field}", meaning, labels=labels)
+            for label_values, stats in processes:
+                if (value := getattr(stats, field)) is not None:
+                    metric.add_metric(label_values, value)
+            yield metric
+    by_runtime = GaugeMetricFamily(
+        "inferpool_runtime_live_bytes", "Live bytes by their holder.", labels=[*labels, "runtime"]
+    )
+    for label_values, stats in processes:
+        for runtime, live in stats.by_runtime.items():
+            by_runtime.add_metric([*label_values, runtime], live)
+    yield by_runtime
