@@ -1,1 +1,1 @@
-trace_sources = files('trace.c')
+trace_sources = files('bus_guard.c', 'claim.c', 'log.c', 'notes.c', 'sampler.c', 'trace.c')

@@ -1,21 +1,276 @@
+/* The recorder. Lock order: the sampler's, the recorder's, the pool's. No lock is held while the
+ * line source runs and none of their holders needs the GIL, so recording cannot deadlock. */
 #include "trace.h"
 
 #include "base/error.h"
+#include "inferpool_trace.h"
+#include "pool/pool.h"
+#include "trace/claim.h"
+#include "trace/log.h"
+#include "trace/notes.h"
+#include "trace/sampler.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+/* A thread looks up its line once it has allocated this much: for every large block, and for
+ * enough of the small ones to place a leak. */
+#define LINE_AFTER_BYTES ((size_t)64 << 10)
+#define MAX_LINE_BYTES 480
 
 _Atomic(inferpool_pool *) traced_pool;
 
+static _Atomic(inferpool_private_line_source) line_source;
+static atomic_bool sampler_is_due;
+static atomic_bool has_prior_blocks;
+
+static struct {
+    pthread_mutex_t lock;
+    inferpool_pool *pool; /* set while a recording is asked for, even once it has had to end */
+    char path[PATH_MAX];
+    uint64_t size_cap, prior_live;
+    bool file_is_due; /* a forked child opens its own on its first event; many only exec */
+    uint64_t file_number, mark_count;
+} recorder = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static _Thread_local struct {
+    size_t bytes_without_line;
+    bool finding_line;
+    uint32_t mark_site;
+    uint64_t mark_file; /* the file in which that number holds */
+} this_thread;
+
+typedef struct Line {
+    size_t length;
+    char text[MAX_LINE_BYTES];
+} Line;
+
+static void find_line(Line *line) {
+    inferpool_private_line_source source = line_source;
+    if (source && !this_thread.finding_line) {
+        this_thread.finding_line = true;
+        line->length = source(line->text, sizeof line->text);
+        this_thread.finding_line = false;
+    }
+}
+
+static void note_prior_blocks(inferpool_pool *pool) {
+    recorder.prior_live = pool_live(pool);
+    has_prior_blocks = recorder.prior_live > 0;
+}
+
+static void begin_file(int descriptor, bool is_sibling) {
+    Cgroup group;
+    cgroup_locate(&group);
+    FileHeader header = {.is_sibling = is_sibling,
+                         .prior_live_bytes = recorder.prior_live,
+                         .container_limit_bytes = cgroup_limit(&group)};
+    log_open(descriptor, header, recorder.size_cap);
+    notes_reset();
+    note_bounds(recorder.pool);
+    note_sample(recorder.pool);
+    recorder.file_number++;
+    sampler_is_due = true;
+}
+
+static void end_file(void) {
+    if (log_is_open()) {
+        note_high_water();
+        note_sample(recorder.pool);
+        log_close();
+    }
+    recorder.file_is_due = false;
+    traced_pool = NULL;
+}
+
+static bool tick(void) {
+    pthread_mutex_lock(&recorder.lock);
+    if (log_is_open()) {
+        note_bounds(recorder.pool);
+        note_sample(recorder.pool);
+    }
+    bool go_on = log_is_open();
+    pthread_mutex_unlock(&recorder.lock);
+    return go_on;
+}
+
+void inferpool_private_trace_resume(void) {
+    if (sampler_is_due && atomic_exchange(&sampler_is_due, false))
+        sampler_start(tick);
+}
+
+/* Returns whether there is a file to write to. Follow it with `leave` either way. */
+static bool enter(void) {
+    pthread_mutex_lock(&recorder.lock);
+    if (recorder.file_is_due) {
+        int descriptor;
+        recorder.file_is_due = false;
+        if (claim_sibling(recorder.path, &descriptor) == INFERPOOL_OK)
+            begin_file(descriptor, true);
+        else
+            print_last_error();
+    }
+    return log_is_open();
+}
+
+static void leave(void) {
+    if (!log_is_open() && !recorder.file_is_due)
+        traced_pool = NULL;
+    pthread_mutex_unlock(&recorder.lock);
+    inferpool_private_trace_resume();
+}
+
+static uint32_t site_of(const Line *line) {
+    if (line->length)
+        return note_site(line->text, line->length, false);
+    return this_thread.mark_file == recorder.file_number ? this_thread.mark_site : 0;
+}
+
+static void record_request(RecordKind kind, const void *block, size_t size, inferpool_tag tag) {
+    Line line;
+    line.length = 0;
+    this_thread.bytes_without_line += size;
+    if (kind == RECORD_REFUSE || this_thread.bytes_without_line >= LINE_AFTER_BYTES) {
+        this_thread.bytes_without_line = 0;
+        find_line(&line);
+    }
+    if (enter()) {
+        note_tag(tag);
+        log_append(kind, tag | site_of(&line) << 8, (uintptr_t)block, size);
+        if (kind == RECORD_REFUSE)
+            note_bounds(recorder.pool);
+        else
+            note_growth(size);
+    }
+    leave();
+}
+
+static void record_free(const void *block) {
+    /* The file may have no allocation for this block, and then needs its size from here. */
+    inferpool_pool *pool = traced_pool;
+    size_t capacity = pool && has_prior_blocks ? inferpool_usable_size(pool, block) : 0;
+    if (enter()) {
+        note_possible_peak(recorder.pool);
+        log_append(RECORD_FREE, 0, (uintptr_t)block, capacity);
+    }
+    leave();
+}
+
 void trace_event(trace_kind kind, const void *block, size_t size, inferpool_tag tag) {
-    (void)kind, (void)block, (void)size, (void)tag;
+    int saved_errno = errno;
+    if (kind == TRACE_FREE)
+        record_free(block);
+    else
+        record_request(kind == TRACE_REFUSE ? RECORD_REFUSE : RECORD_ALLOCATE, block, size, tag);
+    errno = saved_errno;
+}
+
+uint64_t inferpool_private_trace_begin_mark(const char *name, size_t length, unsigned depth) {
+    uint64_t mark = 0;
+    if (!traced_pool)
+        return mark;
+    Line line = {0};
+    find_line(&line);
+    if (enter()) {
+        mark = ++recorder.mark_count;
+        this_thread.mark_site = line.length ? note_site(line.text, line.length, true) : 0;
+        this_thread.mark_file = recorder.file_number;
+        uint32_t label = (uint32_t)smaller(depth, UINT8_MAX) | this_thread.mark_site << 8;
+        log_append_text(RECORD_MARK_BEGIN, label, mark, name, length);
+    }
+    leave();
+    return mark;
+}
+
+void inferpool_private_trace_end_mark(uint64_t mark) {
+    if (enter()) {
+        log_append(RECORD_MARK_END, 0, mark, 0);
+        note_possible_peak(recorder.pool);
+    }
+    leave();
+}
+
+void inferpool_private_trace_note_import(void) {
+    pthread_mutex_lock(&recorder.lock);
+    log_append(RECORD_IMPORT, 0, 0, 0);
+    pthread_mutex_unlock(&recorder.lock);
+}
+
+void inferpool_private_trace_set_line_source(inferpool_private_line_source source) {
+    line_source = source;
+}
+
+bool inferpool_private_trace_path(char *path, size_t size) {
+    pthread_mutex_lock(&recorder.lock);
+    bool is_asked_for = recorder.pool;
+    (void)snprintf(path, size, "%s", recorder.path);
+    pthread_mutex_unlock(&recorder.lock);
+    return is_asked_for;
+}
+
+/* Absolute, since a child may have changed its folder by the time it needs the name. */
+static void remember_path(const char *path) {
+    char folder[PATH_MAX / 2];
+    bool relative = *path != '/' && getcwd(folder, sizeof folder);
+    (void)snprintf(recorder.path, sizeof recorder.path, "%s%s%s", relative ? folder : "",
+                   relative ? "/" : "", path);
 }
 
 inferpool_status trace_configure(inferpool_pool *pool, const char *path, uint64_t limit_bytes) {
-    (void)pool, (void)limit_bytes;
-    return *path ? fail(INFERPOOL_ERROR_CONFIG, "this build cannot record") : INFERPOOL_OK;
+    int descriptor = -1;
+    bool is_sibling = false;
+    /* First, so that a failure leaves the present recording as it is. */
+    if (*path)
+        TRY(claim_file(path, &descriptor, &is_sibling));
+    sampler_forbid();
+    pthread_mutex_lock(&recorder.lock);
+    end_file();
+    sampler_is_due = false;
+    recorder.pool = *path ? pool : NULL;
+    if (*path) {
+        remember_path(path);
+        recorder.size_cap = limit_bytes;
+        has_prior_blocks = true;
+        traced_pool = pool;
+        note_prior_blocks(pool);
+        begin_file(descriptor, is_sibling);
+    }
+    sampler_allow();
+    leave();
+    return INFERPOOL_OK;
 }
 
 void trace_before_fork(void) {
+    sampler_forbid();
+    pthread_mutex_lock(&recorder.lock);
 }
 
 void trace_after_fork(bool in_child) {
-    (void)in_child;
+    if (in_child) {
+        log_abandon();
+        recorder.file_is_due = recorder.pool;
+        traced_pool = recorder.pool;
+        if (recorder.pool)
+            note_prior_blocks(recorder.pool);
+    }
+    sampler_is_due = log_is_open();
+    pthread_mutex_unlock(&recorder.lock);
+    sampler_allow();
+    /* Python is about to count threads, and would warn of ours. */
+    if (sampler_is_due && (!line_source || machine_thread_count() != 1))
+        inferpool_private_trace_resume();
+}
+
+/* A program may call exit from a signal handler that interrupted the lock's holder. */
+__attribute__((destructor)) static void finish_at_exit(void) {
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec++;
+    if (traced_pool && pthread_mutex_timedlock(&recorder.lock, &deadline) == 0) {
+        end_file();
+        pthread_mutex_unlock(&recorder.lock);
+    }
 }

@@ -1,0 +1,1 @@
+"""The memory profiler. Importing it loads nothing: `recording` runs inside users' programs."""

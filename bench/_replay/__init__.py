@@ -1,0 +1,1 @@
+"""Replaying recorded allocations through a pool."""

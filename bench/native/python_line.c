@@ -1,0 +1,114 @@
+#include "python_line.h"
+
+#include <dlfcn.h>
+
+#define USER_RANK 2
+#define MAX_FRAMES 64
+
+static PyThreadState *(*running_state)(void);
+static PyObject *file_ranks, *name_of_back, *name_of_file, *name_of_function;
+
+static bool is_main_interpreter(PyThreadState *state) {
+    return PyInterpreterState_GetID(PyThreadState_GetInterpreter(state)) == 0;
+}
+
+/* PyGILState_Check would not do: it says yes to every thread once a subinterpreter was made.
+ * Nothing is dereferenced until the running state has proved to be this thread's own. */
+static PyThreadState *state_if_gil_is_held(void) {
+    PyThreadState *running = running_state();
+    if (!running || !Py_IsInitialized() || running != PyGILState_GetThisThreadState())
+        return NULL;
+    return is_main_interpreter(running) ? running : NULL;
+}
+
+/* This codec and error handler are built in: they run no Python. */
+static PyObject *encoded_attribute(PyFrameObject *frame, PyObject *name) {
+    PyObject *code = (PyObject *)PyFrame_GetCode(frame);
+    PyObject *value = PyObject_GetAttr(code, name);
+    PyObject *bytes = value ? PyUnicode_AsEncodedString(value, "utf-8", "surrogatepass") : NULL;
+    Py_XDECREF(value);
+    Py_DECREF(code);
+    return bytes;
+}
+
+static long rank_of(const char *file) {
+    for (Py_ssize_t i = 0; i < PyTuple_Size(file_ranks); i++) {
+        PyObject *entry = PyTuple_GetItem(file_ranks, i);
+        if (strstr(file, PyBytes_AsString(PyTuple_GetItem(entry, 0))))
+            return PyLong_AsLong(PyTuple_GetItem(entry, 1));
+    }
+    return USER_RANK;
+}
+
+static size_t describe(PyFrameObject *frame, const char *file, char *text, size_t size) {
+    PyObject *function = encoded_attribute(frame, name_of_function);
+    if (!function)
+        return 0;
+    /* Of a path that is too long, the end says most. */
+    size_t length = strlen(file), room = size * 3 / 4;
+    int written = snprintf(text, size, "%s:%d in %s", file + (length > room ? length - room : 0),
+                           PyFrame_GetLineNumber(frame), PyBytes_AsString(function));
+    Py_DECREF(function);
+    return (size_t)written < size ? (size_t)written : size - 1;
+}
+
+/* Gives up the reference to `frame`. */
+static PyFrameObject *caller_of(PyFrameObject *frame) {
+    PyObject *back = PyErr_Occurred() ? NULL : PyObject_GetAttr((PyObject *)frame, name_of_back);
+    Py_DECREF((PyObject *)frame);
+    if (back == Py_None)
+        Py_CLEAR(back);
+    return (PyFrameObject *)back;
+}
+
+static size_t describe_best_frame(PyThreadState *state, char *text, size_t size) {
+    size_t length = 0;
+    long best = -1;
+    PyFrameObject *frame = PyThreadState_GetFrame(state);
+    for (int depth = 0; frame && depth < MAX_FRAMES; depth++, frame = caller_of(frame)) {
+        PyObject *file = encoded_attribute(frame, name_of_file);
+        long rank = file ? rank_of(PyBytes_AsString(file)) : -1;
+        if (rank > best) {
+            best = rank;
+            length = describe(frame, PyBytes_AsString(file), text, size);
+        }
+        Py_XDECREF(file);
+        if (best == USER_RANK)
+            break;
+    }
+    Py_XDECREF((PyObject *)frame);
+    return length;
+}
+
+size_t python_line(char *text, size_t size) {
+    PyThreadState *state = state_if_gil_is_held();
+    if (!state)
+        return 0;
+    /* Making a frame object can start a collection, and with it any finalizer, in the middle of
+     * a runtime's allocation. The caller may also be on its way out with an exception. */
+    PyObject *type, *value, *traceback;
+    int was_collecting = PyGC_Disable();
+    PyErr_Fetch(&type, &value, &traceback);
+    size_t length = describe_best_frame(state, text, size);
+    PyErr_Restore(type, value, traceback);
+    if (was_collecting)
+        PyGC_Enable();
+    return length;
+}
+
+bool python_line_prepare(PyObject *ranks) {
+    if (!is_main_interpreter(PyThreadState_Get()))
+        return false;
+    if (file_ranks)
+        return true;
+    /* Outside the limited API, and renamed in Python 3.13. */
+    void *found = dlsym(RTLD_DEFAULT, "PyThreadState_GetUnchecked");
+    running_state = found ? found : dlsym(RTLD_DEFAULT, "_PyThreadState_UncheckedGet");
+    name_of_back = PyUnicode_InternFromString("f_back");
+    name_of_file = PyUnicode_InternFromString("co_filename");
+    name_of_function = PyUnicode_InternFromString("co_name");
+    PyErr_Clear();
+    if (running_state && name_of_back && name_of_file && name_of_function)
+        file_ranks = Py_NewRef(ranks);
+    return file_ranks;
+}

@@ -1,0 +1,40 @@
+"""`inferpool profile`: run a command on the pool and record it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+import click
+
+from inferpool._errors import ConfigError
+from inferpool._settings import validate
+from inferpool.bench._profile.header import ProfileError, make_way
+from inferpool.cli._launch import replace_process
+from inferpool.integrations._runtimes import parse_enable
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    default="inferpool.ipool",
+    show_default=True,
+    metavar="FILE",
+    help="Where to record. An earlier profile is replaced; further processes write FILE.PID.",
+)
+@click.argument("arguments", metavar="-- COMMAND...", nargs=-1, required=True)
+def command(output: Path, arguments: tuple[str, ...]) -> None:
+    """Record a command's memory, for `inferpool report`."""
+    path = output.absolute()
+    validate({"trace": str(path)})
+    enable = ",".join(parse_enable(os.environ.get("INFERPOOL_ENABLE", "")) or ()) or "1"
+    # Checked before an earlier profile makes way; replace_process words the error.
+    if shutil.which(arguments[0]):
+        try:
+            make_way(path)
+        except ProfileError as error:
+            raise ConfigError(f"inferpool: {error}") from error
+    replace_process(arguments, {"INFERPOOL_TRACE": str(path), "INFERPOOL_ENABLE": enable})

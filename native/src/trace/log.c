@@ -1,0 +1,199 @@
+#include "trace/log.h"
+
+#include "base/bits.h"
+#include "base/error.h"
+#include "base/os.h"
+#include "trace/bus_guard.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+/* The one part of the file that is mapped, and so counts towards the process's memory. */
+#define WINDOW_BYTES ((size_t)256 << 10)
+
+static struct {
+    bool open;
+    int descriptor;
+    struct stat identity;
+    FileHeader header;
+    uint64_t size_cap, started_ns, time;
+    uint64_t used, size; /* of the file: the records end at `used`, and zeros follow to `size` */
+    char *window;
+} file;
+
+static _Thread_local uint32_t thread_id;
+
+/* A program that closes every descriptor may since have opened a file of its own as ours. */
+static bool owns_descriptor(struct stat *now) {
+    return fstat(file.descriptor, now) == 0 && now->st_dev == file.identity.st_dev &&
+           now->st_ino == file.identity.st_ino;
+}
+
+static bool is_intact(void) {
+    struct stat now;
+    return owns_descriptor(&now) && (uint64_t)now.st_size == file.size && !bus_guard_tripped();
+}
+
+static void unmap_window(void) {
+    bus_guard_watch(NULL, 0);
+    if (file.window)
+        munmap(file.window, WINDOW_BYTES);
+    file.window = NULL;
+}
+
+static void let_go(void) {
+    struct stat now;
+    unmap_window();
+    if (owns_descriptor(&now))
+        close(file.descriptor);
+    file.open = false;
+}
+
+static bool write_header(void) {
+    return pwrite(file.descriptor, &file.header, sizeof file.header, 0) == sizeof file.header;
+}
+
+static void end(Ending ending, int error_number) {
+    if (file.size >= sizeof file.header && is_intact()) {
+        file.header.ending = ending;
+        file.header.error_number = (uint32_t)error_number;
+        file.header.record_count = (file.used - sizeof file.header) / sizeof(Record);
+        /* If either fails the file reads as unfinished, which is all that could be said. */
+        (void)(ftruncate(file.descriptor, (off_t)file.used) == 0 && write_header());
+    }
+    let_go();
+    if (ending == ENDING_SIZE_CAP)
+        print_line("the recording ends at its size cap, %s (INFERPOOL_TRACE_LIMIT)",
+                   format_size(file.size_cap).text);
+    if (ending == ENDING_WRITE_ERROR)
+        print_line("the recording ends, as its file cannot be written: %s", strerror(error_number));
+}
+
+/* Writing past `ulimit -f` would end the program with SIGXFSZ. */
+static uint64_t largest_file(void) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
+}
+
+/* Real writes, so that a full disk is an error here and not a fault in the mapping. */
+static int fill_with_zeros(uint64_t size) {
+    static char zeros[64 << 10];
+    while (file.size < size) {
+        size_t wanted = smaller(sizeof zeros, size - file.size);
+        ssize_t written = pwrite(file.descriptor, zeros, wanted, (off_t)file.size);
+        if (written > 0)
+            file.size += (uint64_t)written;
+        else if (written == 0 || errno != EINTR)
+            return written ? errno : ENOSPC;
+    }
+    return 0;
+}
+
+/* Returns an error number if there is no room for another record. */
+static int extend(void) {
+    uint64_t start = file.used - file.used % WINDOW_BYTES;
+    if (!is_intact())
+        return ESTALE;
+    int error =
+        fill_with_zeros(smaller(start + WINDOW_BYTES, smaller(file.size_cap, largest_file())));
+    if (file.used + sizeof(Record) > file.size)
+        return error ? error : EFBIG;
+    unmap_window();
+    void *window =
+        mmap(NULL, WINDOW_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor, (off_t)start);
+    if (window == MAP_FAILED)
+        return errno ? errno : ENOMEM;
+    file.window = window;
+    bus_guard_watch(window, WINDOW_BYTES);
+    return 0;
+}
+
+static bool make_room(void) {
+    if (file.used + sizeof(Record) <= file.size && !bus_guard_tripped())
+        return true;
+    if (file.used + sizeof(Record) > file.size_cap) {
+        end(ENDING_SIZE_CAP, 0);
+        return false;
+    }
+    int error = extend();
+    if (error)
+        end(ENDING_WRITE_ERROR, error);
+    return !error;
+}
+
+static void put(Record record) {
+    if (!file.open || !make_room())
+        return;
+    Record *slot = (Record *)(file.window + file.used % WINDOW_BYTES);
+    uint32_t head = record.head;
+    record.head = 0;
+    *slot = record;
+    /* The head goes last: a record that a kill interrupts reads as the end of the file. */
+    atomic_store_explicit((_Atomic uint32_t *)&slot->head, head, memory_order_release);
+    file.used += sizeof record;
+}
+
+void log_open(int descriptor, FileHeader header, uint64_t size_cap) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    memcpy(header.magic, FORMAT_MAGIC, sizeof header.magic);
+    header.version = FORMAT_VERSION;
+    header.pid = (uint32_t)getpid();
+    header.parent_pid = (uint32_t)getppid();
+    header.started_unix_ns = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    memset(&file, 0, sizeof file);
+    file.open = true;
+    file.descriptor = descriptor;
+    file.header = header;
+    file.size_cap = size_cap;
+    file.started_ns = os_now_ns();
+    fstat(descriptor, &file.identity);
+    errno = EFBIG;
+    if (largest_file() >= sizeof header && write_header())
+        file.used = file.size = sizeof header;
+    else
+        end(ENDING_WRITE_ERROR, errno);
+}
+
+bool log_is_open(void) {
+    return file.open;
+}
+
+void log_append(RecordKind kind, uint32_t label, uint64_t a, uint64_t b) {
+    if (!thread_id)
+        thread_id = (uint32_t)syscall(SYS_gettid);
+    file.time = larger(file.time, os_now_ns() - file.started_ns);
+    put((Record){kind | thread_id << 8, label, file.time, a, b});
+}
+
+void log_append_text(RecordKind kind, uint32_t label, uint64_t a, const char *text, size_t length) {
+    length = smaller(length, MAX_TEXT_BYTES);
+    for (size_t done = 0; done < length; done += TEXT_PIECE_BYTES) {
+        uint64_t piece[3] = {0};
+        memcpy(piece, text + done, smaller(length - done, sizeof piece));
+        put((Record){RECORD_TEXT, 0, piece[0], piece[1], piece[2]});
+    }
+    log_append(kind, label, a, length);
+}
+
+uint64_t log_time(void) {
+    return file.time;
+}
+
+void log_close(void) {
+    if (file.open)
+        end(ENDING_COMPLETE, 0);
+}
+
+void log_abandon(void) {
+    thread_id = 0;
+    if (file.open)
+        let_go();
+}

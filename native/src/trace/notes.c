@@ -1,0 +1,122 @@
+#include "trace/notes.h"
+
+#include "base/os.h"
+#include "pool/pool.h"
+#include "trace/log.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SITE_SLOTS 16384
+/* A sample costs some microseconds: far less than writing this much, or than waiting this long. */
+#define SAMPLE_AFTER_BYTES ((size_t)8 << 20)
+#define SAMPLE_AFTER_NS 5000000
+
+static struct {
+    uint64_t site_hashes[SITE_SLOTS]; /* a site's number is its slot plus one */
+    size_t site_count;
+    bool tag_written[INFERPOOL_PRIVATE_MAX_TAGS];
+    size_t grown;
+    uint64_t sampled_at;
+    bool has_settings;
+    uint64_t limit, high_water, prealloc, max_cached, release_after_ns;
+} noted;
+
+void notes_reset(void) {
+    memset(&noted, 0, sizeof noted);
+}
+
+/* FNV-1a; never 0, which marks a free slot. */
+static uint64_t hash_of(const char *text, size_t length, bool of_mark) {
+    uint64_t hash = UINT64_C(0xcbf29ce484222325) + of_mark;
+    for (size_t i = 0; i < length; i++)
+        hash = (hash ^ (unsigned char)text[i]) * UINT64_C(0x100000001b3);
+    return hash | UINT64_C(1) << 63;
+}
+
+uint32_t note_site(const char *line, size_t length, bool of_mark) {
+    uint64_t hash = hash_of(line, length, of_mark);
+    uint32_t slot = hash % SITE_SLOTS;
+    while (noted.site_hashes[slot] && noted.site_hashes[slot] != hash)
+        slot = (slot + 1) % SITE_SLOTS;
+    if (!noted.site_hashes[slot]) {
+        if (noted.site_count >= SITE_SLOTS - SITE_SLOTS / 4)
+            return 0;
+        noted.site_hashes[slot] = hash;
+        noted.site_count++;
+        log_append_text(RECORD_SITE, (slot + 1) << 8, of_mark, line, length);
+    }
+    return slot + 1;
+}
+
+void note_tag(inferpool_tag tag) {
+    if (tag >= INFERPOOL_PRIVATE_MAX_TAGS || noted.tag_written[tag])
+        return;
+    noted.tag_written[tag] = true;
+    const char *name = inferpool_tag_name(tag);
+    if (name)
+        log_append_text(RECORD_TAG, tag, 0, name, strlen(name));
+}
+
+/* The number after `key` in a file of /proc, or 0. */
+static uint64_t read_number(const char *path, const char *key) {
+    char text[2048];
+    const char *found = os_read_file(path, text, sizeof text) ? strstr(text, key) : NULL;
+    return found ? strtoull(found + strlen(key), NULL, 10) : 0;
+}
+
+void note_sample(const inferpool_pool *pool) {
+    /* Read on both sides, or what the pool releases meanwhile would seem to lie outside it. */
+    size_t resident = pool->budget.resident;
+    uint64_t process = read_number("/proc/self/statm", " ") * machine.page;
+    log_append(RECORD_SAMPLE, 0, larger(resident, pool->budget.resident), process);
+    noted.sampled_at = log_time();
+}
+
+void note_possible_peak(const inferpool_pool *pool) {
+    if (noted.grown >= SAMPLE_AFTER_BYTES ||
+        (noted.grown && log_time() - noted.sampled_at >= SAMPLE_AFTER_NS)) {
+        note_sample(pool);
+        noted.grown = 0;
+    }
+}
+
+void note_growth(size_t bytes) {
+    noted.grown += bytes;
+}
+
+static void note_setting(const char *name, uint64_t value, uint64_t *written) {
+    if (noted.has_settings && *written == value)
+        return;
+    char text[64];
+    int length = snprintf(text, sizeof text, "%s=%" PRIu64, name, value);
+    log_append_text(RECORD_SETTING, 0, 0, text, (size_t)length);
+    *written = value;
+}
+
+static void note_limit(uint64_t limit) {
+    uint64_t high_water = read_number("/proc/self/status", "VmHWM:") << 10;
+    if (limit != noted.limit || high_water != noted.high_water)
+        log_append(RECORD_BOUNDS, 0, limit, high_water);
+    noted.limit = limit;
+    noted.high_water = high_water;
+}
+
+void note_high_water(void) {
+    note_limit(noted.limit);
+}
+
+void note_bounds(inferpool_pool *pool) {
+    pthread_mutex_lock(&pool->large.lock);
+    Settings *now = &pool->settings;
+    uint64_t limit = now->limit, prealloc = now->prealloc, max_cached = now->max_cached,
+             release_after_ns = now->release_after_ns;
+    pthread_mutex_unlock(&pool->large.lock);
+    note_setting("prealloc_bytes", prealloc, &noted.prealloc);
+    note_setting("max_cached_bytes", max_cached, &noted.max_cached);
+    note_setting("release_after_ns", release_after_ns, &noted.release_after_ns);
+    noted.has_settings = true;
+    note_limit(limit);
+}

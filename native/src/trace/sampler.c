@@ -1,0 +1,66 @@
+#include "trace/sampler.h"
+
+#include "base/os.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define INTERVAL_NS 25000000
+
+static struct {
+    pthread_mutex_t lock;
+    bool started;
+    pthread_t thread;
+    pid_t thread_id;
+    atomic_int stopping; /* the thread sleeps on it */
+    bool (*tick)(void);
+} sampler = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void *sample(void *unused) {
+    sampler.thread_id = (pid_t)syscall(SYS_gettid);
+    pthread_setname_np(pthread_self(), "inferpool-trace");
+    const struct timespec interval = {0, INTERVAL_NS};
+    do
+        syscall(SYS_futex, &sampler.stopping, FUTEX_WAIT_PRIVATE, 0, &interval, NULL, 0);
+    while (!sampler.stopping && sampler.tick());
+    return unused;
+}
+
+void sampler_start(bool (*tick)(void)) {
+    pthread_mutex_lock(&sampler.lock);
+    if (!sampler.started) {
+        /* The program's signals are for its own threads; SIGBUS must reach the guard. */
+        sigset_t blocked, before;
+        sigfillset(&blocked);
+        sigdelset(&blocked, SIGBUS);
+        pthread_sigmask(SIG_SETMASK, &blocked, &before);
+        sampler.tick = tick;
+        sampler.stopping = 0;
+        sampler.started = pthread_create(&sampler.thread, NULL, sample, NULL) == 0;
+        pthread_sigmask(SIG_SETMASK, &before, NULL);
+    }
+    pthread_mutex_unlock(&sampler.lock);
+}
+
+void sampler_forbid(void) {
+    pthread_mutex_lock(&sampler.lock);
+    if (!sampler.started)
+        return;
+    sampler.stopping = 1;
+    syscall(SYS_futex, &sampler.stopping, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+    pthread_join(sampler.thread, NULL);
+    sampler.started = false;
+    /* The kernel goes on counting a joined thread for a moment. */
+    uint64_t deadline = os_now_ns() + INTERVAL_NS;
+    while (syscall(SYS_tgkill, getpid(), sampler.thread_id, 0) == 0 && os_now_ns() < deadline)
+        sched_yield();
+}
+
+void sampler_allow(void) {
+    pthread_mutex_unlock(&sampler.lock);
+}

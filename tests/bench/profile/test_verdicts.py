@@ -1,0 +1,148 @@
+"""Each verdict on a program built to earn it, and none on programs that only look alike."""
+
+import pytest
+
+from support import MIB
+from support.profiles import line_of, profiled, record, report_of, verdicts
+
+# Formatted with the body of a request, which runs in a mark or bare.
+SERVER = """
+from contextlib import nullcontext
+weights = np.ones(12 * MIB, "u1")
+kept = []
+def handle(number, size=MIB):
+    with {marked} and inferpool.mark(f"request {{number}}") or nullcontext():
+        x = np.ones(size, "u1")
+        y = x + 1  # second
+        {extra}
+def main():
+    for number in range(40):
+        handle(number, {size})
+main()
+kept.clear()
+np.ones(100).sum()
+"""
+
+both_ways = pytest.mark.parametrize("marked", [True, False], ids=["marked", "bare"])
+
+
+def server(marked, extra="pass", size="MIB + number % 5 * MIB // 2"):
+    return SERVER.format(marked=marked, extra=extra, size=size)
+
+
+@both_ways
+def test_a_steady_server_is_healthy(tmp_path, marked):
+    report = profiled(tmp_path, server(marked))
+    assert verdicts(report) == ["healthy"]
+    peak = report["at_peak"]
+    assert peak["long_lived_bytes"] == pytest.approx(12 * MIB, abs=8192)
+    assert peak["activation_bytes"] == pytest.approx(6 * MIB, abs=8192)
+    assert 10 * MIB < peak["outside_bytes"] < report["peak_process_bytes"]
+    assert report["requests"]["count"] == (40 if marked else 0)
+    assert report["container_bytes"] > report["peak_bytes"]
+
+
+@both_ways
+def test_a_leak_is_traced_to_its_line(tmp_path, marked):
+    report = profiled(tmp_path, server(marked, "kept.append(np.ones(MIB // 2, 'u1'))  # leak"))
+    assert verdicts(report) == ["tensor_leak"]
+    assert report["findings"][0]["line"] == line_of(tmp_path, "leak", "handle")
+
+
+def test_a_leak_of_small_blocks_is_traced_too(tmp_path):
+    leak = "kept.extend(inferpool.default_pool().empty(384) for _ in range(100))  # leak"
+    report = profiled(tmp_path, server(True, leak))
+    assert report["findings"][0]["line"] == line_of(tmp_path, "leak", "<genexpr>")
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "number > 25 and kept.append(y)",
+        "kept[:] = [np.concatenate([*kept, x[: MIB // 2]])]",
+    ],
+    ids=["sets in late", "one array that grows"],
+)
+def test_other_shapes_of_leak(tmp_path, extra):
+    assert profiled(tmp_path, server(True, extra))["verdict"] == "tensor_leak"
+
+
+@both_ways
+def test_a_cache_with_a_bound_is_no_leak(tmp_path, marked):
+    report = profiled(tmp_path, server(marked, "kept.append(y); del kept[:-20]", size="MIB"))
+    assert verdicts(report) == ["healthy"]
+
+
+@both_ways
+def test_growth_outside_the_pool(tmp_path, marked):
+    report = profiled(tmp_path, server(marked, "kept.append(b'x' * 2 * MIB); time.sleep(0.005)"))
+    assert verdicts(report) == ["outside_growth"]
+    assert "this allocator will not help" in report["findings"][0]["summary"]
+    assert any("MALLOC_ARENA_MAX" in advice for advice in report["findings"][0]["advice"])
+    assert report["at_peak"]["outside_bytes"] > 80 * MIB
+
+
+def test_growth_is_seen_while_the_pool_is_idle(tmp_path):
+    source = """
+        kept = [np.ones(MIB)]
+        for _ in range(40):
+            kept.append(b"x" * 2 * MIB)
+            time.sleep(0.03)
+    """
+    assert verdicts(profiled(tmp_path, source)) == ["outside_growth"]
+
+
+def test_importing_is_not_growth(tmp_path):
+    for number in range(60):
+        module = "import time; table = b'x' * (1 << 20); time.sleep(0.015)"
+        (tmp_path / f"part{number}.py").write_text(module)
+    source = """
+        weights = np.ones(MIB)
+        for number in range(60):
+            __import__(f"part{number}")
+    """
+    assert verdicts(profiled(tmp_path, source)) == ["healthy"]
+
+
+@both_ways
+def test_one_oversized_request_and_the_limit_that_stops_it(tmp_path, marked):
+    source = server(marked, size="(40 if number == 25 else 1) * MIB")
+    report = profiled(tmp_path, source)
+    assert verdicts(report) == ["oversized_request"]
+    assert report["findings"][0]["request"] == ("request 25" if marked else None)
+    assert report["findings"][0]["bytes"] == pytest.approx(80 * MIB, abs=8192)
+
+    (tmp_path / "run.ipool").unlink()
+    settings = {setting["name"]: setting["value"] for setting in report["settings"]}
+    assert "MemoryError" in record(tmp_path, source, env=settings, check=False).stderr
+    again = report_of(tmp_path / "run.ipool")
+    assert (again["verdict"], again["refusals"]) == ("oversized_request", 1)
+    assert again["requests"]["count"] == (26 if marked else 0)
+    assert "was refused 40.0 MiB" in again["findings"][0]["summary"]
+
+
+def test_loading_a_model_in_a_mark_is_no_oversized_request(tmp_path):
+    load = 'with inferpool.mark("load"):\n    model = np.ones(64 * MIB, "u1")\n'
+    assert verdicts(profiled(tmp_path, load + server(True))) == ["healthy"]
+
+
+@pytest.mark.parametrize(
+    ("env", "remedy"),
+    [
+        ({"INFERPOOL_RELEASE_AFTER": "never"}, ("INFERPOOL_RELEASE_AFTER", "2s")),
+        ({"INFERPOOL_PREALLOC": "96MiB"}, ("INFERPOOL_PREALLOC", "0")),
+        ({}, None),
+    ],
+    ids=["never released", "pre-allocated", "still within the window"],
+)
+def test_retained_cache(tmp_path, env, remedy):
+    report = profiled(tmp_path, "np.ones(80 * MIB, 'u1')\ntime.sleep(0.8)", env=env)
+    assert verdicts(report) == ["retained_cache" if remedy else "healthy"]
+    advised = [(setting["name"], setting["value"]) for setting in report["settings"][1:]]
+    assert advised == ([remedy] if remedy else [])
+
+
+def test_no_events_is_not_called_healthy(tmp_path):
+    source = "with inferpool.profile('run.ipool'): np.ones(MIB)"
+    report = profiled(tmp_path, source, env={"INFERPOOL_ENABLE": "", "INFERPOOL_TRACE": ""})
+    assert verdicts(report) == ["no_data"]
