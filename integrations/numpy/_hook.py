@@ -9,6 +9,7 @@ import numpy as np
 from inferpool._errors import HookError, is_limit_error
 from inferpool._ffi import ffi, lib
 from inferpool._pool import default_pool
+from inferpool.integrations.numpy._fragile import learn_fragile_callers
 from inferpool.integrations.numpy._internals import numpy_core_module, shim
 from inferpool.integrations.numpy._refusals import recognize_refusals
 
@@ -34,6 +35,7 @@ def install() -> None:
         raise HookError(str(error)) from error
     try:
         # In an empty context, since the caller's may hold a handler of its own.
+        Context().run(learn_fragile_callers)
         if not Context().run(_requests_arrive):
             raise HookError("its arrays do not come from its default memory handler")
     except BaseException:

@@ -40,7 +40,7 @@ def _last_python_entry(entry: TracebackType | None) -> TracebackType | None:
 
 
 def _is_refusal(error: BaseException) -> bool:
-    """Resizing, parsing and sorting raise a bare MemoryError: only its origin tells."""
+    """Resizing, parsing and unpickling raise a bare MemoryError: only its origin tells."""
     if not isinstance(error, MemoryError):
         return False
     if _VERDICT not in vars(error) and (origin := _last_python_entry(error.__traceback__)):

@@ -11,6 +11,7 @@ static inferpool_pool *pool;
 static inferpool_tag tag;
 /* One comparison asks both "is the hook on?" and "is it large?". */
 static atomic_size_t largest_unpooled = SIZE_MAX;
+static _Thread_local fragile_lesson lesson;
 
 static bool is_for_pool(size_t size) {
     return size > atomic_load_explicit(&largest_unpooled, memory_order_relaxed);
@@ -24,23 +25,37 @@ static void *block_or_null(inferpool_status status, void *block, size_t size) {
     return NULL;
 }
 
-typedef inferpool_status pool_function(inferpool_pool *, size_t, size_t, inferpool_tag, void **);
+static void *from_numpy(size_t size, bool zeroed) {
+    void *block =
+        zeroed ? own.allocate_zeroed(own.context, size, 1) : own.allocate(own.context, size);
+    return block_or_null(block ? INFERPOOL_OK : INFERPOOL_ERROR_NO_MEMORY, block, size);
+}
 
 /* Out of line, so that a small request needs no stack frame on its way through. */
-__attribute__((noinline)) static void *from_pool(pool_function *allocator, size_t size) {
+__attribute__((noinline)) static void *allocate_large(size_t size, bool zeroed) {
+    if (lesson != LESSON_NONE) {
+        if (size == SMALLEST_POOLED_BYTES) {
+            fragile_learn_caller(lesson);
+        }
+        return from_numpy(size, zeroed);
+    }
     void *block = NULL;
-    inferpool_status status = allocator(pool, size, 0, tag, &block);
+    inferpool_status status = zeroed ? inferpool_allocate_zeroed(pool, size, 0, tag, &block)
+                                     : inferpool_allocate(pool, size, 0, tag, &block);
+    if (status != INFERPOOL_OK && fragile_is_calling()) {
+        return from_numpy(size, zeroed);
+    }
     return block_or_null(status, block, size);
 }
 
 static void *allocate(void *context, size_t size) {
-    return is_for_pool(size) ? from_pool(inferpool_allocate, size) : own.allocate(context, size);
+    return is_for_pool(size) ? allocate_large(size, false) : own.allocate(context, size);
 }
 
 static void *allocate_zeroed(void *context, size_t count, size_t item_size) {
     size_t size = 0;
     if (!__builtin_mul_overflow(count, item_size, &size) && is_for_pool(size)) {
-        return from_pool(inferpool_allocate_zeroed, size);
+        return allocate_large(size, true);
     }
     return own.allocate_zeroed(context, count, item_size);
 }
@@ -50,9 +65,10 @@ static void *allocate_zeroed(void *context, size_t count, size_t item_size) {
  * `release`. */
 
 static void *move_into_pool(void *context, void *block, size_t size) {
-    void *moved = from_pool(inferpool_allocate, size);
-    if (!moved || !block) {
-        return moved;
+    void *moved = NULL;
+    inferpool_status status = inferpool_allocate(pool, size, 0, tag, &moved);
+    if (status != INFERPOOL_OK || !block) {
+        return block_or_null(status, moved, size);
     }
     /* NumPy does not tell the old size, so let its allocator make the new one safe to read. */
     void *grown = own.reallocate(context, block, size);
@@ -109,6 +125,10 @@ numpy_handler *handler_wrap(const numpy_handler *numpy_own, inferpool_pool *shar
     ours.reallocate = reallocate;
     ours.release = release;
     return &ours;
+}
+
+void handler_set_lesson(fragile_lesson next) {
+    lesson = next;
 }
 
 void handler_set_enabled(bool enabled) {

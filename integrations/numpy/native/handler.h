@@ -2,6 +2,7 @@
 #ifndef INFERPOOL_NUMPY_HANDLER_H
 #define INFERPOOL_NUMPY_HANDLER_H
 
+#include "fragile.h"
 #include "inferpool.h"
 #include "numpy_abi.h"
 
@@ -11,5 +12,7 @@
 /* Call once. The result passes what is not the pool's on to `own`, and starts disabled. */
 numpy_handler *handler_wrap(const numpy_handler *own, inferpool_pool *pool, inferpool_tag tag);
 void handler_set_enabled(bool enabled);
+/* During a lesson, this thread's requests skip the pool and have their callers learned. */
+void handler_set_lesson(fragile_lesson next);
 
 #endif

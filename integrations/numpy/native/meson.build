@@ -3,6 +3,7 @@ python.extension_module(
   'module.c',
   'handler.c',
   'failures.c',
+  'fragile.c',
   limited_api: '3.10',
   dependencies: core,
   link_args: shim_arguments['link_args'],

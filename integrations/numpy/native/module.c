@@ -65,6 +65,18 @@ static PyObject *disable(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothin
     return Py_BuildValue("");
 }
 
+static PyObject *learn(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *call = NULL;
+    int is_fragile = 0;
+    if (!PyArg_ParseTuple(arguments, "Op", &call, &is_fragile)) {
+        return NULL;
+    }
+    handler_set_lesson(is_fragile ? LESSON_FRAGILE : LESSON_ORDINARY);
+    PyObject *result = PyObject_CallNoArgs(call);
+    handler_set_lesson(LESSON_NONE);
+    return result;
+}
+
 static PyObject *claim_refusal(PyObject *Py_UNUSED(module), PyObject *size) {
     size_t bytes = PyLong_AsSize_t(size);
     return PyErr_Occurred() ? NULL : Py_BuildValue("z", failures_claim(bytes));
@@ -83,6 +95,7 @@ static PyObject *refused_at(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyMethodDef functions[] = {
     {"enable", enable, METH_O, "Takes NumPy's C API capsule; ValueError if it is unknown."},
     {"disable", disable, METH_NOARGS, NULL},
+    {"learn", learn, METH_VARARGS, "Runs a call, and learns its requests as fragile or not."},
     {"claim_refusal", claim_refusal, METH_O, NULL},
     {"refused_at", refused_at, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

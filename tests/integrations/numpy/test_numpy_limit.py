@@ -77,6 +77,31 @@ def test_each_error_keeps_its_verdict_later_and_on_other_threads():
 
 
 @in_new_process
+def test_calls_that_numpy_cannot_fail_safely_get_their_buffer_from_the_system():
+    numbers = np.random.default_rng(0).normal(size=(9000, 2))
+    operations = [
+        lambda table: table.sort(axis=0),
+        lambda table: table.sort(axis=0, kind="stable"),
+        lambda table: table.partition(5, axis=0),
+        lambda table: table[:, 0].put([1], 7),
+        lambda table: np.putmask(table[:, 0], numbers[:, 1] > 0, 7),
+    ]
+    cases = [(op, numbers.astype(dtype)) for op in operations for dtype in ("f8", ">f8", object)]
+    inferpool.install("numpy")
+    for operation, table in cases:
+        inferpool.configure(limit=None)
+        expected = table.copy()
+        operation(expected)
+        inferpool.configure(limit=1)
+        operation(table)
+        assert table.tolist() == expected.tolist()
+    assert inferpool.stats().refusals >= len(cases)
+    # Other copies of the same column are refused as ever.
+    for copy in (np.copy, np.ascontiguousarray, np.argsort, np.argmax, np.empty_like):
+        assert is_limit_error(error_of(copy, numbers[:, 0]))
+
+
+@in_new_process
 def test_any_request_of_an_operation_may_be_refused():
     matrix = np.random.default_rng(0).normal(size=(150, 150))
     text = " ".join(["1"] * 20_000)
@@ -88,6 +113,9 @@ def test_any_request_of_an_operation_may_be_refused():
         lambda: np.unique(matrix, return_inverse=True),
         lambda: np.sort(matrix.ravel().astype(">f8")),
         lambda: np.argsort(matrix.ravel().astype(">f8")),
+        lambda: np.argpartition(matrix.ravel().astype(">f8"), 5),
+        lambda: np.argsort(matrix.astype(object).ravel()[::2]),
+        lambda: np.percentile(matrix.reshape(-1, 2), [5, 50], axis=0),
         lambda: np.einsum("ij,jk", matrix, matrix),
         lambda: np.linalg.svd(matrix),
         lambda: np.fft.fft2(matrix),
