@@ -79,6 +79,19 @@ static void zeroed_blocks_are_zero_on_recycled_memory(void) {
     finish(pool);
 }
 
+__attribute__((no_sanitize_address)) static void a_read_just_past_any_block_does_not_crash(void) {
+    enum { TO_FILL_A_RANGE = 1024 };
+    inferpool_pool *pool = PLAIN_POOL();
+    static char *blocks[TO_FILL_A_RANGE + 1];
+    for (size_t i = 0; i <= TO_FILL_A_RANGE; i++) {
+        blocks[i] = allocate(pool, i ? 64 * KIB - 1 : 2 * MIB);
+        EXPECT(((volatile char *)blocks[i])[inferpool_usable_size(pool, blocks[i]) + 63] == 0);
+    }
+    for (size_t i = 0; i <= TO_FILL_A_RANGE; i++)
+        inferpool_free(pool, blocks[i]);
+    finish(pool);
+}
+
 static void tags_count_live_bytes_across_a_resize(void) {
     inferpool_pool *pool = PLAIN_POOL();
     inferpool_tag tag, again;
@@ -140,6 +153,7 @@ int main(void) {
     RUN(impossible_requests_are_refused_and_change_nothing);
     RUN(double_interior_and_foreign_frees_are_caught);
     RUN(zeroed_blocks_are_zero_on_recycled_memory);
+    RUN(a_read_just_past_any_block_does_not_crash);
     RUN(tags_count_live_bytes_across_a_resize);
     RUN(a_shorter_stats_struct_is_not_overrun);
     RUN(a_block_outlives_the_last_reference_to_its_pool);

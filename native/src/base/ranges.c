@@ -8,10 +8,19 @@ AddressRun ranges_reserve(size_t wanted, size_t needed) {
     needed = round_up(needed, machine.frame);
     for (size_t size = larger(wanted, needed);; size = larger(size / 2, needed)) {
         size = round_up(size, machine.frame);
-        uintptr_t start = os_reserve(size, machine.frame);
+        uintptr_t start = os_reserve(size + machine.page, machine.frame);
         if (start || size == needed)
             return (AddressRun){start, start ? size : 0};
     }
+}
+
+void ranges_unreserve(AddressRun run) {
+    if (run.size)
+        os_unmap(run.start, run.size + machine.page);
+}
+
+bool ranges_open(uintptr_t start, size_t size) {
+    return os_make_writable(start, size + machine.page);
 }
 
 bool ranges_add(Ranges *ranges, AddressRun run, void *metadata) {
@@ -30,7 +39,7 @@ void ranges_remove(Ranges *ranges, size_t slot) {
     AddressRun run = ranges_at(ranges, slot);
     ranges->packed[slot] = 0;
     ranges->metadata[slot] = NULL;
-    uintptr_t start = run.start, end = run.start + run.size;
+    uintptr_t start = run.start, end = run.start + run.size + machine.page;
     for (const AddressRun *lost; (lost = ranges_lost_within(ranges, start, end - start));) {
         os_unmap(start, lost->start - start);
         start = lost->start + lost->size;

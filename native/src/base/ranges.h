@@ -28,6 +28,11 @@ typedef struct Ranges {
 
 /* Reserves `wanted` bytes, or on refusal less, down to `needed`. The size is 0 on failure. */
 AddressRun ranges_reserve(size_t wanted, size_t needed);
+/* For a range that was never added. */
+void ranges_unreserve(AddressRun run);
+/* Makes part of a range writable, and the page behind it: vector kernels read a little past
+ * their input. Each range has a spare page at its end for this. */
+bool ranges_open(uintptr_t start, size_t size);
 bool ranges_add(Ranges *ranges, AddressRun run, void *metadata);
 /* Unmaps the slot's range, but for what was lost of it. */
 void ranges_remove(Ranges *ranges, size_t slot);

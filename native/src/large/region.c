@@ -31,7 +31,7 @@ bool region_make_writable(Region *region, size_t frame_end) {
     if (frame_end <= region->writable)
         return true;
     size_t size = (frame_end - region->writable) << machine.frame_shift;
-    if (!os_make_writable(frame_start(region, region->writable), size))
+    if (!ranges_open(frame_start(region, region->writable), size))
         return false;
     region->writable = frame_end;
     return true;

@@ -43,7 +43,7 @@ bool large_add_region(LargeHeap *heap, size_t needed) {
     AddressRun run = ranges_reserve(wanted, needed);
     Region *region = run.size ? region_create(run) : NULL;
     if (!region || !ranges_add(&heap->frames.ranges, run, region)) {
-        os_unmap(run.start, run.size);
+        ranges_unreserve(run);
         if (region)
             region_destroy(region);
         return false;

@@ -28,7 +28,7 @@ static SlabRange *add_range(Depot *depot) {
         ranges_reserve(machine_address_share(wanted, PARTS_OF_ADDRESS_LIMIT), SLAB_SIZE);
     SlabRange *range = run.size ? map_records(run) : NULL;
     if (!range || !ranges_add(&depot->ranges, run, range)) {
-        os_unmap(run.start, run.size);
+        ranges_unreserve(run);
         os_unmap((uintptr_t)range, range ? range->metadata_size : 0);
         return NULL;
     }
@@ -47,7 +47,7 @@ static Slab *open_slab(Depot *depot) {
     Slab *opened = &range->slabs[range->opened];
     opened->start = range->start + (range->opened << SLAB_SHIFT);
     opened->records = range->records + range->opened * MAX_SLOTS;
-    if (!os_make_writable(opened->start, SLAB_SIZE))
+    if (!ranges_open(opened->start, SLAB_SIZE))
         return NULL;
     range->opened++;
     return opened;
