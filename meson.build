@@ -34,7 +34,7 @@ install_subdir(
   install_dir: package_dir,
   strip_directory: true,
   exclude_files: ['meson.build', '_ffi_build.py'],
-  exclude_directories: '__pycache__',
+  exclude_directories: ['__pycache__', 'native'],
 )
 foreach folder : ['integrations', 'bench', 'cli']
   install_subdir(

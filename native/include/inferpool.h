@@ -37,7 +37,8 @@ inferpool_status inferpool_create(const char *const *settings, inferpool_pool **
 /* Changes the given settings, all or none. A NULL pool is the default pool. */
 inferpool_status inferpool_configure(inferpool_pool *pool, const char *const *settings);
 /* A new pool has one reference. Dropping the last destroys the pool, unless blocks are live:
- * then it stays for good, and they can still be used and freed. */
+ * then it stays for good, and they can still be used and freed. A call that may overlap the
+ * last release needs a reference of its own. */
 void inferpool_retain(inferpool_pool *pool);
 void inferpool_release(inferpool_pool *pool);
 

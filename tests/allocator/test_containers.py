@@ -1,5 +1,6 @@
 """cgroup limits, read from file trees that these tests write."""
 
+import resource
 import time
 
 import psutil
@@ -31,14 +32,14 @@ class Container:
         )
         lib.inferpool_private_set_cgroup_root(bytes(root))
 
-    def write(self, group, limit=None, usage=0, file_cache=0):
+    def write(self, group, limit=None, usage=0, file_cache=0, more_stat=""):
         limit_file, usage_file, cache_key, unlimited = FILES[self.version]
         folder = self.mount / group
         folder.mkdir(parents=True, exist_ok=True)
         contents = {
             limit_file: limit or unlimited,
             usage_file: usage,
-            "memory.stat": f"anon 1\nnot_{cache_key} 5\n{cache_key} {file_cache}\nactive_file 9",
+            "memory.stat": f"anon 1\nnot_{cache_key} 5\n{cache_key} {file_cache}\n{more_stat}",
         }
         for name, text in contents.items():
             (folder / "next").write_text(f"{text}\n")
@@ -128,3 +129,35 @@ def test_the_cache_goes_when_the_container_fills_up(make_container):
     while pool.stats().cached_bytes and time.monotonic() < deadline:
         time.sleep(0.01)
     assert pool.stats().cached_bytes == 0
+
+
+def test_auto_counts_file_cache_in_recent_use_as_room_unless_it_is_mapped(make_container):
+    container = make_container()
+    keys = ["active_file", "file_mapped"], ["total_active_file", "total_mapped_file"]
+    active, mapped = keys[container.version == 1]
+    stat = f"{active} {900 * MIB}\n{mapped} {400 * MIB}"
+    container.write("pod/app", limit=1000 * MIB, usage=990 * MIB, more_stat=stat)
+    pool = inferpool.Pool(limit="auto")
+    with pytest.raises(inferpool.PoolLimitError):
+        pool.empty(470 * MIB, "uint8")
+    assert pool.empty(450 * MIB, "uint8").nbytes
+
+
+def test_auto_keeps_to_its_last_reading_when_no_file_can_be_opened(make_container):
+    make_container().write("pod/app", limit=400 * MIB, usage=100 * MIB)
+    pool = inferpool.Pool(limit="auto")
+    pool.empty(MIB, "uint8")
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, before[1]))
+    try:
+        assert pool.empty(200 * MIB, "uint8").nbytes
+        with pytest.raises(inferpool.PoolLimitError):
+            pool.empty(300 * MIB, "uint8")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
+
+
+@pytest.mark.parametrize("make_container", [1], indirect=True)
+def test_v1_tells_of_a_limit_on_a_hidden_ancestor(make_container):
+    make_container(member="/").write("", more_stat=f"hierarchical_memory_limit {GIB}")
+    assert half() == GIB // 2

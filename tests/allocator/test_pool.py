@@ -113,31 +113,20 @@ def test_every_public_name_resolves():
         assert callable(getattr(inferpool, name))
 
 
-def test_an_idle_pool_never_wakes():
+def test_an_idle_pool_has_no_thread_to_use_cpu():
     run_python(
         """
-        import time, inferpool
-        from pathlib import Path
-
-        def wake_ups():
-            tasks = Path("/proc/self/task").iterdir()
-            (task,) = [task for task in tasks if (task / "comm").read_text() == "inferpool\\n"]
-            return [line for line in (task / "status").read_text().splitlines() if "ctxt" in line]
-
-        pool = inferpool.Pool(release_after="40ms")
+        import signal, time, inferpool, psutil
+        signal.alarm(60)
+        pool = inferpool.Pool(release_after="400ms", prealloc="4MiB", limit="auto")
         kept = pool.empty(100_000, "uint8")
-        pool.empty(2**24, "uint8")
-        while pool.stats().cached_bytes:
-            time.sleep(0.01)
-        # It may still be finishing; a thread on a timer would never have a quiet 1.2 s.
-        for _ in range(10):
-            before = wake_ups()
-            time.sleep(1.2)
-            if wake_ups() == before:
-                break
-        else:
-            raise SystemExit("the thread keeps waking")
-        """
+        for _ in range(2):
+            pool.empty(2**24, "uint8")
+            while psutil.Process().num_threads() > 1:
+                time.sleep(0.01)
+            assert pool.stats().resident_bytes == 2**22
+        """,
+        env={"OPENBLAS_NUM_THREADS": "1"},
     )
 
 

@@ -83,13 +83,23 @@ static void expect_release_works(void *unused) {
 
 static void release_works_on_both_sides_with_no_thread_at_the_fork(void) {
     size_t own_threads = machine_thread_count();
-    set_up("16ms");
+    set_up("1h");
     EXPECT(machine_thread_count() == own_threads + 1);
+    EXPECT_OK(CONFIGURE(pool, "release_after", "100ms"));
     EXPECT(run_in_child(expect_release_works, NULL) == 0);
     EXPECT(own_threads > 1 || machine_thread_count() == 1);
     EXPECT(resident_falls_to(pool, 4 * MIB + 64 * KIB));
     expect_release_works(NULL);
     tear_down();
+}
+
+static void end_the_only_thread(void *unused) {
+    set_up("1h");
+    pthread_exit(unused);
+}
+
+static void the_reaper_does_not_keep_a_process_alive(void) {
+    EXPECT(run_in_child(end_the_only_thread, NULL) == 0);
 }
 
 static void *churn(void *seed) {
@@ -125,8 +135,10 @@ int main(int count, char **arguments) {
     forks = count > 1 ? strtoull(arguments[1], NULL, 10) : forks;
     RUN(a_child_inherits_blocks_but_not_the_cache);
     RUN(a_child_preallocates_when_it_first_needs_to);
-    if (strcmp(WINDOW, "never") != 0)
+    if (strcmp(WINDOW, "never") != 0) {
+        RUN(the_reaper_does_not_keep_a_process_alive);
         RUN(release_works_on_both_sides_with_no_thread_at_the_fork);
+    }
     RUN(forks_amid_busy_threads_do_not_hang);
     return 0;
 }

@@ -37,6 +37,12 @@ static void under_an_address_limit(void *unused) {
         inferpool_free(pool, blocks[--count]);
     /* The emptied ranges make way for one large one. */
     inferpool_free(pool, allocate(pool, 3 * GIB));
+    for (size_t size = 300 * MIB; size <= 400 * MIB; size += 10 * MIB)
+        inferpool_free(pool, allocate(pool, size));
+    inferpool_trim(pool);
+    outside = malloc(3 * GIB);
+    EXPECT(outside);
+    free(outside);
     churn(pool, false);
     finish(pool);
     (void)unused;
@@ -47,6 +53,12 @@ static void under_a_data_limit(void *unused) {
     inferpool_pool *pool = PLAIN_POOL();
     void *block;
     EXPECT(inferpool_allocate(pool, 2 * GIB, 0, 0, &block) == INFERPOOL_ERROR_NO_MEMORY);
+    /* A refused request takes none of the allowance with it. */
+    EXPECT_OK(CONFIGURE(pool, "limit", "256MiB"));
+    EXPECT(inferpool_allocate(pool, 900 * MIB, 0, 0, &block) == INFERPOOL_ERROR_LIMIT);
+    block = malloc(500 * MIB);
+    EXPECT(block);
+    free(block);
     churn(pool, false);
     finish(pool);
     (void)unused;

@@ -1,6 +1,7 @@
 /* The limit, pre-allocation, the cache cap and release by time. */
 #include "harness.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 static bool is_refused(inferpool_pool *pool, size_t size) {
@@ -42,6 +43,44 @@ static void growth_is_charged_only_for_what_it_adds(void) {
     EXPECT(is_filled_with(block, 20 * MIB, 0x5a));
     inferpool_free(pool, block);
     inferpool_free(pool, fence);
+    finish(pool);
+}
+
+static void a_block_can_shrink_at_the_limit(void) {
+    inferpool_pool *pool = PLAIN_POOL();
+    void *blocks[] = {allocate_touched(pool, 8 * MIB), allocate_touched(pool, 30 * KIB)};
+    EXPECT_OK(CONFIGURE(pool, "limit", "1"));
+    for (size_t i = 0; i < 2; i++) {
+        EXPECT_OK(inferpool_reallocate(pool, 1000, &blocks[i]));
+        EXPECT(is_filled_with(blocks[i], 1000, 0x5a));
+    }
+    EXPECT(stats_of(pool).live_bytes == 2000 && stats_of(pool).refusals == 0);
+    inferpool_free(pool, blocks[0]);
+    inferpool_free(pool, blocks[1]);
+    finish(pool);
+}
+
+static void unused_preallocation_does_not_count_against_the_cap(void) {
+    inferpool_pool *pool = POOL("prealloc", "16MiB", "max_cached", "1MiB");
+    inferpool_free(pool, allocate(pool, 4 * KIB));
+    EXPECT(stats_of(pool).released_bytes == 0);
+    finish(pool);
+}
+
+static void *allocate_while_cancelled(void *pool) {
+    pthread_cancel(pthread_self());
+    inferpool_free(pool, allocate(pool, 8 * MIB));
+    stats_of(pool);
+    pthread_testcancel();
+    return NULL;
+}
+
+static void a_cancelled_thread_leaves_no_lock_held(void) {
+    inferpool_pool *pool = POOL("limit", "auto");
+    pthread_t thread;
+    void *result;
+    EXPECT(pthread_create(&thread, NULL, allocate_while_cancelled, pool) == 0);
+    EXPECT(pthread_join(thread, &result) == 0 && result == PTHREAD_CANCELED);
     finish(pool);
 }
 
@@ -141,6 +180,9 @@ int main(void) {
     RUN(the_limit_can_be_used_to_the_last_page);
     RUN(the_cache_is_dropped_before_a_refusal);
     RUN(growth_is_charged_only_for_what_it_adds);
+    RUN(a_block_can_shrink_at_the_limit);
+    RUN(unused_preallocation_does_not_count_against_the_cap);
+    RUN(a_cancelled_thread_leaves_no_lock_held);
     RUN(a_lowered_limit_holds_at_once);
     RUN(preallocated_memory_is_resident_and_stays);
     RUN(preallocation_gives_way_only_to_a_request_that_then_fits);

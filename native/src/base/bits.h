@@ -87,6 +87,16 @@ static inline bool bits_all(const uint64_t *map, size_t first, size_t end, bool 
     return bits_find(map, first, end, !value) == end;
 }
 
+/* One past the last set bit below `end`, or 0. */
+static inline size_t bits_end_of_last(const uint64_t *map, size_t end) {
+    for (size_t word = words_for(end); word-- > 0;) {
+        uint64_t found = map[word] & word_mask(word, 0, end);
+        if (found)
+            return word * WORD_BITS + highest_bit(found) + 1;
+    }
+    return 0;
+}
+
 typedef struct BitRun {
     size_t first, end;
 } BitRun;

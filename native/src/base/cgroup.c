@@ -1,9 +1,11 @@
 #include "base/cgroup.h"
 
 #include "base/bits.h"
+#include "base/cancellation.h"
 #include "base/os.h"
 #include "inferpool_private.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -99,6 +101,7 @@ static const char *below(const char *member, const char *mounted_root) {
 }
 
 void cgroup_locate(Cgroup *group) {
+    DEFER_CANCELLATION();
     *group = (Cgroup){0};
     char member[CGROUP_PATH_MAX], line[4 * CGROUP_PATH_MAX], *mounted_root, *point;
     FILE *mounts = read_membership(member, &group->v2) ? open_proc("mountinfo") : NULL;
@@ -126,67 +129,97 @@ static size_t parent_level(const Cgroup *group, size_t level) {
     return 0;
 }
 
-static bool read_level(const Cgroup *group, size_t level, const char *name, char *text,
-                       size_t size) {
+/* One look at the group's files. */
+typedef struct Reading {
+    const Cgroup *group;
+    size_t level;
+    bool failed;     /* a file that exists could not be read */
+    char text[4096]; /* the latest file, behind a newline so that every key follows one */
+} Reading;
+
+static const char *read_path(Reading *reading, const char *path) {
+    reading->text[0] = '\n';
+    if (!os_read_file(path, reading->text + 1, sizeof reading->text - 1)) {
+        reading->failed |= errno != ENOENT && errno != EACCES;
+        reading->text[1] = '\0';
+    }
+    return reading->text;
+}
+
+static const char *read_level(Reading *reading, const char *name) {
     char path[CGROUP_PATH_MAX + 32];
-    (void)snprintf(path, sizeof path, "%.*s/%s", (int)level, group->path, name);
-    return os_read_file(path, text, size);
+    (void)snprintf(path, sizeof path, "%.*s/%s", (int)reading->level, reading->group->path, name);
+    return read_path(reading, path);
 }
 
-static uint64_t read_bytes(const Cgroup *group, size_t level, const char *name, uint64_t absent) {
-    char text[32], *end;
-    if (!read_level(group, level, name, text, sizeof text))
-        return absent;
-    uint64_t bytes = strtoull(text, &end, 10);
-    return end == text || bytes >= V1_UNLIMITED ? absent : bytes;
-}
-
-/* `lines` starts with a newline, so that every key follows one. */
 static uint64_t value_of(const char *lines, const char *key) {
     const char *found = strstr(lines, key);
     return found ? strtoull(found + strlen(key), NULL, 10) : 0;
 }
 
-static uint64_t limit_at(const Cgroup *group, size_t level) {
-    const char *name = group->v2 ? "memory.max" : "memory.limit_in_bytes";
-    return read_bytes(group, level, name, INFERPOOL_NO_LIMIT);
+/* "max", a missing file and a missing key all read as 0. */
+static uint64_t as_limit(uint64_t bytes) {
+    return bytes == 0 || bytes >= V1_UNLIMITED ? INFERPOOL_NO_LIMIT : bytes;
 }
 
-static uint64_t working_set_at(const Cgroup *group, size_t level) {
-    char stat[4096] = "\n";
-    read_level(group, level, "memory.stat", stat + 1, sizeof stat - 1);
-    const char *name = group->v2 ? "memory.current" : "memory.usage_in_bytes";
-    const char *droppable = group->v2 ? "\ninactive_file " : "\ntotal_inactive_file ";
-    return excess_over(read_bytes(group, level, name, 0), value_of(stat, droppable));
+static uint64_t read_limit(Reading *reading) {
+    if (reading->group->v2)
+        return as_limit(value_of(read_level(reading, "memory.max"), "\n"));
+    uint64_t own = as_limit(value_of(read_level(reading, "memory.limit_in_bytes"), "\n"));
+    if (reading->level > reading->group->mount_length)
+        return own;
+    /* v1 also tells of a limit on an ancestor that the mount does not show. */
+    const char *stat = read_level(reading, "memory.stat");
+    return smaller(own, as_limit(value_of(stat, "\nhierarchical_memory_limit ")));
+}
+
+/* The kernel drops file cache before it kills, even cache in recent use. Of that, what is mapped
+ * would only be read again at once, and what is dirty cannot go yet. */
+static uint64_t droppable_cache(const char *stat, bool v2) {
+    uint64_t inactive = value_of(stat, v2 ? "\ninactive_file " : "\ntotal_inactive_file ");
+    uint64_t active = value_of(stat, v2 ? "\nactive_file " : "\ntotal_active_file ");
+    uint64_t held = value_of(stat, v2 ? "\nfile_mapped " : "\ntotal_mapped_file ") +
+                    value_of(stat, v2 ? "\nfile_dirty " : "\ntotal_dirty ") +
+                    value_of(stat, v2 ? "\nfile_writeback " : "\ntotal_writeback ");
+    return inactive + excess_over(active, held);
+}
+
+static uint64_t read_working_set(Reading *reading) {
+    bool v2 = reading->group->v2;
+    uint64_t usage =
+        value_of(read_level(reading, v2 ? "memory.current" : "memory.usage_in_bytes"), "\n");
+    return excess_over(usage, droppable_cache(read_level(reading, "memory.stat"), v2));
 }
 
 uint64_t cgroup_limit(const Cgroup *group) {
     uint64_t lowest = INFERPOOL_NO_LIMIT;
-    for (size_t level = strlen(group->path); level; level = parent_level(group, level))
-        lowest = smaller(lowest, limit_at(group, level));
+    Reading reading = {.group = group, .level = strlen(group->path)};
+    for (; reading.level; reading.level = parent_level(group, reading.level))
+        lowest = smaller(lowest, read_limit(&reading));
     return lowest;
 }
 
-static CgroupRoom machine_room(void) {
-    char path[CGROUP_PATH_MAX], info[1024] = "\n";
+static CgroupRoom read_machine_room(Reading *reading) {
+    char path[CGROUP_PATH_MAX];
     (void)snprintf(path, sizeof path, "%s/proc/meminfo", root);
-    os_read_file(path, info + 1, sizeof info - 1);
+    const char *info = read_path(reading, path);
     uint64_t total = value_of(info, "\nMemTotal:") << 10;
     uint64_t available = value_of(info, "\nMemAvailable:") << 10;
-    return total ? (CgroupRoom){total, excess_over(total, available)}
-                 : (CgroupRoom){INFERPOOL_NO_LIMIT, 0};
+    return (CgroupRoom){.limit = as_limit(total), .working_set = excess_over(total, available)};
 }
 
 CgroupRoom cgroup_tightest(const Cgroup *group) {
-    CgroupRoom tightest = machine_room();
-    for (size_t level = strlen(group->path); level; level = parent_level(group, level)) {
-        uint64_t limit = limit_at(group, level);
-        if (limit == INFERPOOL_NO_LIMIT)
+    Reading reading = {.group = group, .level = strlen(group->path)};
+    CgroupRoom tightest = read_machine_room(&reading);
+    for (; reading.level; reading.level = parent_level(group, reading.level)) {
+        CgroupRoom room = {.limit = read_limit(&reading)};
+        if (room.limit == INFERPOOL_NO_LIMIT)
             continue;
-        CgroupRoom room = {limit, working_set_at(group, level)};
+        room.working_set = read_working_set(&reading);
         if (excess_over(room.limit, room.working_set) <
             excess_over(tightest.limit, tightest.working_set))
             tightest = room;
     }
+    tightest.unreadable = reading.failed;
     return tightest;
 }

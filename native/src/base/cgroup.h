@@ -21,6 +21,7 @@ uint64_t cgroup_limit(const Cgroup *group);
 typedef struct CgroupRoom {
     uint64_t limit;
     uint64_t working_set; /* usage, less the file cache that the kernel can drop */
+    bool unreadable;      /* for want of a file descriptor, say: the figures mean nothing */
 } CgroupRoom;
 
 /* The level with the least room; the machine itself counts as the outermost. */

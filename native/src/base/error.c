@@ -1,5 +1,7 @@
 #include "base/error.h"
 
+#include "base/cancellation.h"
+
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -23,6 +25,7 @@ __attribute__((format(printf, 2, 0))) static void compose(char *line, const char
 
 /* Not through stdio, whose lock a thread that is allocating may hold. */
 static void write_line(const char *text) {
+    DEFER_CANCELLATION();
     char line[LINE_MAX_BYTES + 1];
     int length = snprintf(line, sizeof line, "%s\n", text);
     ssize_t ignored = write(STDERR_FILENO, line, (size_t)length);

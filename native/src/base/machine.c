@@ -79,11 +79,23 @@ size_t machine_address_share(size_t wanted, size_t parts_of_limit) {
     return smaller(wanted, round_up(limit.rlim_cur / parts_of_limit, machine.frame));
 }
 
-size_t machine_thread_count(void) {
+static size_t count_threads(bool *first_has_ended) {
     char status[4096];
     const char *label = "\nThreads:";
     if (!os_read_file("/proc/self/status", status, sizeof status))
         return 0;
+    *first_has_ended = strstr(status, "\nState:\tZ");
     const char *line = strstr(status, label);
     return line ? strtoull(line + strlen(label), NULL, 10) : 0;
+}
+
+size_t machine_thread_count(void) {
+    bool ignored;
+    return count_threads(&ignored);
+}
+
+bool machine_is_last_thread(void) {
+    /* The first thread is counted until the process ends. */
+    bool first_has_ended = false;
+    return count_threads(&first_has_ended) == 2 && first_has_ended;
 }

@@ -28,5 +28,7 @@ void machine_probe(void);
 size_t machine_address_share(size_t wanted, size_t parts_of_limit);
 /* The threads in this process, or 0 if that cannot be told. */
 size_t machine_thread_count(void);
+/* For a thread other than the first. */
+bool machine_is_last_thread(void);
 
 #endif

@@ -1,6 +1,8 @@
 #include "base/os.h"
 
 #include "base/bits.h"
+#include "base/cancellation.h"
+#include "base/machine.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -92,15 +94,12 @@ bool os_wipe_on_fork(uintptr_t start, size_t size, bool wipe) {
 }
 
 size_t os_resident_bytes(uintptr_t start, size_t size) {
-    unsigned char present[4096];
+    unsigned char present[MAX_PAGES_PER_FRAME];
     size_t page = page_size(), resident = 0;
-    for (size_t done = 0; done < size; done += sizeof present * page) {
-        size_t part = smaller(size - done, sizeof present * page);
-        if (mincore((void *)(start + done), part, present) != 0)
-            continue;
-        for (size_t i = 0; i < part / page; i++)
-            resident += present[i] & 1;
-    }
+    if (mincore((void *)start, size, present) != 0)
+        return 0;
+    for (size_t i = 0; i < size / page; i++)
+        resident += present[i] & 1;
     return resident * page;
 }
 
@@ -155,6 +154,7 @@ OsOutcome os_map_afresh(uintptr_t start, size_t size, bool huge) {
 }
 
 bool os_read_file(const char *path, char *text, size_t size) {
+    DEFER_CANCELLATION();
     int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file < 0)
         return false;

@@ -22,7 +22,7 @@ bool os_release(uintptr_t start, size_t size);
 void os_split_huge_page(uintptr_t unused_page);
 void os_populate(uintptr_t start, size_t size);
 bool os_wipe_on_fork(uintptr_t start, size_t size, bool wipe);
-/* How much of the range is in memory; what cannot be asked counts as not. */
+/* How much of a frame is in memory; what cannot be asked counts as not. */
 size_t os_resident_bytes(uintptr_t start, size_t size);
 
 typedef enum OsOutcome {

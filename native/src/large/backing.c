@@ -98,6 +98,7 @@ static void replace_stale_frames(Frames *frames, Span span) {
         if (!bits_all(region->pristine, first, end, true) &&
             os_release(frame_start(region, first), size)) {
             bits_put(region->pristine, first, end, true);
+            bits_put(region->all_touched, first, end, false);
             frames->budget->released += size;
         }
     }

@@ -45,6 +45,23 @@ size_t frames_cached_count(const Frames *frames) {
     return count;
 }
 
+size_t frames_untouched(const Frames *frames) {
+    size_t untouched = 0;
+    FOR_EACH_REGION (region, frames) {
+        for (size_t index = bits_find(region->all_touched, 0, region->writable, false);
+             index < region->writable;
+             index = bits_find(region->all_touched, index + 1, region->writable, false)) {
+            if (frame_is_absent(region, index))
+                continue;
+            size_t present = os_resident_bytes(frame_start(region, index), machine.frame);
+            untouched += excess_over(frame_charge(region, index), present);
+            bit_put(region->all_touched, index,
+                    present == machine.frame && bit_get(region->whole, index));
+        }
+    }
+    return untouched;
+}
+
 bool frames_find_cached(const Frames *frames, Region **found, size_t *index) {
     FOR_EACH_REGION (region, frames) {
         for (size_t word = words_for(region->writable); word-- > 0;) {
@@ -63,6 +80,7 @@ static void clear_state(Region *region, size_t index) {
     memset(region->frames[index].backed, 0, sizeof region->frames[index].backed);
     bit_put(region->whole, index, false);
     bit_put(region->split, index, false);
+    bit_put(region->all_touched, index, false);
 }
 
 static void make_absent(const Frames *frames, Region *region, size_t index) {
@@ -111,6 +129,7 @@ bool frames_split(Frames *frames, Region *region, size_t index) {
         bits_put(region->frames[index].backed, 0, machine.pages_per_frame, true);
     bit_put(region->whole, index, false);
     bit_put(region->split, index, true);
+    bit_put(region->all_touched, index, false);
     return true;
 }
 

@@ -27,6 +27,8 @@ typedef struct Frames {
 bool frames_charge(Frames *frames, size_t bytes);
 void frames_refund(Frames *frames, size_t bytes);
 size_t frames_cached_count(const Frames *frames);
+/* What is charged here but not yet by the kernel. */
+size_t frames_untouched(const Frames *frames);
 /* Finds the highest cached frame. */
 bool frames_find_cached(const Frames *frames, Region **found, size_t *index);
 /* Makes frames absent. Returns the bytes that they were charged, which the caller must refund or
@@ -66,6 +68,7 @@ bool frames_preallocate(Frames *frames);
 
 size_t frames_shed_cached(Frames *frames, size_t bytes, size_t keep);
 size_t frames_shed_partial(Frames *frames, size_t bytes, size_t keep);
+size_t frames_shed_edges(Frames *frames, Span span, size_t keep);
 /* One tick of the reaper. Returns whether some spare memory is still within the window. */
 bool frames_age(Frames *frames);
 

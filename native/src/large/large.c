@@ -54,6 +54,8 @@ inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, bo
         large_preallocate(heap);
     SiteWish wish = {.size = round_up(larger(request_footprint(request), LARGE_MIN), machine.page),
                      .alignment = larger(request->alignment, machine.page)};
+    if (!large_may_fit(heap, wish.size))
+        return INFERPOOL_ERROR_LIMIT;
     BackingStyle style = {.frugal = frugal, .fresh = takes_fresh_pages(heap, request)};
     size_t resident = heap->frames.resident;
     Extent *block;

@@ -28,6 +28,8 @@ void large_free(LargeHeap *heap, Extent *block);
 inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, bool frugal,
                               BlockGrant *grant);
 inferpool_status large_preallocate(LargeHeap *heap);
+/* After a release: gives back the mappings, and under `ulimit -v` the addresses, left empty. */
+void large_tidy(LargeHeap *heap);
 inferpool_status large_check(LargeHeap *heap);
 
 /* Takes no lock. */
@@ -43,6 +45,11 @@ typedef struct SiteWish {
     size_t size;
     size_t alignment, phase; /* the start is `phase` past a multiple of `alignment` */
 } SiteWish;
+
+/* Asked before placing, which makes addresses writable: mlockall and RLIMIT_DATA count those. */
+static inline bool large_may_fit(const LargeHeap *heap, size_t capacity) {
+    return peek(&heap->usage.capacity) + capacity <= peek(&heap->frames.budget->ceiling);
+}
 
 /* Places a block on writable addresses, with no memory behind it yet. NULL if there are none. */
 Extent *large_place(LargeHeap *heap, SiteWish wish);

@@ -2,7 +2,7 @@
 
 #include "base/os.h"
 
-#define BITMAP_COUNT 7
+#define BITMAP_COUNT 8
 
 Region *region_create(AddressRun run) {
     size_t frame_count = run.size >> machine.frame_shift, words = words_for(frame_count);
@@ -12,9 +12,9 @@ Region *region_create(AddressRun run) {
     if (!made)
         return NULL;
     *made = (Region){.start = run.start, .frame_count = frame_count, .metadata_size = size};
-    uint64_t **bitmaps[BITMAP_COUNT] = {&made->occupied, &made->whole,       &made->split,
-                                        &made->pristine, &made->own_mapping, &made->used_lately,
-                                        &made->scratch};
+    uint64_t **bitmaps[BITMAP_COUNT] = {&made->occupied,    &made->whole,       &made->split,
+                                        &made->pristine,    &made->own_mapping, &made->used_lately,
+                                        &made->all_touched, &made->scratch};
     uint64_t *next = (uint64_t *)(made + 1);
     for (size_t i = 0; i < BITMAP_COUNT; i++, next += words)
         *bitmaps[i] = next;

@@ -31,6 +31,7 @@ typedef struct Region {
     uint64_t *pristine;    /* nothing was freed here since it was absent: unused pages are zero */
     uint64_t *own_mapping; /* a move or advice may have made it a mapping of its own */
     uint64_t *used_lately; /* since the reaper's last tick */
+    uint64_t *all_touched; /* the kernel has said that all of it is in memory */
     uint64_t *scratch;
     Frame *frames;
     Extent **block_at; /* by offset / LARGE_MIN, since no two blocks start closer than that */

@@ -24,12 +24,15 @@ size_t frames_shed_cached(Frames *frames, size_t bytes, size_t keep) {
     FOR_EACH_REGION (region, frames) {
         /* From the top, since placement comes back to low addresses first. */
         const uint64_t *unused = region_unused_frames(region);
-        for (size_t end = region->writable; end > 0 && released < bytes;) {
+        for (size_t end = region->writable; released < bytes;) {
+            end = bits_end_of_last(unused, end);
             size_t first = end;
             while (first > 0 && bit_get(unused, first - 1))
                 first--;
+            if (first == end)
+                break;
             released += release_top(frames, region, (BitRun){first, end}, bytes - released, keep);
-            end = excess_over(first, 1);
+            end = first;
         }
     }
     return released;
@@ -65,6 +68,12 @@ size_t frames_shed_partial(Frames *frames, size_t bytes, size_t keep) {
             if (bit_get(region->occupied, index) && frame_is_partly_used(region, index))
                 released += release_spare_pages(frames, region, index, keep);
     return released;
+}
+
+size_t frames_shed_edges(Frames *frames, Span span, size_t keep) {
+    BitRun touched = span_frames(span);
+    return release_spare_pages(frames, span.region, touched.first, keep) +
+           release_spare_pages(frames, span.region, touched.end - 1, keep);
 }
 
 static bool is_worth_releasing(const Region *region, size_t index) {

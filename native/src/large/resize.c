@@ -127,8 +127,11 @@ static inferpool_status grow_by_moving(LargeHeap *heap, Extent **block, size_t c
 
 inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, bool frugal,
                               BlockGrant *grant) {
-    size_t capacity = round_up(size, machine.page), resident = heap->frames.resident;
+    size_t capacity = round_up(larger(size, LARGE_MIN), machine.page);
+    size_t resident = heap->frames.resident;
     BackingStyle style = {.frugal = frugal};
+    if (capacity > block->size && !large_may_fit(heap, capacity - block->size))
+        return INFERPOOL_ERROR_LIMIT;
     large_unlist(heap, block);
     inferpool_status status =
         capacity == block->size ? INFERPOOL_OK : resize_in_place(heap, block, capacity, style);

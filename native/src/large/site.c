@@ -15,18 +15,37 @@ static void drop_region(LargeHeap *heap, size_t slot) {
     region_destroy(region);
 }
 
-/* Under `ulimit -v`, empty regions that are too small stand in the way of a larger one. */
-static void drop_empty_regions(LargeHeap *heap) {
+static size_t region_charge(const Region *region) {
+    size_t charge = 0;
+    for (size_t index = 0; index < region->writable; index++)
+        charge += frame_charge(region, index);
+    return charge;
+}
+
+static void drop_empty_regions(LargeHeap *heap, bool with_their_cache) {
     FOR_EACH_REGION (region, &heap->frames) {
         Extent *only = region->lowest;
         if (only->state != EXTENT_HOLE || only->above ||
             ranges_lost_within(&heap->frames.ranges, only->start, only->size))
             continue;
-        for (size_t index = 0; index < region->writable; index++)
-            frames_refund(&heap->frames, frame_charge(region, index));
+        size_t charge = region_charge(region);
+        if (charge && !with_their_cache)
+            continue;
+        frames_refund(&heap->frames, charge);
+        heap->prealloc_due |= charge && heap->frames.resident < heap->frames.prealloc;
         placement_remove_region(&heap->placement, only);
         drop_region(heap, slot);
     }
+}
+
+static bool addresses_are_scarce(void) {
+    return machine_address_share(SIZE_MAX, 1) != SIZE_MAX;
+}
+
+void large_tidy(LargeHeap *heap) {
+    if (addresses_are_scarce())
+        drop_empty_regions(heap, false);
+    frames_merge_mappings(&heap->frames);
 }
 
 void large_destroy(LargeHeap *heap) {
@@ -77,10 +96,11 @@ static Extent *choose_hole(const LargeHeap *heap, SiteWish wish, size_t room) {
     return best;
 }
 
+/* Under `ulimit -v`, empty regions that are too small stand in the way of everything else. */
 static bool make_room(LargeHeap *heap, size_t room) {
-    if (large_add_region(heap, room))
+    if (!addresses_are_scarce() && large_add_region(heap, room))
         return true;
-    drop_empty_regions(heap);
+    drop_empty_regions(heap, true);
     return large_add_region(heap, room);
 }
 

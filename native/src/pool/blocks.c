@@ -30,7 +30,7 @@ static inferpool_status attempt_small(inferpool_pool *pool, Job *job, bool fruga
 static inferpool_status attempt_large(inferpool_pool *pool, Job *job, bool frugal) {
     TRY(large_allocate(&pool->large, &job->request, frugal, &job->grant));
     pool_note_large_live(pool, job->request.size);
-    pool_cap_large_cache(pool);
+    pool_cap_large_cache(pool, (Span){0});
     return INFERPOOL_OK;
 }
 
@@ -41,7 +41,7 @@ static inferpool_status attempt_resize(inferpool_pool *pool, Job *job, bool frug
     size_t change = job->request.size - block->requested;
     TRY(large_resize(&pool->large, block, job->request.size, frugal, &job->grant));
     pool_note_large_live(pool, change);
-    pool_cap_large_cache(pool);
+    pool_cap_large_cache(pool, (Span){0});
     return INFERPOOL_OK;
 }
 
@@ -96,7 +96,7 @@ static inferpool_status obtain(inferpool_pool *pool, Job *job) {
                                   ? carry_out(pool, job, attempt_small, request->size)
                                   : carry_out(pool, job, attempt_large, request->size);
     if (status != INFERPOOL_OK)
-        return pool_report_failure(pool, status, request);
+        return status;
     prepare_contents(request, &job->grant);
     if (is_traced(pool))
         trace_event(TRACE_ALLOCATE, (void *)job->grant.start, request->size, request->tag);
@@ -113,7 +113,9 @@ static inferpool_status allocate(inferpool_pool *pool, BlockRequest request, voi
                     request.tag);
     Job job = {.request = request};
     TRY(admit(pool, &job));
-    TRY(obtain(pool, &job));
+    inferpool_status status = obtain(pool, &job);
+    if (status != INFERPOOL_OK)
+        return pool_report_failure(pool, status, &request);
     *block = (void *)job.grant.start;
     if (capacity)
         *capacity = job.grant.capacity;
@@ -158,8 +160,9 @@ static bool free_large(inferpool_pool *pool, uintptr_t address) {
     Extent *block = large_find(&pool->large, address);
     if (block) {
         pool->live_estimate -= block->requested;
+        Span freed = span_of(block);
         large_free(&pool->large, block);
-        pool_cap_large_cache(pool);
+        pool_cap_large_cache(pool, freed);
     }
     pthread_mutex_unlock(&pool->large.lock);
     return block;
@@ -182,27 +185,25 @@ inferpool_status inferpool_free(inferpool_pool *pool, void *block) {
 }
 
 static inferpool_status resize_small(inferpool_pool *pool, Slab *slab, Job *job) {
-    size_t size = job->request.size;
     Shard *owner = small_lock_owner(slab);
     if (!owner)
         return INFERPOOL_ERROR_ARGUMENT;
     BlockInfo block;
-    bool fits = small_find_around(slab, job->resized, &block) && size < LARGE_MIN &&
-                size <= block.capacity && larger(size, MIN_ALIGNMENT) > block.capacity / 2;
-    if (fits) {
-        small_resize(owner, slab, &block, size);
+    bool live = small_find_around(slab, job->resized, &block);
+    if (live) {
+        small_resize(owner, slab, &block, job->request.size);
         pool_note_small_live(pool, owner);
         job->grant.start = block.start;
     }
     pthread_mutex_unlock(&owner->lock);
-    return fits ? INFERPOOL_OK : INFERPOOL_ERROR_NO_MEMORY;
+    return live ? INFERPOOL_OK : INFERPOOL_ERROR_ARGUMENT;
 }
 
 /* INFERPOOL_ERROR_NO_MEMORY means that it takes a copy. */
 static inferpool_status resize_without_copy(inferpool_pool *pool, const BlockInfo *old, Job *job) {
     size_t size = job->request.size;
     Slab *slab = depot_slab_at(&pool->small.depot, old->start);
-    if (old->guarded || pool->debug || (!slab && size < LARGE_MIN))
+    if (old->guarded || (slab && (size > old->capacity || size >= LARGE_MIN)))
         return INFERPOOL_ERROR_NO_MEMORY;
     /* Another thread may take the old address as soon as the block has moved, so the record has
      * the free first, and the block back if it stayed. */
@@ -219,6 +220,23 @@ static inferpool_status resize_without_copy(inferpool_pool *pool, const BlockInf
     return status;
 }
 
+static inferpool_status resize_by_copy(inferpool_pool *pool, const BlockInfo *old, Job *job) {
+    TRY(obtain(pool, job));
+    memcpy((void *)job->grant.start, (void *)old->start,
+           smaller(job->request.size, old->guarded ? old->size : old->capacity));
+    return inferpool_free(pool, (void *)old->start);
+}
+
+static inferpool_status resize(inferpool_pool *pool, const BlockInfo *old, Job *job) {
+    /* A much smaller block is worth a copy, but at the limit it must still be able to shrink. */
+    size_t size = larger(job->request.size, MIN_ALIGNMENT);
+    if (size < LARGE_MIN && size <= old->capacity / 2 && !old->guarded &&
+        resize_by_copy(pool, old, job) == INFERPOOL_OK)
+        return INFERPOOL_OK;
+    inferpool_status status = resize_without_copy(pool, old, job);
+    return status == INFERPOOL_ERROR_NO_MEMORY ? resize_by_copy(pool, old, job) : status;
+}
+
 inferpool_status inferpool_reallocate(inferpool_pool *pool, size_t size, void **block) {
     if (!*block)
         return inferpool_allocate(pool, size, 0, INFERPOOL_UNTAGGED, block);
@@ -227,17 +245,11 @@ inferpool_status inferpool_reallocate(inferpool_pool *pool, size_t size, void **
         return pool_report_misuse(pool, "reallocate", (uintptr_t)*block);
     Job job = {.request = {.size = size, .tag = old.tag}, .resized = old.start};
     TRY(admit(pool, &job));
-    inferpool_status status = resize_without_copy(pool, &old, &job);
+    inferpool_status status = resize(pool, &old, &job);
     if (status == INFERPOOL_ERROR_ARGUMENT)
         return pool_report_misuse(pool, "reallocate", old.start);
-    if (status == INFERPOOL_ERROR_LIMIT)
+    if (status != INFERPOOL_OK)
         return pool_report_failure(pool, status, &job.request);
-    if (status == INFERPOOL_ERROR_NO_MEMORY) {
-        TRY(obtain(pool, &job));
-        memcpy((void *)job.grant.start, *block,
-               smaller(size, old.guarded ? old.size : old.capacity));
-        inferpool_free(pool, *block);
-    }
     *block = (void *)job.grant.start;
     return INFERPOOL_OK;
 }

@@ -15,7 +15,7 @@ size_t pool_shed(inferpool_pool *pool, size_t bytes, bool keep_prealloc) {
 size_t inferpool_trim(inferpool_pool *pool) {
     pool_lock(pool);
     size_t released = pool_shed(pool, SIZE_MAX, true);
-    frames_merge_mappings(&pool->large.frames);
+    large_tidy(&pool->large);
     pool_unlock(pool);
     os_trim_libc();
     return released;
@@ -29,16 +29,19 @@ size_t pool_cache_excess(const inferpool_pool *pool) {
     size_t cap = peek(&pool->cache_cap);
     if (cap == UNBOUNDED)
         return 0;
-    return excess_over(excess_over(peek(&pool->budget.resident), pool_capacity(pool)), cap);
+    size_t unused_prealloc = excess_over(peek(&pool->prealloc), peek(&pool->large.usage.capacity));
+    return excess_over(peek(&pool->budget.resident), pool_capacity(pool) + unused_prealloc + cap);
 }
 
-void pool_cap_large_cache(inferpool_pool *pool) {
+void pool_cap_large_cache(inferpool_pool *pool, Span changed) {
     Frames *frames = &pool->large.frames;
     size_t spare = frames->resident - peek(&pool->large.usage.capacity);
     size_t excess = smaller(pool_cache_excess(pool), spare);
     if (!excess || frames->resident <= frames->prealloc)
         return;
     size_t released = frames_shed_cached(frames, excess, frames->prealloc);
+    if (released < excess && changed.size)
+        released += frames_shed_edges(frames, changed, frames->prealloc);
     frames_shed_partial(frames, excess_over(excess, released), frames->prealloc);
 }
 

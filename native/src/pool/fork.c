@@ -1,8 +1,10 @@
 /* A fork happens with every lock held, so that the child starts from a consistent state. */
+#include "base/cancellation.h"
 #include "pool/reaper.h"
 #include "trace.h"
 
 static void before_fork(void) {
+    DEFER_CANCELLATION();
     pthread_mutex_lock(&setup_lock);
     trace_before_fork();
     reaper_suspend();
@@ -16,6 +18,7 @@ static void before_fork(void) {
 }
 
 static void after_fork(bool in_child) {
+    DEFER_CANCELLATION();
     reaper_unlock();
     for (inferpool_pool *pool = registered_pools; pool; pool = pool->next) {
         frames_after_fork(&pool->large.frames, in_child);

@@ -23,24 +23,16 @@ bool pool_container_is_tight(const inferpool_pool *pool) {
     return headroom_of(room) < margin_of(room);
 }
 
-/* What the pool has handed out and the kernel has not charged yet. Small blocks are left out:
- * they are charged a page at a time, and written at once. */
-static size_t untouched_bytes(const Frames *frames) {
-    size_t present = 0;
-    FOR_EACH_REGION (region, frames)
-        present += os_resident_bytes(region->start, region->writable << machine.frame_shift);
-    return excess_over(frames->resident, present);
-}
-
 static size_t container_headroom(inferpool_pool *pool, size_t wanted) {
-    const Frames *frames = &pool->large.frames;
-    size_t headroom = headroom_of(cgroup_tightest(&pool->cgroup));
-    /* Asking the kernel what is touched takes time, so assume the worst while that leaves room. */
-    if (headroom >= wanted + frames->resident)
-        return wanted;
-    /* In this order a page that is touched meanwhile counts twice, rather than not at all. */
-    size_t untouched = untouched_bytes(frames);
-    return smaller(wanted, excess_over(headroom_of(cgroup_tightest(&pool->cgroup)), untouched));
+    /* In this order a page that is touched meanwhile counts twice, rather than not at all.
+     * Small blocks are left out: they are charged a page at a time, and written at once. */
+    size_t untouched = frames_untouched(&pool->large.frames), resident = pool->budget.resident;
+    CgroupRoom room = cgroup_tightest(&pool->cgroup);
+    if (!room.unreadable) {
+        pool->container_limit = room.limit;
+        pool->container_ceiling = resident + excess_over(headroom_of(room), untouched);
+    }
+    return smaller(wanted, excess_over(pool->container_ceiling, resident));
 }
 
 /* The depot's lock keeps out the one refund that pool_lock does not. */

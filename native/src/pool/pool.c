@@ -43,7 +43,7 @@ static inferpool_status apply_locked(inferpool_pool *pool, const Settings *next)
     pool->debug = next->debug;
     pool->verbose = next->verbose;
     pool->oversize = next->oversize;
-    frames->prealloc = round_up(next->prealloc, machine.frame);
+    pool->prealloc = frames->prealloc = round_up(next->prealloc, machine.frame);
     frames->move_pages = next->move_pages;
     frames_set_huge_pages(frames, next->huge_pages);
 
@@ -54,6 +54,7 @@ static inferpool_status apply_locked(inferpool_pool *pool, const Settings *next)
     inferpool_status status = more_prealloc ? large_preallocate(&pool->large) : INFERPOOL_OK;
     if (next->limit_auto) {
         cgroup_locate(&pool->cgroup);
+        pool->container_limit = cgroup_tightest(&pool->cgroup).limit;
         set_ceiling(pool, pool->budget.resident, true);
     }
     return status;
@@ -172,7 +173,12 @@ void inferpool_retain(inferpool_pool *pool) {
 }
 
 void inferpool_release(inferpool_pool *pool) {
-    if (pool && --pool->references == 0 && pool != default_pool && pool_capacity(pool) == 0)
+    if (!pool || --pool->references > 0 || pool == default_pool)
+        return;
+    pool_lock(pool);
+    bool empty = pool_capacity(pool) == 0;
+    pool_unlock(pool);
+    if (empty)
         destroy(pool);
 }
 

@@ -11,7 +11,7 @@
 
 struct inferpool_pool {
     /* Copies of settings, read on every call without a lock. */
-    atomic_size_t cache_cap;
+    atomic_size_t cache_cap, prealloc;
     atomic_bool debug, ever_debug, verbose, needs_reaper;
     atomic_bool watched; /* the reaper will come by */
     atomic_bool refuse_persistently;
@@ -31,6 +31,8 @@ struct inferpool_pool {
     /* Changed under the registry's lock and the heaps' locks together; either will do to read. */
     Settings settings;
     Cgroup cgroup;
+    /* Under pool_lock, from the last look at the container: its limit, and the pool's share. */
+    size_t container_limit, container_ceiling;
     /* Under the registry's lock. */
     inferpool_pool *next;
     uint64_t next_tick_ns, next_publish_ns;
@@ -61,8 +63,9 @@ void pool_print_summary(inferpool_pool *pool);
 /* Under pool_lock: releases `bytes` or a little more, the cheapest first. */
 size_t pool_shed(inferpool_pool *pool, size_t bytes, bool keep_prealloc);
 size_t pool_cache_excess(const inferpool_pool *pool);
-/* Under the large heap's lock: releases what is over the cache cap. */
-void pool_cap_large_cache(inferpool_pool *pool);
+/* Under the large heap's lock: releases what is over the cache cap. A span that has just been
+ * freed, if one is given, spares it a search. */
+void pool_cap_large_cache(inferpool_pool *pool, Span changed);
 /* With no lock: one heap has grown, so the other gives up as much of its cache. */
 void pool_exchange_cache(inferpool_pool *pool, size_t grown, bool small_grew);
 

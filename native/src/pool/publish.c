@@ -1,5 +1,6 @@
 /* A pool's statistics in a file, so that the worker that is scraped can report its siblings.
  * The reaper writes it: that thread runs just when there are changes, and minds forks. */
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "pool/reaper.h"
 
@@ -21,6 +22,7 @@ void inferpool_private_take_snapshot(inferpool_pool *pool, inferpool_private_sna
 }
 
 bool pool_publish(inferpool_pool *pool) {
+    DEFER_CANCELLATION();
     inferpool_private_snapshot snapshot;
     inferpool_private_take_snapshot(pool, &snapshot);
     char path[sizeof pool->publish_folder + 32], draft[sizeof path + 8];

@@ -1,5 +1,7 @@
 #include "pool/reaper.h"
 
+#include "base/cancellation.h"
+
 #include <sched.h>
 #include <signal.h>
 #include <sys/syscall.h>
@@ -12,6 +14,7 @@
 /* Trimming libc walks its whole heap, so it is done once a second at most. */
 #define LIBC_TRIM_GAP SECOND
 #define START_RETRY_GAP SECOND
+#define LONGEST_SLEEP SECOND
 #define PUBLISH_GAP (250 * MILLISECOND)
 
 static struct {
@@ -19,7 +22,7 @@ static struct {
     pthread_cond_t changed;
     pthread_t thread;
     pid_t thread_id;
-    bool running, suspended, woken;
+    bool running, joinable, suspended, woken;
     uint64_t next_start_ns;
 } reaper = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -31,7 +34,7 @@ static bool tick_large(LargeHeap *heap) {
         sched_yield();
         pthread_mutex_lock(&heap->lock);
     }
-    frames_merge_mappings(&heap->frames);
+    large_tidy(heap);
     pthread_mutex_unlock(&heap->lock);
     return waiting;
 }
@@ -101,20 +104,19 @@ static uint64_t visit_all(uint64_t now, bool *trim_libc) {
  * pool, which wakes the reaper during each visit, would keep it from ever sleeping. */
 static bool sleep_until(uint64_t deadline_ns) {
     pthread_mutex_lock(&reaper.lock);
-    while (!reaper.suspended) {
+    while (reaper.running) {
         uint64_t now = os_now_ns();
         if (reaper.woken)
             deadline_ns = smaller(deadline_ns, now + CONTAINER_POLL / 4);
         reaper.woken = false;
-        struct timespec deadline = {(time_t)(deadline_ns / SECOND), (long)(deadline_ns % SECOND)};
-        if (now >= deadline_ns)
+        reaper.running = deadline_ns != NEVER;
+        if (now >= deadline_ns || !reaper.running)
             break;
-        if (deadline_ns == NEVER)
-            pthread_cond_wait(&reaper.changed, &reaper.lock);
-        else
-            pthread_cond_timedwait(&reaper.changed, &reaper.lock, &deadline);
+        deadline_ns = smaller(deadline_ns, now + LONGEST_SLEEP);
+        struct timespec deadline = {(time_t)(deadline_ns / SECOND), (long)(deadline_ns % SECOND)};
+        pthread_cond_timedwait(&reaper.changed, &reaper.lock, &deadline);
     }
-    bool go_on = !reaper.suspended;
+    bool go_on = reaper.running;
     pthread_mutex_unlock(&reaper.lock);
     return go_on;
 }
@@ -123,7 +125,8 @@ static void *reap(void *unused) {
     reaper.thread_id = (pid_t)syscall(SYS_gettid);
     pthread_setname_np(pthread_self(), "inferpool");
     bool trim_libc = false;
-    for (uint64_t next = 0, next_libc_trim = 0; sleep_until(next);) {
+    uint64_t next_libc_trim = 0, next_head_count = 0;
+    for (uint64_t next = 0; sleep_until(next);) {
         uint64_t now = os_now_ns();
         next = visit_all(now, &trim_libc);
         if (trim_libc && now >= next_libc_trim) {
@@ -132,11 +135,24 @@ static void *reap(void *unused) {
             next_libc_trim = now + LIBC_TRIM_GAP;
         }
         next = trim_libc ? smaller(next, next_libc_trim) : next;
+        /* A program ends with its last thread, and this one must not be that. */
+        if (now >= next_head_count) {
+            next_head_count = now + LONGEST_SLEEP;
+            next = machine_is_last_thread() ? NEVER : next;
+        }
     }
     return unused;
 }
 
+/* The thread has stopped running, or been told to. */
+static void join_thread(void) {
+    pthread_join(reaper.thread, NULL);
+    pthread_cond_destroy(&reaper.changed);
+}
+
 static bool start_thread(void) {
+    if (reaper.joinable)
+        join_thread();
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
@@ -159,10 +175,11 @@ static void release_now(inferpool_pool *pool) {
 }
 
 void reaper_wake_for(inferpool_pool *pool) {
+    DEFER_CANCELLATION();
     bool failed_to_start = false;
     pthread_mutex_lock(&reaper.lock);
     if (!reaper.running && !reaper.suspended && os_now_ns() >= reaper.next_start_ns) {
-        reaper.running = start_thread();
+        reaper.running = reaper.joinable = start_thread();
         failed_to_start = !reaper.running;
         reaper.next_start_ns = failed_to_start ? os_now_ns() + START_RETRY_GAP : 0;
     }
@@ -180,16 +197,15 @@ void reaper_wake_for(inferpool_pool *pool) {
 
 void reaper_suspend(void) {
     pthread_mutex_lock(&reaper.lock);
-    bool was_running = reaper.running;
+    bool joinable = reaper.joinable;
     reaper.suspended = true;
-    reaper.running = false;
-    if (was_running)
+    reaper.running = reaper.joinable = false;
+    if (joinable)
         pthread_cond_signal(&reaper.changed);
     pthread_mutex_unlock(&reaper.lock);
-    if (!was_running)
+    if (!joinable)
         return;
-    pthread_join(reaper.thread, NULL);
-    pthread_cond_destroy(&reaper.changed);
+    join_thread();
     /* A joined thread is still counted for a moment. */
     uint64_t patience = os_now_ns() + 20 * MILLISECOND;
     while (syscall(SYS_tgkill, getpid(), reaper.thread_id, 0) == 0 && os_now_ns() < patience)

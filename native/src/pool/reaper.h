@@ -1,5 +1,5 @@
 /* The one background thread, which releases what has gone unused for `release_after`.
- * It starts when first needed, and sleeps with no timer while no pool has anything to release. */
+ * It exists only while some pool has something to release. */
 #ifndef POOL_REAPER_H
 #define POOL_REAPER_H
 

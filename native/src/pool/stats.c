@@ -62,9 +62,7 @@ static inferpool_stats snapshot(inferpool_pool *pool, uint64_t *live_by_tag) {
     stats.cached_bytes = stats.resident_bytes - stats.capacity_bytes;
     stats.peak_live_bytes = pool->peak_live;
     stats.peak_resident_bytes = larger(pool->budget.peak_resident, stats.resident_bytes);
-    stats.limit_bytes = pool->settings.limit_auto
-                            ? smaller(cgroup_limit(&pool->cgroup), machine.physical)
-                            : pool->settings.limit;
+    stats.limit_bytes = pool->settings.limit_auto ? pool->container_limit : pool->settings.limit;
     stats.moved_bytes = pool->large.frames.moved_bytes;
     stats.released_bytes = pool->budget.released;
     stats.refusals = pool->refusals;
