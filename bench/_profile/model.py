@@ -101,6 +101,10 @@ class Profile:
     tags: dict[int, str]
     settings: dict[str, str]
 
+    @property
+    def process_peak(self) -> int:
+        return max(self.high_water, int(self.samples.process.max(initial=0)))
+
     def setting(self, name: str) -> int:
         text = self.settings.get(name, "")
         return int(text) if text.isascii() and text.isdigit() else 0

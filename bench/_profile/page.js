@@ -42,11 +42,11 @@
     const atPeak = { x: data.peak_seconds, y: 1, yref: "paper" };
     const layout = {
       height: 400,
-      margin: { l: 70, r: 10, t: 44, b: 30 },
+      margin: { l: 84, r: 10, t: 44, b: 30 },
       hovermode: "x unified",
       legend: { orientation: "h", x: 0, y: 1.14 },
-      xaxis: { ticksuffix: " s", hoverformat: ".4f" },
-      yaxis: { ticksuffix: " MiB", rangemode: "tozero", tickformat: ",~f", automargin: true },
+      xaxis: { ticksuffix: " s", hoverformat: ".4f", ticklabelstandoff: 6 },
+      yaxis: { ticksuffix: " MiB", rangemode: "tozero", tickformat: ",~f", ticklabelstandoff: 6 },
       shapes: [{ type: "line", x0: atPeak.x, x1: atPeak.x, y0: 0, y1: 1, yref: "paper",
                  line: { color: NAVY, width: 1, dash: "dot" } }],
       annotations: [{ ...atPeak, text: "peak", showarrow: false, yanchor: "bottom" }],

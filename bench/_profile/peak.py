@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from inferpool.bench._profile.model import Blocks, Profile
 from inferpool.bench._profile.requests import Requests
 
-# The process stays near its peak while the pool's cache is warm. Unless it later went this much
-# higher, the moment of most live bytes is the one that explains the peak.
-_CLEARLY_HIGHER = 1.1
+# The moment of most live bytes is the one that explains the peak, unless the process later went
+# this much higher. An earlier spike is a model being loaded, and gets a note instead.
+CLEARLY_HIGHER = 1.1
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,11 @@ def _locate(profile: Profile) -> tuple[int, int, int, int]:
     near = samples.where(np.arange(max(row - 1, 0), min(row + 2, len(samples))))
     process = resident + max(int((near.process - near.resident).max()), 0)
     highest = int(samples.process.argmax())
-    if samples.process[highest] > _CLEARLY_HIGHER * process:
+    if highest > row and samples.process[highest] > CLEARLY_HIGHER * process:
         moment, time = int(samples.moment[highest]), int(samples.time[highest])
         return moment, time, int(samples.resident[highest]), int(samples.process[highest])
     if samples.moment[-1] > moment:
-        process = min(process, max(int(samples.process[highest]), profile.high_water))
+        process = min(process, profile.process_peak)
     return moment, time, resident, process
 
 

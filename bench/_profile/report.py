@@ -13,7 +13,7 @@ import numpy as np
 from inferpool._units import format_size
 from inferpool.bench._profile.header import NO_LIMIT, ProfileError, siblings_of
 from inferpool.bench._profile.model import NEVER, Marks, Profile, Site
-from inferpool.bench._profile.peak import Peak, find_peak
+from inferpool.bench._profile.peak import CLEARLY_HIGHER, Peak, find_peak
 from inferpool.bench._profile.reader import read_profile
 from inferpool.bench._profile.requests import Requests, describe_marks, find_requests
 from inferpool.bench._profile.suggestions import suggest_process_size, suggest_settings
@@ -84,10 +84,10 @@ def build_report(analysis: Analysis) -> Data:
 
 
 def _process(analysis: Analysis) -> Data:
-    profile, peak = analysis.profile, analysis.peak
+    profile = analysis.profile
     live = int(profile.live.max())
     resident = max(live, int(profile.samples.resident.max(initial=0)))
-    process = max(profile.high_water, int(profile.samples.process.max(initial=0)))
+    process = profile.process_peak
     started = datetime.fromtimestamp(profile.header.started_unix_ns / SECOND, timezone.utc)
     return {
         "verdict": analysis.findings[0].kind,
@@ -102,7 +102,7 @@ def _process(analysis: Analysis) -> Data:
         "peak_live_bytes": live,
         "peak_resident_bytes": resident,
         "peak_process_bytes": process,
-        "suggested_bytes": suggest_process_size(profile, analysis.findings, peak),
+        "suggested_bytes": suggest_process_size(profile, analysis.findings),
     }
 
 
@@ -156,10 +156,12 @@ def _notes(analysis: Analysis) -> list[str]:
             f"{format_size(peak.prior)} at the peak is in blocks older than the recording. "
             "They count as long-lived and are not listed."
         )
-    if profile.high_water > 1.1 * max(peak.process, peak.long_lived + peak.activations):
+    if profile.process_peak > CLEARLY_HIGHER * max(
+        peak.process, peak.long_lived + peak.activations
+    ):
         notes.append(
-            f"Between two samples the kernel saw the process reach "
-            f"{format_size(profile.high_water)}, more than the split at peak explains."
+            f"The process reached {format_size(profile.process_peak)} at another time than the "
+            "peak below, in memory outside the pool. Loading a model often does that."
         )
     if any(finding.kind in ("tensor_leak", "outside_growth") for finding in analysis.findings):
         notes.append("Memory was still growing: the sizes to paste hold only once that is fixed.")

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from inferpool._units import format_size
 from inferpool.bench._profile.model import Profile
-from inferpool.bench._profile.peak import Peak
 from inferpool.bench._profile.verdicts.cache import preallocates
 from inferpool.bench._profile.verdicts.finding import MIB, Finding
 
@@ -52,12 +53,13 @@ def suggest_settings(profile: Profile, findings: list[Finding]) -> list[Setting]
     return settings
 
 
-def suggest_process_size(profile: Profile, findings: list[Finding], peak: Peak) -> int:
-    """Room for a pool at its suggested limit beside the most that was ever outside it."""
+def suggest_process_size(profile: Profile, findings: list[Finding]) -> int:
+    """Room for what was outside the pool, beside a pool at its suggested limit."""
     samples = profile.samples
     limit, _ = suggest_limit(profile, findings)
-    outside = max(int((samples.process - samples.resident).max(initial=0)), peak.outside)
-    # What the kernel saw between samples may have been outside the pool.
-    fullest_pool = max(int(samples.resident.max(initial=0)), int(profile.live.max()))
-    outside = max(outside, profile.high_water - fullest_pool)
-    return round_up((limit + outside) * _CONTAINER_HEADROOM)
+    # Until the pool first fills, the program is starting up and needs only what it used.
+    is_at_work = np.logical_or.accumulate(samples.resident >= limit // 2)
+    pool = np.where(is_at_work | ~is_at_work.any(), limit, samples.resident)
+    needed = int((samples.process - samples.resident + pool).max(initial=limit))
+    between_samples = profile.process_peak - int(samples.process.max(initial=0))
+    return round_up((needed + between_samples) * _CONTAINER_HEADROOM)

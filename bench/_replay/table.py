@@ -6,6 +6,7 @@ import codecs
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from decimal import Decimal
 
@@ -50,7 +51,8 @@ def _decode(data: bytes) -> str:
         text = data.decode(encoding)
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
-    return text.replace("\0", "").rstrip("\x1a")
+    text = unicodedata.normalize("NFKC", text).replace("\0", "").rstrip("\x1a")
+    return re.sub(r"(?m)^```.*", "", text)  # the fence around a table pasted from Markdown
 
 
 def _heading(cell: str) -> str:
@@ -59,21 +61,23 @@ def _heading(cell: str) -> str:
 
 def _find_header(text: str) -> tuple[dict[str, int], Iterator[Row]]:
     """The delimiter is the one that gives a header; titles may come before it."""
+    problem = "this is neither an inferpool profile nor a CSV file with"
     for delimiter in _DELIMITERS:
         reader = csv.reader(
             io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
         )
         for _, row in zip(range(_MOST_LINES_BEFORE_HEADER), reader, strict=False):
             headings = [_heading(cell) for cell in row]
-            if all(name in headings for name in _NEEDED):
+            missing = [name for name in _NEEDED if name not in headings]
+            if len(missing) == 1:
+                problem = f"line {reader.line_num} lacks {missing[0]!r}; a CSV file needs"
+            if not missing:
                 if any(headings.count(name) > 1 for name in _NEEDED):
                     raise ReplayError(f"line {reader.line_num} names a column twice")
                 columns = {name: headings.index(name) for name in _NEEDED}
                 rows = ((reader.line_num, row) for row in reader)
                 return columns, _no_wider_than(len(row), rows)
-    raise ReplayError(
-        "this is neither an inferpool profile nor a CSV file with the columns id,lower,upper,size"
-    )
+    raise ReplayError(f"{problem} the columns id,lower,upper,size")
 
 
 def _no_wider_than(width: int, rows: Iterator[Row]) -> Iterator[Row]:

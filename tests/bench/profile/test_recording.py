@@ -148,7 +148,8 @@ def test_a_fork_finds_one_thread_and_sampling_goes_on(tmp_path):
         print(count())
     """
     env = {"OPENBLAS_NUM_THREADS": "1", "INFERPOOL_RELEASE_AFTER": "never"}
-    assert record(tmp_path, source, env=env).stdout.split() == ["2", "1", "2"]
+    done = record(tmp_path, source, env={**env, "PYTHONWARNINGS": "always"})
+    assert (done.stdout.split(), done.stderr) == (["2", "1", "2"], "")
 
 
 def test_the_variable_overwrites_nothing(tmp_path):
@@ -229,6 +230,7 @@ def test_lines_are_taken_only_with_the_gil(tmp_path):
         threading.Thread(target=spin, daemon=True).start()
         try:
             import _xxsubinterpreters
+            del os.environ["INFERPOOL_ENABLE"]
             _xxsubinterpreters.destroy(_xxsubinterpreters.create())
         except ImportError:
             pass

@@ -142,6 +142,14 @@ def test_retained_cache(tmp_path, env, remedy):
     assert advised == ([remedy] if remedy else [])
 
 
+def test_a_spike_while_loading_does_not_hide_the_work(tmp_path):
+    report = profiled(tmp_path, "b'x' * 100 * MIB\n" + server(True))
+    assert verdicts(report) == ["healthy"]
+    assert report["at_peak"]["activation_bytes"] == 6 * MIB
+    assert "Loading a model" in report["notes"][0]
+    assert report["container_bytes"] > report["peak_bytes"] > 100 * MIB
+
+
 def test_no_events_is_not_called_healthy(tmp_path):
     source = "with inferpool.profile('run.ipool'): np.ones(MIB)"
     report = profiled(tmp_path, source, env={"INFERPOOL_ENABLE": "", "INFERPOOL_TRACE": ""})

@@ -12,6 +12,7 @@ BLOCKS = [(0, 1000, 1234), (1000, 2500, 1048576)]
 SPELLINGS = {
     "plain": PLAIN.encode(),
     "byte order mark, CRLF": PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "pasted": f"```csv\n{PLAIN}```\n".replace("4", "\N{FULLWIDTH DIGIT FOUR}").encode(),
     "CR": PLAIN.replace("\n", "\r").encode(),
     "UTF-16, tabs": PLAIN.replace(",", "\t").encode("utf-16"),
     "Windows-1252": PLAIN.replace("a,", "é,").encode("cp1252"),
@@ -33,7 +34,7 @@ def test_every_spelling_gives_the_same_blocks(data):
     ("text", "message"),
     [
         ("", "columns id,lower,upper,size"),
-        ("id,lower,size\n1,2,3", "columns id,lower,upper,size"),
+        ("id,lower,size\n1,2,3", "line 1 lacks 'upper'"),
         ("PK\x03\x04", "save or unpack it as CSV"),
         ("lower,upper,size,size", "names a column twice"),
         (HEADER + "a,0,1,big", "line 2: size 'big' is not a number"),
