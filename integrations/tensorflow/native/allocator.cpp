@@ -58,6 +58,7 @@ void *answer_failure(inferpool_status status, size_t alignment, size_t size, boo
 }
 
 void *allocate_with(void *, size_t alignment, size_t size, const RequestAttributes *attributes) {
+    owes_reason = false; /* before 2.22, XLA never asks for it */
     forget_xla_failure();
     if (!is_on)
         return from_system(alignment, size);

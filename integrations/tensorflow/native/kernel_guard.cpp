@@ -127,7 +127,8 @@ void leave_careless_kernel(size_t size, const char *reason) {
     if (!running_kernel)
         return;
     const char *type = typeid(*running_kernel).name();
-    if (!std::strstr(type, "Mkl")) return;
+    if (!std::strstr(type, "Mkl"))
+        return;
     /* NOLINTNEXTLINE(bugprone-std-exception-baseclass) */
     throw OutOfMemory{"OOM when allocating " + std::to_string(size) + " bytes: " + reason};
 }

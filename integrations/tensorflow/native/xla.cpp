@@ -29,9 +29,9 @@ bool is_false_xla_free() {
     if (!is_giving_up)
         return false;
     /* First go the computation's own buffers, then its inputs; any other free ends the episode. */
-    if (is_called_by("13CpuExecutable17CreateBufferTable", 12))
+    if (is_called_by("3cpu13CpuExecutable", 16))
         return false;
-    is_giving_up = is_called_by("10Executable27ExecuteAsyncOnStreamWrapper", 12);
+    is_giving_up = is_called_by("10Executable27ExecuteAsyncOnStreamWrapper", 16);
     return is_giving_up;
 }
 
