@@ -125,8 +125,7 @@ def run_and_show(steps: Sequence[Step], results: Results, destinations: Destinat
     try:
         for step in _with_progress(steps):
             step.run()
-            if any(comparison.baseline_runs for comparison in results.scenarios):
-                destinations.save(results)
+            destinations.save(results)
     except KeyboardInterrupt:
         click.echo("\ninferpool: interrupted; these results are partial", err=True)
         sys.exit(_INTERRUPTED)

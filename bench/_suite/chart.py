@@ -44,7 +44,7 @@ def _styles(names: list[str]) -> dict[str, dict[str, Any]]:
         styles[name] = {
             "color": colour,
             "marker": _MARKERS[relatives % len(_MARKERS)],
-            "markersize": 10 if name == "pool" else 7,
+            "markersize": 9 if name == "pool" else 6,
             "linestyle": "none",
             "zorder": 4 if name == "pool" else 3,
         }
@@ -58,17 +58,19 @@ def _plot(axes: Any, summary: Summary, style: dict[str, Any]) -> None:
     if "idle_bytes" in summary.figures:
         idle = summary.figures["idle_bytes"].median / _MIB
         axes.plot([idle, peak], [speed.median] * 2, linestyle=":", **faint)
-        axes.plot(idle, speed.median, **style | {"markerfacecolor": "white", "zorder": 2})
+        # Larger, so that it shows as a ring where nothing was given back.
+        hollow = {"markerfacecolor": "white", "markersize": style["markersize"] + 4, "zorder": 2}
+        axes.plot(idle, speed.median, **style | hollow)
     axes.plot(peak, speed.median, **style)
 
 
 def _frame(axes: Any, title: str) -> None:
     axes.set_title(title, loc="left", fontweight="bold", parse_math=False)
     axes.set_xlabel("resident memory, MiB (less is better)")
-    axes.set_ylabel("speed against default (more is better)")
+    axes.set_ylabel("speed against default")
     axes.set_xlim(0, axes.get_xlim()[1] * 1.04)
     low, high = axes.get_ylim()
-    axes.set_ylim(min(low, 0.8), max(high, 1.2))  # or noise would fill the panel
+    axes.set_ylim(min(0.96 * low, 0.8), max(1.04 * high, 1.2))  # or noise would fill the panel
     axes.grid(color="#e8e8e8")
     axes.spines[["top", "right"]].set_visible(False)
 

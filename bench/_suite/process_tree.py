@@ -25,6 +25,51 @@ _PAUSE_PER_SAMPLING_SECOND = 20  # sampling takes a twentieth of one core at mos
 _GRACE_SECONDS = 2
 
 
+class _Tree:
+    """The processes that descend from this one from now on."""
+
+    def __init__(self) -> None:
+        # Orphans then come to this process instead of to init, and stay in the tree.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        # A shell can leave children behind when it execs: `server & exec ...`, `> >(tee log)`.
+        self._strangers = set(psutil.Process().children(recursive=True))
+        self.usages: list[resource.struct_rusage] = []
+
+    def members(self) -> list[psutil.Process]:
+        descendants = psutil.Process().children(recursive=True)
+        others = set(self._strangers)
+        for stranger in self._strangers:
+            with suppress(psutil.Error):
+                others.update(stranger.children(recursive=True))
+        return [process for process in descendants if process not in others]
+
+    def reap(self, seconds: float) -> bool:
+        """Collect members as they end, for so long at most; whether none is left."""
+        deadline = time.monotonic() + seconds
+        while members := self.members():
+            if time.monotonic() > deadline:
+                return False
+            for member in members:
+                with suppress(ChildProcessError):  # its parent is still there to collect it
+                    pid, _, usage = os.wait4(member.pid, os.WNOHANG)
+                    if pid:
+                        self.usages.append(usage)
+            time.sleep(0.01)
+        return True
+
+    def stop(self) -> int:
+        """End every member, and return how many there were."""
+        stopped: set[int] = set()
+        for end in (psutil.Process.terminate, psutil.Process.kill):
+            for member in self.members():
+                with suppress(psutil.Error):
+                    end(member)
+                    stopped.add(member.pid)
+            if self.reap(_GRACE_SECONDS):
+                break
+        return len(stopped)
+
+
 @dataclass
 class _Seen:
     peak_bytes: int = 0
@@ -34,6 +79,7 @@ class _Seen:
 
 @dataclass
 class _Sampler:
+    tree: _Tree
     library: str | None  # a path or a file name
     peak_bytes: int = 0
     processes: dict[int, _Seen] = field(default_factory=dict)
@@ -48,7 +94,7 @@ class _Sampler:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _sample(self) -> None:
-        resident = {process.pid: self._look_at(process.pid) for process in _descendants()}
+        resident = {process.pid: self._look_at(process.pid) for process in self.tree.members()}
         # Sharing can only lower the sum, and is slow to work out.
         if len(resident) > 1 and sum(resident.values()) > self.peak_bytes:
             self.peak_bytes = max(self.peak_bytes, sum(map(_proportional_bytes, resident)))
@@ -86,42 +132,11 @@ class Outcome:
     stopped_processes: int
 
 
-def _descendants() -> list[psutil.Process]:
-    return psutil.Process().children(recursive=True)
-
-
 def _proportional_bytes(pid: int) -> int:
     try:
         return kernel.proportional_bytes(pid)
     except OSError:
         return 0
-
-
-def _reap(usages: list[resource.struct_rusage], seconds: float) -> bool:
-    """Collect children as they end, for so long at most; whether none is left."""
-    deadline = time.monotonic() + seconds
-    with suppress(ChildProcessError):
-        while True:
-            pid, _, usage = os.wait4(-1, os.WNOHANG)
-            if pid:
-                usages.append(usage)
-            elif time.monotonic() < deadline:
-                time.sleep(0.01)
-            else:
-                return False
-    return True
-
-
-def _stop_descendants(usages: list[resource.struct_rusage]) -> int:
-    stopped: set[int] = set()
-    for stop in (psutil.Process.terminate, psutil.Process.kill):
-        for process in _descendants():
-            with suppress(psutil.Error):
-                stop(process)
-                stopped.add(process.pid)
-        if _reap(usages, _GRACE_SECONDS):
-            break
-    return len(stopped)
 
 
 def _wait(process: subprocess.Popen[bytes], timeout: float | None) -> resource.struct_rusage:
@@ -153,10 +168,9 @@ def run_tree(
     library: str | None,
     timeout: float | None,
 ) -> Outcome:
-    """Every descendant of this process counts as the command's, so it must have no others."""
-    # Orphans then come to this process instead of to init, and stay in the tree.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    sampler, stop = _Sampler(library), threading.Event()
+    """Whatever this process starts meanwhile counts as the command's."""
+    tree = _Tree()
+    sampler, stop = _Sampler(tree, library), threading.Event()
     sampling = threading.Thread(target=sampler.run_until, args=(stop,), daemon=True)
     started = time.perf_counter()
     try:
@@ -165,24 +179,23 @@ def run_tree(
         )
     except OSError as error:
         raise BenchError(f"cannot start {command[0]}: {error.strerror}") from error
-    usages: list[resource.struct_rusage] = []
     try:
         sampling.start()
-        usages.append(_wait(process, timeout))
+        tree.usages.append(_wait(process, timeout))
         seconds = time.perf_counter() - started
-        _reap(usages, _GRACE_SECONDS)
+        tree.reap(_GRACE_SECONDS)
     finally:
         stop.set()
-        stopped_processes = _stop_descendants(usages)
+        stopped_processes = tree.stop()
     sampling.join()
 
     # The kernel's figure misses no spike, but starts from this process's own at the fork.
-    reported_peak = max(usage.ru_maxrss for usage in usages) << 10
+    reported_peak = max(usage.ru_maxrss for usage in tree.usages) << 10
     is_inherited = reported_peak <= kernel.resident_and_peak_bytes()[1] + (1 << 20)
     return Outcome(
         exit_code=process.returncode,
         seconds=seconds,
-        faults=sum(usage.ru_minflt + usage.ru_majflt for usage in usages),
+        faults=sum(usage.ru_minflt + usage.ru_majflt for usage in tree.usages),
         peak_bytes=max(sampler.peak_bytes, 0 if is_inherited else reported_peak),
         largest_has_library=sampler.largest_has_library,
         processes_with_library=sum(seen.has_library for seen in sampler.processes.values()),

@@ -118,6 +118,8 @@ def _pool_note(summary: Summary) -> str:
 def _notes(comparison: Comparison, summaries: dict[str, Summary]) -> Iterator[str]:
     if comparison.failure:
         yield f"not run: {comparison.failure}"
+    elif not any(entry.runs or entry.failure for entry in comparison.contenders):
+        yield "not run"
     for entry in comparison.contenders:
         if entry.runs and "pool_resident_per_live" in summaries[entry.name].figures:
             yield f"{entry.name}: {_pool_note(summaries[entry.name])}"

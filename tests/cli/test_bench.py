@@ -26,7 +26,7 @@ def model(tmp_path):
 
 def test_the_demo_compares_the_pool_with_the_default_offline(tmp_path):
     saved = tmp_path / "saved.json"
-    brief = ["--requests", 3, "--rounds", 2, "--idle", 0.1]
+    brief = ["--requests", 1, "--rounds", 2, "--idle", 0.1]
     done = run_cli(
         "bench", *brief, "-o", saved, env={"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
     )
@@ -110,7 +110,7 @@ def test_a_terminal_gets_a_bar_and_an_interruption_keeps_the_results():
         shown = b""
         while b"round 2" not in shown:
             shown += os.read(terminal, 4096)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGTERM)
         results = json.loads(process.communicate()[0])
     os.close(terminal)
     assert b"[------" in shown

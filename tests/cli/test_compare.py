@@ -3,7 +3,7 @@ import sys
 import psutil
 import pytest
 
-from support import MIB, run_cli
+from support import MIB, run, run_cli
 from support.bench import build_library, entries_of, refusal, run_json
 
 USES_NUMPY = "import numpy; print(numpy.ones(1 << 23).sum())"
@@ -61,9 +61,9 @@ def test_a_spike_in_an_orphan_counts():
             memory[::4096] = bytes(30720)
             os._exit(0)
     """
-    run = default_run(*python(source))
-    assert run["peak_bytes"] > 120 * MIB
-    assert run["faults"] > 30720
+    measured = default_run(*python(source))
+    assert measured["peak_bytes"] > 120 * MIB
+    assert measured["faults"] > 30720
 
 
 def test_a_small_command_is_not_charged_for_its_launcher():
@@ -72,9 +72,22 @@ def test_a_small_command_is_not_charged_for_its_launcher():
 
 def test_what_outlives_the_command_is_stopped(tmp_path):
     script = 'sleep 500 & echo $! > "$0"'
-    run = default_run("--", "sh", "-c", script, tmp_path / "pid")
-    assert run["warnings"] == ["processes that outlived the command were stopped"]
+    measured = default_run("--", "sh", "-c", script, tmp_path / "pid")
+    assert measured["warnings"] == ["processes that outlived the command were stopped"]
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+def test_a_child_that_compare_inherits_is_left_alone(tmp_path):
+    script = 'sleep 500 >/dev/null 2>&1 & echo $! > "$0"; exec "$@"'
+    arguments = ["compare", "-c", "default", "--rounds", 1, "--", "true"]
+    done = run(
+        ["sh", "-c", script, tmp_path / "pid", sys.executable, "-m", "inferpool.cli", *arguments]
+    )
+    bystander = psutil.Process(int((tmp_path / "pid").read_text()))
+    status = bystander.status()
+    bystander.kill()
+    assert status == psutil.STATUS_SLEEPING
+    assert "outlived" not in done.stdout
 
 
 def test_a_command_that_hangs_is_stopped():
