@@ -2,6 +2,7 @@
 PYTHON ?= python3
 # Extra arguments for pytest, or for tox in test-matrix.
 ARGS ?=
+FUZZ_SECONDS ?= 60
 MATRIX_CONFIGS ?= $(wildcard tests/matrix/*.ini)
 
 DEV := .venv
@@ -16,7 +17,7 @@ C_FILES := $(shell find $(PACKAGE_FOLDERS) tests $(wildcard examples) \
 
 in_venv = PATH="$(CURDIR)/$(1)/bin:$$PATH"
 
-.PHONY: demo install editable test test-native test-all test-matrix lint format wheel clean
+.PHONY: demo install editable test test-native test-all test-matrix soak fuzz lint format wheel clean
 .PRECIOUS: %/bin/pip
 
 demo: $(DEMO)/.installed
@@ -35,7 +36,7 @@ test: install test-native
 
 test-native: test-plain test-asan test-tsan
 
-test-plain test-asan test-tsan: test-%: build/%/build.ninja
+test-plain test-asan test-tsan test-aarch64: test-%: build/%/build.ninja
 	$(call in_venv,$(DEV)) ninja -C build/$* --quiet
 	$(call in_venv,$(DEV)) meson test -C build/$* --print-errorlogs
 
@@ -47,6 +48,20 @@ test-matrix: wheel $(MATRIX)/bin/pip
 	set -e; for config in $(MATRIX_CONFIGS); do \
 		$(MATRIX)/bin/tox -c $$config --root . --workdir build/tox --installpkg dist/*.whl $(ARGS); \
 	done
+
+soak: $(ALL)/.installed test-plain
+	build/plain/tests/native/test_threads 100000000
+	cd tests && ../$(ALL)/bin/python -m support.soak 10000
+
+# Needs clang with libFuzzer.
+fuzz: fuzz-settings fuzz-sequence
+
+fuzz-%:
+	mkdir -p build/fuzz/$*-corpus
+	clang -std=c11 -D_GNU_SOURCE -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover \
+		-Inative/include -Inative/src -Itests/native -o build/fuzz/$* \
+		tests/fuzz/$*.c tests/native/harness.c native/src/*/*.c
+	cd build/fuzz && ./$* -max_total_time=$(FUZZ_SECONDS) -max_len=600 $*-corpus
 
 lint: install $(DEV)/.linters build/plain/build.ninja
 	$(DEV)/bin/ruff check
@@ -61,8 +76,9 @@ format: $(DEV)/.linters
 	$(DEV)/bin/clang-format -i $(C_FILES)
 
 wheel: $(DEV)/.ready
-	rm -rf dist
-	$(call in_venv,$(DEV)) pip wheel -q --no-build-isolation --no-deps -w dist .
+	rm -rf dist build/wheel
+	$(call in_venv,$(DEV)) pip wheel -q --no-build-isolation --no-deps -w build/wheel .
+	$(call in_venv,$(DEV)) auditwheel repair -w dist build/wheel/*.whl
 
 clean:
 	rm -rf build dist $(DEV)
@@ -98,6 +114,7 @@ build/typed: allocator
 build/plain/build.ninja: SANITIZERS := none
 build/asan/build.ninja: SANITIZERS := address,undefined
 build/tsan/build.ninja: SANITIZERS := thread
+build/aarch64/build.ninja: SANITIZERS := none --cross-file tests/native/aarch64.ini
 build/%/build.ninja: | $(DEV)/.ready
 	$(call in_venv,$(DEV)) meson setup build/$* >/dev/null -Dnative_tests=true -Dwerror=true \
 		-Dbuildtype=debugoptimized -Db_sanitize=$(SANITIZERS)

@@ -32,6 +32,7 @@ def _failed_probe(problem: str) -> dict[str, Any]:
 def _probe(runtime: str) -> dict[str, Any]:
     # Without the user's sizes, which could refuse the probe, fill memory or write a trace.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("INFERPOOL_")}
+    environment["ORT_DISABLE_TELEMETRY"] = "1"
     command = [sys.executable, "-m", "inferpool.cli._probe", runtime]
     try:
         done = subprocess.run(

@@ -26,6 +26,8 @@ def _activate() -> None:
         from inferpool.integrations._activation import activate
         from inferpool.integrations._runtimes import parse_enable
     except ImportError as error:
+        if "subinterpreter" in str(error):
+            return None  # an isolated one cannot load the runtimes either
         return _stop_program(f"inferpool: INFERPOOL_ENABLE is set, but it cannot load: {error}")
     try:
         runtimes = parse_enable(os.environ.get("INFERPOOL_ENABLE", ""))

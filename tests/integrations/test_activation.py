@@ -1,5 +1,7 @@
 """INFERPOOL_ENABLE and install(), in programs that never mention the pool until they check it."""
 
+import sys
+
 import pytest
 
 from support import run_python
@@ -148,3 +150,10 @@ def test_verbose_says_one_line_at_start_and_one_at_exit():
     start, end = run_python("import numpy; numpy.ones(2**20)", env=env).stderr.splitlines()
     assert start == "inferpool: hooks numpy; limit 1GiB (environment)"
     assert end.startswith("inferpool: peak 8.0 MiB live")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="isolated subinterpreters came in 3.12")
+def test_an_isolated_subinterpreter_does_not_stop_the_program():
+    module = "_xxsubinterpreters" if sys.version_info < (3, 13) else "_interpreters"
+    source = f"import {module} as each; each.destroy(each.create())" + NUMPY_IS_HOOKED
+    run_python(source, env={"INFERPOOL_ENABLE": "1"})

@@ -9,7 +9,7 @@
 void report_failure(const char *file, int line, const char *condition) {
     fprintf(stderr, "%s:%d: expected %s\n(last error: %s)\n", file, line, condition,
             inferpool_last_error());
-    _exit(1);
+    abort();
 }
 
 inferpool_pool *make_pool(const char *const *settings) {

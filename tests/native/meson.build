@@ -15,13 +15,14 @@ names = ['threads', 'fork', 'sizing']
 if not sanitizers.contains('thread')
   names += ['placement', 'blocks', 'frames', 'random']
 endif
-if sanitizers == 'none'
+# An emulator does not pass resource limits on to the kernel.
+if sanitizers == 'none' and not meson.is_cross_build()
   names += ['faults', 'restricted']
-elif sanitizers.contains('address')
+elif not sanitizers.contains('thread')
   names += 'faults'
 endif
-# Sanitizers make a fork slow.
-arguments = sanitizers == 'none' ? {'fork': ['1000']} : {}
+# Sanitizers and emulators make a fork slow.
+arguments = 'restricted' in names ? {'fork': ['1000']} : {}
 if import('fs').is_file('test_trace.c')
   names += 'trace'
 endif

@@ -83,8 +83,8 @@ void os_split_huge_page(uintptr_t unused_page) {
 }
 
 void os_populate(uintptr_t start, size_t size) {
-    if (advise(start, size, MADV_POPULATE_WRITE) || errno != EINVAL)
-        return;
+    /* The advice is only faster: old kernels refuse it, and emulators accept and ignore it. */
+    advise(start, size, MADV_POPULATE_WRITE);
     for (size_t offset = 0, page = page_size(); offset < size; offset += page)
         *(volatile char *)(start + offset) = 0;
 }

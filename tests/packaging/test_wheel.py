@@ -1,0 +1,59 @@
+"""What users install, tried outside the checkout in environments of their own."""
+
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from support import run
+
+pytestmark = pytest.mark.large
+
+PROJECT = Path(__file__).parents[2]
+PROGRAM = """
+import numpy, inferpool
+array = numpy.ones(2**20)
+assert inferpool.stats().by_runtime["numpy"] == array.nbytes
+assert inferpool.Pool().zeros(5).numpy().sum() == 0
+"""
+
+
+def install(requirement, folder):
+    run([sys.executable, "-m", "venv", "--without-pip", folder])
+    python = folder / "bin/python"
+    run([sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", requirement])
+    return python
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    pip_wheel = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation"]
+    run([*pip_wheel, "-w", folder / "plain", PROJECT])
+    run(["auditwheel", "repair", "-w", folder, *(folder / "plain").iterdir()])
+    (repaired,) = folder.glob("*.whl")
+    return repaired
+
+
+def test_it_is_one_manylinux_package_with_nothing_grafted_in(wheel):
+    assert "-abi3-manylinux" in wheel.name
+    names = zipfile.ZipFile(wheel).namelist()
+    top_level = {name.split("/")[0] for name in names if ".dist-info" not in name}
+    assert top_level == {"inferpool", "inferpool.pth"}
+    assert not [name for name in names if name.endswith((".c", ".cpp", ".build", ".pyc"))]
+
+
+def test_it_runs_with_no_compiler_no_root_and_nothing_writable(wheel, tmp_path):
+    python = install(wheel, tmp_path)
+    sandbox = ["bwrap", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+    sandbox += ["--remount-ro", "/dev", "--unshare-user", "--uid", "65534", "--cap-drop", "ALL"]
+    sandbox += ["--chdir", "/", "--setenv", "PATH", python.parent]
+    confined = "import os; assert os.getuid() == 65534 and not os.access('/tmp', os.W_OK)"
+    run([*sandbox, "inferpool", "run", "--limit", "auto", "python", "-c", confined + PROGRAM])
+    assert "No problems found" in run([*sandbox, "inferpool", "doctor"]).stdout
+
+
+def test_installing_from_git(tmp_path):
+    python = install(f"git+file://{PROJECT}", tmp_path)
+    run([python, "-c", PROGRAM], env={"INFERPOOL_ENABLE": "numpy"}, cwd=tmp_path)
