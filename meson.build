@@ -25,9 +25,7 @@ subdir('native')
 subdir('allocator')
 subdir('integrations')
 subdir('bench')
-if import('fs').is_file('bench/native/meson.build')
-  subdir('bench/native')
-endif
+subdir('bench/native')
 
 install_subdir(
   'allocator',

@@ -13,7 +13,5 @@ install_data('inferpool.pth', install_dir: python.get_install_dir())
 shim_folders = []
 foreach runtime : ['numpy', 'onednn', 'onnxruntime', 'tensorflow', 'torch']
   shim_folders += runtime / 'native'
-  if import('fs').is_file(runtime / 'native/meson.build')
-    subdir(runtime / 'native')
-  endif
+  subdir(runtime / 'native')
 endforeach

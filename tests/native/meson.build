@@ -11,7 +11,7 @@ wrapped = ['mmap64', 'munmap', 'mprotect', 'madvise', 'mremap', 'pthread_create'
 link_arguments = {'faults': ['-Wl,--wrap=' + ',--wrap='.join(wrapped)]}
 
 sanitizers = get_option('b_sanitize')
-names = ['threads', 'fork', 'sizing']
+names = ['threads', 'fork', 'sizing', 'trace']
 if not sanitizers.contains('thread')
   names += ['placement', 'blocks', 'frames', 'random']
 endif
@@ -23,9 +23,6 @@ elif not sanitizers.contains('thread')
 endif
 # Sanitizers and emulators make a fork slow.
 arguments = 'restricted' in names ? {'fork': ['1000']} : {}
-if import('fs').is_file('test_trace.c')
-  names += 'trace'
-endif
 
 foreach name : names
   program = executable(
