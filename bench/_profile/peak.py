@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from inferpool.bench._profile.model import Blocks, Profile
+from inferpool.bench._profile.model import NEVER, Blocks, Profile
 from inferpool.bench._profile.requests import Requests
 
 # The moment of most live bytes is the one that explains the peak, unless the process later went
@@ -84,9 +84,12 @@ def _are_long_lived(profile: Profile, requests: Requests, blocks: Blocks) -> NDA
     within_request = np.zeros(len(blocks), bool)
     if len(requests):
         marks = requests.marks
-        last_work = marks.begin[-1]
+        last_work = marks.begin[marks.end >= births[-1]].min(initial=marks.begin[-1])
         latest = np.searchsorted(marks.begin, blocks.born) - 1
         reach = np.maximum.accumulate(marks.end)[latest]
+        if requests.are_comparable:
+            # A request's locals are freed just after its mark ends, before the next one begins.
+            reach = np.append(marks.begin, NEVER - 1)[np.searchsorted(marks.begin, reach)]
         within_request = (latest >= 0) & (blocks.died <= reach)
     stays = (blocks.died > births[-1]) & (blocks.born <= last_work)
     long_lived: NDArray[np.bool_] = ((2 * witnessed > len(births)) | stays) & ~within_request

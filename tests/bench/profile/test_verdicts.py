@@ -121,6 +121,26 @@ def test_one_oversized_request_and_the_limit_that_stops_it(tmp_path, marked):
     assert "was refused 40.0 MiB" in again["findings"][0]["summary"]
 
 
+def test_an_oversized_request_that_outlasts_those_beside_it(tmp_path):
+    source = """
+        import threading
+        def handle(name, size, meanwhile=lambda: None):
+            with inferpool.mark(name):
+                x = np.ones(size, "u1")
+                meanwhile()
+                x + 1
+        def others():
+            thread = threading.Thread(target=lambda: [handle("usual", MIB) for _ in range(20)])
+            thread.start(); thread.join()
+        for _ in range(5):
+            handle("usual", MIB)
+        handle("slow", 40 * MIB, others)
+    """
+    report = profiled(tmp_path, source)
+    assert [finding["request"] for finding in report["findings"]] == ["slow"]
+    assert report["at_peak"]["activation_bytes"] == 80 * MIB
+
+
 def test_loading_a_model_in_a_mark_is_no_oversized_request(tmp_path):
     load = 'with inferpool.mark("load"):\n    model = np.ones(64 * MIB, "u1")\n'
     assert verdicts(profiled(tmp_path, load + server(True))) == ["healthy"]
