@@ -24,7 +24,6 @@ package_dir = python.get_install_dir() / 'inferpool'
 subdir('native')
 subdir('allocator')
 subdir('integrations')
-subdir('bench')
 subdir('bench/native')
 
 install_subdir(
