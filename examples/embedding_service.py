@@ -1,6 +1,6 @@
 """An embedding service for gunicorn that answers 503 instead of being killed.
 
-pip install gunicorn huggingface-hub onnxruntime prometheus-client tokenizers
+pip install gunicorn huggingface-hub onnxruntime prometheus-client "tokenizers<1"
 export ORT_DISABLE_TELEMETRY=1 PROMETHEUS_MULTIPROC_DIR=$(mktemp -d)
 inferpool run --limit 256MiB -- gunicorn --workers 4 --preload embedding_service:app
 curl -d '["a sentence"]' 127.0.0.1:8000/embed

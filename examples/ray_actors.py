@@ -1,6 +1,6 @@
 """The embedding service as Ray actors, each with a pool of its own, on a local cluster.
 
-pip install ray huggingface-hub onnxruntime prometheus-client tokenizers
+pip install ray huggingface-hub onnxruntime prometheus-client "tokenizers<1"
 python ray_actors.py
 """
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from inferpool._ffi import lib
+from inferpool._pool import trim
 from inferpool.integrations.onnxruntime import _denormals, _native
 from inferpool.integrations.onnxruntime._patching import Method, entry_or_none, wrap_method
 
@@ -74,8 +75,9 @@ def _create_from_package(original: Method, component: object, sess_options: Any 
 
 def _adopt(session: object) -> None:
     pooled.add(session)
-    # This runs after the session's destructor, which frees its weights into libc's heap.
-    weakref.finalize(session, lib.inferpool_private_trim_libc).atexit = False
+    # This runs after the session's destructor. Its weights would otherwise lie in the pool's cache
+    # and in libc's heap while the next model loads.
+    weakref.finalize(session, trim).atexit = False
 
 
 def _warn_of_miss(reason: str) -> None:

@@ -17,7 +17,10 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def test_ray_actors():
     # This also downloads the model, which the cluster cannot: it has loopback and nothing else.
-    source = "import embedding_service as s; print(f'{s.embed([\"the actor still answers\"])[0][0]:.6f}')"
+    source = """
+        from embedding_service import embed
+        print(format(embed(["the actor still answers"])[0][0], ".6f"))
+    """
     first_value = run_python(source, cwd=EXAMPLES).stdout.strip()
     isolated = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
     done = run([*isolated, sys.executable, EXAMPLES / "ray_actors.py"], env={"HF_HUB_OFFLINE": "1"})

@@ -59,6 +59,9 @@ __attribute__((no_sanitize_address)) static void *damage(void *target, size_t si
 }
 
 void *__wrap_mmap64(void *start, size_t size, int protection, int flags, int file, off_t offset) {
+    /* Under an emulator a large reservation is slow, and hundreds of pools are made here. */
+    if (size > 300 * MIB)
+        return MAP_FAILED;
     if (fails())
         return flags & MAP_FIXED ? damage(start, size) : MAP_FAILED;
     return __real_mmap64(start, size, protection, flags, file, offset);

@@ -60,7 +60,8 @@ inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, bo
     size_t resident = heap->frames.resident;
     Extent *block;
     for (;;) {
-        if (!(block = large_place(heap, wish)))
+        block = large_place(heap, wish);
+        if (!block)
             return INFERPOOL_ERROR_NO_MEMORY;
         BackingResult result = large_claim(heap, span_of(block), style);
         if (result == BACKING_DONE)

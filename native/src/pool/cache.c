@@ -52,7 +52,8 @@ void pool_exchange_cache(inferpool_pool *pool, size_t grown, bool small_grew) {
             small_shed_depot(&pool->small, smaller(spare, grown));
         return;
     }
-    if ((pool->small_growth += grown) < EXCHANGE_MIN)
+    pool->small_growth += grown;
+    if (pool->small_growth < EXCHANGE_MIN)
         return;
     Frames *frames = &pool->large.frames;
     pthread_mutex_lock(&pool->large.lock);

@@ -31,7 +31,7 @@ size_t slab_release_spare(Slab *slab, Budget *budget) {
     for (BitRun run = {0, 0}; bits_next_run(&spare, WORD_BITS, &run);)
         if (os_release(slab->start + (run.first << machine.page_shift), (run.end - run.first)
                                                                             << machine.page_shift))
-            bits_put(&slab->backed, run.first, run.end, false);
+            slab->backed &= ~word_mask(0, run.first, run.end);
     size_t released = bytes_of_pages(before & ~slab->backed);
     if (released)
         budget_refund(budget, released);

@@ -61,7 +61,9 @@ inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockReques
                                 BlockGrant *grant) {
     size_t size_class = class_for(request);
     Slab *slab = shard->open[size_class];
-    if (!slab && !(slab = adopt_slab(heap, shard, size_class)))
+    if (!slab)
+        slab = adopt_slab(heap, shard, size_class);
+    if (!slab)
         return INFERPOOL_ERROR_NO_MEMORY;
     size_t slot = slab_first_free(slab);
     uint64_t new_pages = slab_slot_pages(slab, slot) & ~slab->backed;

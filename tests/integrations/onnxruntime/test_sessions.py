@@ -207,7 +207,7 @@ def test_sessions_that_ignore_their_options_are_reported():
 
 
 @in_fresh_process
-def test_libc_keeps_nothing_of_a_model():
+def test_neither_libc_nor_the_pool_keeps_anything_of_a_model():
     def untrimmed_bytes():
         before = psutil.Process().memory_info().rss
         ctypes.CDLL(None).malloc_trim(0)
@@ -226,6 +226,7 @@ def test_libc_keeps_nothing_of_a_model():
     assert untrimmed_bytes() < 2 * MIB
     del session
     assert untrimmed_bytes() < 2 * MIB
+    assert inferpool.stats().resident_bytes == 0
 
 
 @in_fresh_process
