@@ -17,6 +17,11 @@ static bool is_for_pool(size_t size) {
     return size > atomic_load_explicit(&largest_unpooled, memory_order_relaxed);
 }
 
+/* Most of malloc's blocks are less aligned than any of the pool's, which saves the call. */
+static bool is_in_pool(const void *block) {
+    return (uintptr_t)block % 64 == 0 && inferpool_owns(pool, block);
+}
+
 static void *block_or_null(inferpool_status status, void *block, size_t size) {
     if (status == INFERPOOL_OK) {
         return block;
@@ -94,7 +99,7 @@ static void *move_out_of_pool(void *context, void *block, size_t size) {
 
 static void *reallocate(void *context, void *block, size_t size) {
     bool wanted_in_pool = is_for_pool(size);
-    if (!inferpool_owns(pool, block)) {
+    if (!is_in_pool(block)) {
         return wanted_in_pool ? move_into_pool(context, block, size)
                               : own.reallocate(context, block, size);
     }
@@ -107,7 +112,7 @@ static void *reallocate(void *context, void *block, size_t size) {
 
 /* By address: `size` is not always what was allocated, and older arrays of any size come here. */
 static void release(void *context, void *block, size_t size) {
-    if (inferpool_owns(pool, block)) {
+    if (is_in_pool(block)) {
         inferpool_free(pool, block);
     } else {
         own.release(context, block, size);
