@@ -59,11 +59,18 @@ static inline uint64_t word_mask(size_t word, size_t first, size_t end) {
     return mask;
 }
 
+static inline void word_put(uint64_t *word, uint64_t mask, bool value) {
+    *word = value ? *word | mask : *word & ~mask;
+}
+
 static inline void bits_put(uint64_t *map, size_t first, size_t end, bool value) {
-    for (size_t word = first / WORD_BITS; first < end && word < words_for(end); word++) {
-        uint64_t mask = word_mask(word, first, end);
-        map[word] = value ? map[word] | mask : map[word] & ~mask;
-    }
+    if (first >= end)
+        return;
+    size_t last = (end - 1) / WORD_BITS;
+    uint64_t mask = UINT64_MAX << (first % WORD_BITS);
+    for (size_t word = first / WORD_BITS; word < last; word++, mask = UINT64_MAX)
+        word_put(&map[word], mask, value);
+    word_put(&map[last], mask & (UINT64_MAX >> (-end % WORD_BITS)), value);
 }
 
 static inline size_t bits_count(const uint64_t *map, size_t first, size_t end) {

@@ -104,7 +104,10 @@ static inline bool frame_is_absent(const Region *region, size_t index) {
 }
 
 static inline bool frame_is_partly_used(const Region *region, size_t index) {
-    return !bits_all(region->frames[index].used, 0, machine.pages_per_frame, false);
+    uint64_t any = 0;
+    for (size_t word = 0; word < PAGE_WORDS; word++)
+        any |= region->frames[index].used[word];
+    return any != 0;
 }
 
 static inline size_t frame_charge(const Region *region, size_t index) {

@@ -72,11 +72,13 @@ bool large_add_region(LargeHeap *heap, size_t needed) {
     return true;
 }
 
-static size_t absent_frames(Span span) {
+static bool has_absent_frame(Span span) {
     BitRun touched = span_frames(span);
-    size_t absent =
-        touched.end - touched.first - bits_count(span.region->whole, touched.first, touched.end);
-    return absent ? absent - bits_count(span.region->split, touched.first, touched.end) : 0;
+    for (size_t word = touched.first / WORD_BITS; word < words_for(touched.end); word++)
+        if (~(span.region->whole[word] | span.region->split[word]) &
+            word_mask(word, touched.first, touched.end))
+            return true;
+    return false;
 }
 
 static Span site_in(const Extent *hole, SiteWish wish) {
@@ -89,7 +91,7 @@ static Span site_in(const Extent *hole, SiteWish wish) {
 static Extent *choose_hole(const LargeHeap *heap, SiteWish wish, size_t room) {
     Extent *best = placement_best_fit(&heap->placement, room), *hole = best;
     for (int tried = 0; hole && tried < HOLES_TRIED; tried++) {
-        if (absent_frames(site_in(hole, wish)) == 0)
+        if (!has_absent_frame(site_in(hole, wish)))
             return hole;
         hole = placement_next_fit(&heap->placement, hole);
     }

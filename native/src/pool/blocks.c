@@ -7,6 +7,8 @@
 #include <string.h>
 
 #define MAX_ALIGNMENT ((size_t)1 << 30)
+#define FLATTENED __attribute__((flatten))
+#define OUT_OF_LINE __attribute__((noinline))
 
 static bool is_traced(const inferpool_pool *pool) {
     return atomic_load_explicit(&traced_pool, memory_order_acquire) == pool;
@@ -103,8 +105,8 @@ static inferpool_status obtain(inferpool_pool *pool, Job *job) {
     return INFERPOOL_OK;
 }
 
-static inferpool_status allocate(inferpool_pool *pool, BlockRequest request, void **block,
-                                 size_t *capacity) {
+OUT_OF_LINE static inferpool_status allocate(inferpool_pool *pool, BlockRequest request,
+                                             void **block, size_t *capacity) {
     if (request.alignment & (request.alignment - 1) || request.alignment > MAX_ALIGNMENT)
         return fail(INFERPOOL_ERROR_ARGUMENT, "alignment %zu is not a power of two up to 1 GiB",
                     request.alignment);
@@ -122,6 +124,24 @@ static inferpool_status allocate(inferpool_pool *pool, BlockRequest request, voi
     return INFERPOOL_OK;
 }
 
+static bool is_plain(const inferpool_pool *pool, size_t size, size_t alignment, inferpool_tag tag) {
+    return size < LARGE_MIN && alignment <= MIN_ALIGNMENT && !(alignment & (alignment - 1)) &&
+           tag_is_known(tag) && !peek(&pool->refusal_countdown) && !is_traced(pool) &&
+           !atomic_load_explicit(&pool->debug, memory_order_relaxed);
+}
+
+/* Most calls want a small block on pages that are already charged. They skip the Job, whose
+ * copies cost more than the allocation. */
+static bool take_warm_slot(inferpool_pool *pool, const BlockRequest *request, BlockGrant *grant) {
+    Shard *shard = small_own_shard(&pool->small);
+    pthread_mutex_lock(&shard->lock);
+    bool taken = small_take_warm(&pool->small, shard, request, grant);
+    if (taken)
+        pool_note_small_live(pool, shard);
+    pthread_mutex_unlock(&shard->lock);
+    return taken;
+}
+
 inferpool_status inferpool_allocate(inferpool_pool *pool, size_t size, size_t alignment,
                                     inferpool_tag tag, void **block) {
     return inferpool_allocate_at_least(pool, size, alignment, tag, block, NULL);
@@ -133,13 +153,22 @@ inferpool_status inferpool_allocate_zeroed(inferpool_pool *pool, size_t size, si
     return allocate(pool, request, block, NULL);
 }
 
-inferpool_status inferpool_allocate_at_least(inferpool_pool *pool, size_t size, size_t alignment,
-                                             inferpool_tag tag, void **block, size_t *capacity) {
-    BlockRequest request = {.size = size, .alignment = alignment, .tag = tag};
-    return allocate(pool, request, block, capacity);
+FLATTENED inferpool_status inferpool_allocate_at_least(inferpool_pool *pool, size_t size,
+                                                       size_t alignment, inferpool_tag tag,
+                                                       void **block, size_t *capacity) {
+    BlockGrant grant;
+    if (!is_plain(pool, size, alignment, tag) ||
+        !take_warm_slot(pool, &(BlockRequest){.size = size, .alignment = MIN_ALIGNMENT, .tag = tag},
+                        &grant))
+        return allocate(pool, (BlockRequest){.size = size, .alignment = alignment, .tag = tag},
+                        block, capacity);
+    *block = (void *)grant.start;
+    if (capacity)
+        *capacity = grant.capacity;
+    return INFERPOOL_OK;
 }
 
-static bool free_small(inferpool_pool *pool, Slab *slab, uintptr_t address) {
+FLATTENED static bool free_small(inferpool_pool *pool, Slab *slab, uintptr_t address) {
     Shard *owner = small_lock_owner(slab);
     if (!owner)
         return false;
@@ -150,12 +179,10 @@ static bool free_small(inferpool_pool *pool, Slab *slab, uintptr_t address) {
         pool_note_small_live(pool, owner);
     }
     pthread_mutex_unlock(&owner->lock);
-    if (live && pool_cache_excess(pool))
-        small_shed_slab(&pool->small, slab);
     return live;
 }
 
-static bool free_large(inferpool_pool *pool, uintptr_t address) {
+OUT_OF_LINE static bool free_large(inferpool_pool *pool, uintptr_t address) {
     pthread_mutex_lock(&pool->large.lock);
     Extent *block = large_find(&pool->large, address);
     if (block) {
@@ -180,6 +207,8 @@ inferpool_status inferpool_free(inferpool_pool *pool, void *block) {
     Slab *slab = depot_slab_at(&pool->small.depot, address);
     if (!(slab ? free_small(pool, slab, address) : free_large(pool, address)))
         return pool_report_misuse(pool, "free", address);
+    if (slab && pool_cache_excess(pool))
+        small_shed_slab(&pool->small, slab);
     reaper_watch(pool);
     return INFERPOOL_OK;
 }

@@ -57,6 +57,34 @@ static Slab *adopt_slab(SmallHeap *heap, Shard *shard, size_t size_class) {
     return adopted;
 }
 
+static void hand_out(Shard *shard, Slab *slab, size_t slot, const BlockRequest *request,
+                     BlockGrant *grant) {
+    slab_set_free(slab, slot, false);
+    if (slab->live == slab->slot_count)
+        slab_unlink(&shard->open[slab->size_class], slab);
+    slab->records[slot] =
+        (SlotRecord){(uint16_t)request->size, (uint8_t)request->tag, request->guarded};
+    usage_add(&shard->usage, request->size, slab->slot_size, request->tag);
+    shard->usage.allocations++;
+    *grant = (BlockGrant){.start = slab_slot_start(slab, slot),
+                          .capacity = slab->slot_size,
+                          .stale_head = slab->slot_size};
+    checkers_note(grant->start, grant->capacity, true);
+}
+
+bool small_take_warm(SmallHeap *heap, Shard *shard, const BlockRequest *request,
+                     BlockGrant *grant) {
+    Slab *slab = shard->open[class_for(request)];
+    /* With no growth there is still no room if the limit was lowered under what is resident. */
+    if (!slab || !budget_has_room(heap->budget, 0))
+        return false;
+    size_t slot = slab_first_free(slab);
+    if (slab_slot_pages(slab, slot) & ~slab->backed)
+        return false;
+    hand_out(shard, slab, slot, request, grant);
+    return true;
+}
+
 inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockRequest *request,
                                 BlockGrant *grant) {
     size_t size_class = class_for(request);
@@ -68,22 +96,11 @@ inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockReques
     size_t slot = slab_first_free(slab);
     uint64_t new_pages = slab_slot_pages(slab, slot) & ~slab->backed;
     size_t grown = new_pages ? bytes_of_pages(new_pages) : 0;
-    /* With no growth there is still no room if the limit was lowered under what is resident. */
     if (!(grown ? budget_charge(heap->budget, grown) : budget_has_room(heap->budget, 0)))
         return INFERPOOL_ERROR_LIMIT;
     slab->backed |= new_pages;
-    slab_set_free(slab, slot, false);
-    if (slab->live == slab->slot_count)
-        slab_unlink(&shard->open[size_class], slab);
-    slab->records[slot] =
-        (SlotRecord){(uint16_t)request->size, (uint8_t)request->tag, request->guarded};
-    usage_add(&shard->usage, request->size, slab->slot_size, request->tag);
-    shard->usage.allocations++;
-    *grant = (BlockGrant){.start = slab_slot_start(slab, slot),
-                          .capacity = slab->slot_size,
-                          .stale_head = slab->slot_size,
-                          .grown = grown};
-    checkers_note(grant->start, grant->capacity, true);
+    hand_out(shard, slab, slot, request, grant);
+    grant->grown = grown;
     return INFERPOOL_OK;
 }
 

@@ -37,6 +37,8 @@ Shard *small_lock_owner(Slab *slab);
 
 inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockRequest *request,
                                 BlockGrant *grant);
+/* The same, but only if it takes no new slab and no new page. */
+bool small_take_warm(SmallHeap *heap, Shard *shard, const BlockRequest *request, BlockGrant *grant);
 /* The live block that `address` lies inside, if there is one. */
 bool small_find_around(const Slab *slab, uintptr_t address, BlockInfo *block);
 void small_free(SmallHeap *heap, Shard *shard, Slab *slab, const BlockInfo *block);
