@@ -22,7 +22,7 @@ static struct {
     pthread_cond_t changed;
     pthread_t thread;
     pid_t thread_id;
-    bool running, joinable, suspended, woken;
+    bool running, suspended, woken;
     uint64_t next_start_ns;
 } reaper = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -100,6 +100,13 @@ static uint64_t visit_all(uint64_t now, bool *trim_libc) {
     return next;
 }
 
+/* Nobody may ever come to join it, and ThreadSanitizer would report that in the host. */
+static void end_unasked(void) {
+    reaper.running = false;
+    pthread_cond_destroy(&reaper.changed);
+    pthread_detach(pthread_self());
+}
+
 /* Returns false when the thread is to end. A wake-up is followed by a pause, or else a busy
  * pool, which wakes the reaper during each visit, would keep it from ever sleeping. */
 static bool sleep_until(uint64_t deadline_ns) {
@@ -109,7 +116,8 @@ static bool sleep_until(uint64_t deadline_ns) {
         if (reaper.woken)
             deadline_ns = smaller(deadline_ns, now + CONTAINER_POLL / 4);
         reaper.woken = false;
-        reaper.running = deadline_ns != NEVER;
+        if (deadline_ns == NEVER)
+            end_unasked();
         if (now >= deadline_ns || !reaper.running)
             break;
         deadline_ns = smaller(deadline_ns, now + LONGEST_SLEEP);
@@ -144,15 +152,7 @@ static void *reap(void *unused) {
     return unused;
 }
 
-/* The thread has stopped running, or been told to. */
-static void join_thread(void) {
-    pthread_join(reaper.thread, NULL);
-    pthread_cond_destroy(&reaper.changed);
-}
-
 static bool start_thread(void) {
-    if (reaper.joinable)
-        join_thread();
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
@@ -179,7 +179,7 @@ void reaper_wake_for(inferpool_pool *pool) {
     bool failed_to_start = false;
     pthread_mutex_lock(&reaper.lock);
     if (!reaper.running && !reaper.suspended && os_now_ns() >= reaper.next_start_ns) {
-        reaper.running = reaper.joinable = start_thread();
+        reaper.running = start_thread();
         failed_to_start = !reaper.running;
         reaper.next_start_ns = failed_to_start ? os_now_ns() + START_RETRY_GAP : 0;
     }
@@ -197,19 +197,22 @@ void reaper_wake_for(inferpool_pool *pool) {
 
 void reaper_suspend(void) {
     pthread_mutex_lock(&reaper.lock);
-    bool joinable = reaper.joinable;
+    bool was_running = reaper.running;
     reaper.suspended = true;
-    reaper.running = reaper.joinable = false;
-    if (joinable)
+    reaper.running = false;
+    if (was_running)
         pthread_cond_signal(&reaper.changed);
     pthread_mutex_unlock(&reaper.lock);
-    if (!joinable)
-        return;
-    join_thread();
-    /* A joined thread is still counted for a moment. */
+    if (was_running) {
+        pthread_join(reaper.thread, NULL);
+        pthread_cond_destroy(&reaper.changed);
+    }
+    /* A thread that has ended is still counted for a moment. */
     uint64_t patience = os_now_ns() + 20 * MILLISECOND;
-    while (syscall(SYS_tgkill, getpid(), reaper.thread_id, 0) == 0 && os_now_ns() < patience)
+    while (reaper.thread_id && syscall(SYS_tgkill, getpid(), reaper.thread_id, 0) == 0 &&
+           os_now_ns() < patience)
         sched_yield();
+    reaper.thread_id = 0;
 }
 
 void reaper_lock(void) {
