@@ -38,7 +38,7 @@ def _divide(top: float | None, bottom: float | None) -> float | None:
     return top / bottom if top is not None and bottom else None
 
 
-_FIGURES: dict[str, Callable[[Run], float | None]] = {
+FIGURES: dict[str, Callable[[Run], float | None]] = {
     "seconds": lambda run: run.seconds,
     "requests_per_second": lambda run: _divide(len(run.request_seconds) or None, run.seconds),
     "p50_seconds": lambda run: percentile(run.request_seconds, 50),
@@ -86,7 +86,7 @@ def summarize(comparison: Comparison, entry: Entry) -> Summary:
     baselines = {run.round: run for run in comparison.baseline_runs}
     pairs = [(run, baselines[run.round]) for run in entry.runs if run.round in baselines]
     return Summary(
-        figures=_spreads({name: map(figure, entry.runs) for name, figure in _FIGURES.items()}),
+        figures=_spreads({name: map(figure, entry.runs) for name, figure in FIGURES.items()}),
         ratios=_spreads({name: [of(*pair) for pair in pairs] for name, of in _RATIOS.items()}),
         outputs=_outputs(entry.runs, comparison.baseline_runs),
     )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from inferpool._units import format_size
 from inferpool.bench._suite.results import BASELINE, Comparison, Results
+from inferpool.bench._suite.rivals import against_best
 from inferpool.bench._suite.summary import Spread, Summary, summarize_measured
 
 _WIDTH = 100
@@ -106,6 +107,18 @@ def _ratios(summaries: dict[str, Summary]) -> Iterator[str]:
         yield from _aligned(rows, text_columns=len(rows[0]))
 
 
+def _rivals(comparison: Comparison) -> Iterator[str]:
+    titles = {"seconds": "time", "p99_seconds": "p99", "peak_bytes": "peak", "idle_bytes": "idle"}
+    rows = []
+    for figure, title in titles.items():
+        if rivalry := against_best(comparison, figure):
+            interval = "95%: {:.3f}-{:.3f}".format(*rivalry.interval) if rivalry.interval else ""
+            rows.append([title, f"{rivalry.median:.3f}x", rivalry.rival, interval])
+    if rows:
+        yield from ("", "  pool over the best of the others; below 1 is a win")
+        yield from _aligned(rows, text_columns=4)
+
+
 def _pool_note(summary: Summary) -> str:
     resident, live, moved = (
         format_size(summary.figures[f"pool_{name}_bytes"].median)
@@ -140,6 +153,8 @@ def _comparison(comparison: Comparison) -> Iterator[str]:
         yield ""
         yield from _figures(summaries)
         yield from _ratios(summaries)
+    if len(summaries) > 2:
+        yield from _rivals(comparison)
     notes = ["  " + note.replace("\n", "\n      ") for note in _notes(comparison, summaries)]
     yield from ["", *notes, ""] if notes else [""]
 

@@ -1,0 +1,49 @@
+"""The pool against whichever other contender is best at each figure."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from dataclasses import dataclass
+
+from inferpool.bench._suite.results import Comparison, Entry
+from inferpool.bench._suite.summary import FIGURES
+
+_POOL = "pool"
+
+
+@dataclass(frozen=True)
+class Rivalry:
+    """The pool's figure over the rival's, so below 1 the pool is ahead."""
+
+    rival: str
+    median: float
+    interval: tuple[float, float] | None
+
+
+def median_interval(values: list[float]) -> tuple[float, float] | None:
+    """Holds the true median 95 times in 100, whatever the distribution. It takes six values."""
+    count, dropped, tail = len(values), -1, 0
+    while 40 * (tail := tail + math.comb(count, dropped + 1)) <= 2**count:
+        dropped += 1
+    ordered = sorted(values)
+    return (ordered[dropped], ordered[-1 - dropped]) if dropped >= 0 else None
+
+
+def _by_round(entry: Entry, figure: str) -> dict[int, float]:
+    return {run.round: value for run in entry.runs if (value := FIGURES[figure](run))}
+
+
+def against_best(comparison: Comparison, figure: str) -> Rivalry | None:
+    measured = {entry.name: _by_round(entry, figure) for entry in comparison.contenders}
+    pool = measured.get(_POOL, {})
+    rivals = {
+        name: values
+        for name, values in measured.items()
+        if not name.startswith(_POOL) and values.keys() & pool.keys()
+    }
+    if not rivals:
+        return None
+    best = min(rivals, key=lambda name: statistics.median(rivals[name].values()))
+    ratios = [pool[round_] / value for round_, value in rivals[best].items() if round_ in pool]
+    return Rivalry(best, statistics.median(ratios), median_interval(ratios))

@@ -1,0 +1,33 @@
+import pytest
+
+from inferpool.bench._suite.results import Comparison, Entry, Run
+from inferpool.bench._suite.rivals import Rivalry, against_best, median_interval
+
+
+def entry(name, *seconds, peak=100):
+    runs = [
+        Run(round=at, seconds=each, faults=0, peak_bytes=peak, output_digest="")
+        for at, each in enumerate(seconds, 1)
+    ]
+    return Entry(name=name, runs=runs)
+
+
+@pytest.mark.parametrize(
+    ("count", "ranks"), [(0, None), (5, None), (6, (1, 6)), (15, (4, 12)), (100, (40, 61))]
+)
+def test_the_interval_takes_the_ranks_of_the_sign_test(count, ranks):
+    assert median_interval(list(range(count, 0, -1))) == ranks
+
+
+def test_each_figure_has_its_own_rival_and_none_is_the_pool():
+    entries = [
+        entry("default", 8, 8, 8, peak=50),
+        entry("tcmalloc", 2, 4, 5, peak=400),
+        entry("jemalloc"),
+        entry("pool", 1, 5, 4),
+        entry("pool-no-moves", 1, 1, 1, peak=1),
+    ]
+    comparison = Comparison(name="", description="", contenders=entries)
+    assert against_best(comparison, "seconds") == Rivalry("tcmalloc", 0.8, None)
+    assert against_best(comparison, "peak_bytes") == Rivalry("default", 2, None)
+    assert against_best(comparison, "idle_bytes") is None
