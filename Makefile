@@ -97,7 +97,7 @@ $(DEV)/.linters: GROUP := lint
 $(DEV)/.ready $(DEV)/.linters: | $(DEV)/bin/pip
 $(ALL)/.ready: | $(ALL)/bin/pip
 $(DEV)/.ready $(ALL)/.ready $(DEV)/.linters: pyproject.toml
-	$(@D)/bin/pip install -q --no-compile --group $(GROUP)
+	$(@D)/bin/pip install -q --group $(GROUP)
 	touch $@
 
 # Tests run against the installed package, as users get it.
