@@ -28,13 +28,8 @@ allocations, work = 1, lambda: session.run(None, {"x": x})
 IN_TORCH = """
 import torch
 torch.set_num_threads(1)
-unit = torch.jit.CompilationUnit('''
-def endless(x):
-    while True:
-        x = torch.cumsum(x, 0)
-    return x
-''')
-allocations, work = 100, lambda: unit.endless(torch.zeros(2**18))
+x = torch.zeros(2048, 2048)
+allocations, work = 3, lambda: torch.linalg.matrix_power(x, 2**62 - 1)
 """
 PROGRAM = """
 import sys, threading, time, inferpool
