@@ -1,7 +1,7 @@
 """The interpreter exits while a daemon thread works on pool memory in each runtime.
 
 On any allocator, PyTorch and ONNX Runtime abort if a call of theirs returns while Python shuts
-down, and ONNX Runtime also if it starts another operator. So their threads stay in one call.
+down, or if it starts another operator. So their threads stay in one kernel.
 """
 
 import pytest
@@ -28,8 +28,8 @@ allocations, work = 1, lambda: session.run(None, {"x": x})
 IN_TORCH = """
 import torch
 torch.set_num_threads(1)
-x = torch.zeros(2048, 2048)
-allocations, work = 3, lambda: torch.linalg.matrix_power(x, 2**62 - 1)
+x = torch.empty(16384, 16384)
+allocations, work = 1, lambda: torch.mm(x, x)
 """
 PROGRAM = """
 import sys, threading, time, inferpool
