@@ -75,6 +75,23 @@ eventually("inferpool_live_bytes", labels, None)
     )
 
 
+def test_the_pools_thread_ends_though_releasing_and_publishing_are_out_of_step(tmp_path):
+    run_python(
+        "import inferpool, time; inferpool.default_pool().empty(2**25, 'uint8'); time.sleep(0.1)"
+        + PRELUDE
+        + """
+from support.soak import is_releasing
+eventually("inferpool_released_bytes_total", {"pid": str(os.getpid())}, 2**25)
+deadline = time.monotonic() + 20
+while is_releasing(os.getpid()):
+    assert time.monotonic() < deadline
+    time.sleep(0.02)
+""",
+        # With this window both happen every 250 ms.
+        env={"PROMETHEUS_MULTIPROC_DIR": str(tmp_path), "INFERPOOL_RELEASE_AFTER": "2s"},
+    )
+
+
 def test_a_missing_folder_is_named(tmp_path):
     done = run_python(PRELUDE, env={"PROMETHEUS_MULTIPROC_DIR": f"{tmp_path}/no"}, check=False)
     assert f"ConfigError: inferpool: cannot write statistics to '{tmp_path}/no'" in done.stderr

@@ -79,6 +79,9 @@ static uint64_t visit(inferpool_pool *pool, uint64_t now, bool *trim_libc) {
             bool waiting = tick_large(&pool->large);
             waiting |= small_tick(&pool->small);
             next = waiting ? pool->next_tick_ns : NEVER;
+            /* Or else ticks and publications, out of step, would keep each other going. */
+            if (!waiting)
+                pool->next_publish_ns = now;
         }
     }
     if (pool->settings.limit_auto && yield_to_container(pool))
