@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import math
 from collections.abc import Mapping
@@ -39,8 +40,17 @@ class _Buffer(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
     def for_binding(self) -> tuple[Any, ...]:
-        element = _ONNX_BFLOAT16 if self.dtype.kind == "V" else self.dtype.type
+        element = _bfloat16_element() if self.dtype.kind == "V" else self.dtype.type
         return "cpu", 0, element, self.shape, self.address
+
+
+def _bfloat16_element() -> int:
+    from onnxruntime import OrtValue
+
+    # This method came with the release that first bound ONNX's own types.
+    if not hasattr(OrtValue, "ortvalue_from_numpy_with_onnx_type"):
+        raise TypeError("bfloat16 tensors need ONNX Runtime 1.20 or later")
+    return _ONNX_BFLOAT16
 
 
 class _Model:
@@ -121,6 +131,8 @@ def _run_unbound(
         outputs = dict(zip(model.output_types, session.run(None, feeds), strict=True))
     finally:
         feeds.clear()
+    # An output that is an input may lie in the caller's memory, which a target may overwrite.
+    outputs |= {name: copy.deepcopy(outputs[name]) for name in outputs.keys() & inputs.keys()}
     arrays = {name: outputs[name] for name in targets}
     _deliver(
         {name: _Buffer(a.ctypes.data, a.shape, a.dtype) for name, a in arrays.items()}, targets
@@ -230,10 +242,10 @@ class _BoundRun:
         if name not in self._input_shapes or not result.nbytes:
             return result
         # An output that is an input lies in the caller's memory, which a target may overwrite.
-        copy = ctypes.create_string_buffer(result.nbytes)
-        ctypes.memmove(copy, result.address, result.nbytes)
-        self._held.append(copy)
-        return result._replace(address=ctypes.addressof(copy))
+        saved = ctypes.create_string_buffer(result.nbytes)
+        ctypes.memmove(saved, result.address, result.nbytes)
+        self._held.append(saved)
+        return result._replace(address=ctypes.addressof(saved))
 
     def _array(self, name: str, value: Any) -> Any:
         return value.numpy().copy() if name in self._input_shapes else value.numpy()

@@ -262,6 +262,10 @@ def test_dtypes(pool, name):
     session = Session(f"({name}[n, m] x) => ({name}[m, n] y) {{ y = Transpose(x) }}")
     x, y = pool.empty((0, 2), name), pool.empty(4, name)
     x.append([[0, 1], [0, 0]])
+    if name == "bfloat16" and int(onnxruntime.__version__.split(".")[1]) < 20:
+        with pytest.raises(TypeError, match=r"ONNX Runtime 1\.20 or later"):
+            run(session, {"x": x}, out={"y": y})
+        return
     run(session, {"x": x}, out={"y": y})
     assert y.numpy().tolist() == [[0, 0], [1, 0]]
     assert session.wrote_at == y.address
