@@ -18,7 +18,7 @@ static struct {
     uint64_t site_hashes[SITE_SLOTS]; /* a site's number is its slot plus one */
     size_t site_count;
     bool tag_written[INFERPOOL_PRIVATE_MAX_TAGS];
-    size_t grown;
+    size_t grown, resident_at_last_peak;
     uint64_t sampled_at;
     bool has_settings;
     uint64_t limit, high_water, prealloc, max_cached, release_after_ns;
@@ -76,10 +76,15 @@ void note_sample(const inferpool_pool *pool) {
 }
 
 void note_possible_peak(const inferpool_pool *pool) {
+    /* A pool that only reuses its pages sets no new peak, so the timer's samples will do. */
+    size_t resident = peek(&pool->budget.resident);
+    if (resident == noted.resident_at_last_peak)
+        return;
     if (noted.grown >= SAMPLE_AFTER_BYTES ||
         (noted.grown && log_time() - noted.sampled_at >= SAMPLE_AFTER_NS)) {
         note_sample(pool);
         noted.grown = 0;
+        noted.resident_at_last_peak = resident;
     }
 }
 
