@@ -18,7 +18,7 @@ from inferpool.bench._suite.scenario import Setup
 from inferpool.bench._suite.scenarios import SCENARIOS
 
 # Seconds. In less, the start of a recording would weigh as it does in no real run.
-SHORTEST_TURN = 0.05
+SHORTEST_TURN = 0.25
 
 
 def time_ratios(workload, profile, seconds):
