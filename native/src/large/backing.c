@@ -1,3 +1,4 @@
+#include "base/checkers.h"
 #include "large/frames.h"
 
 /* A workload that keeps refilling the same frames may hold this much more, and stop moving. */
@@ -131,7 +132,10 @@ static bool preallocate_in(Frames *frames, Region *region) {
             return false;
         if (fault_new(frames, region, index) != BACKING_DONE)
             break;
+        /* A freed block may have been here, and a checker would take the touch for its use. */
+        checkers_note(start, machine.frame, true);
         os_populate(start, machine.frame);
+        checkers_note(start, machine.frame, false);
     }
     return true;
 }
