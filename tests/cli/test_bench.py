@@ -65,7 +65,8 @@ def test_failed_contenders_lose_no_other_results(model, tmp_path):
     default, pool, mimalloc = entries_of(results).values()
     assert len(default["runs"]) == 1
     assert pool["environment"]["INFERPOOL_LIMIT"] == "4MiB"
-    assert "inferpool: refused" in pool["failure"]
+    shows_notes = sys.version_info >= (3, 11)
+    assert ("inferpool: refused" if shows_notes else "Unable to allocate") in pool["failure"]
     assert "libmimalloc.so.2 did not load" in mimalloc["failure"]
 
 

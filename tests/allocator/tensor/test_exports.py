@@ -135,6 +135,8 @@ def test_deleters_need_neither_the_gil_nor_the_interpreter():
 def test_onnx_runtime_shares_the_memory(pool):
     import onnxruntime
 
+    if not hasattr(onnxruntime.OrtValue, "from_dlpack"):
+        pytest.skip("Python 3.10 has no ONNX Runtime that takes DLPack")
     tensor = pool.zeros((2, 3), capacity=MIB)
     value = onnxruntime.OrtValue.from_dlpack(tensor)
     assert (value.data_ptr(), value.shape()) == (tensor.address, [2, 3])
