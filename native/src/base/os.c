@@ -7,7 +7,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
+#include <sched.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -173,6 +175,12 @@ uint64_t os_now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+void os_await_thread_gone(pid_t thread_id, uint64_t patience_ns) {
+    uint64_t deadline = os_now_ns() + patience_ns;
+    while (syscall(SYS_tgkill, getpid(), thread_id, 0) == 0 && os_now_ns() < deadline)
+        sched_yield();
 }
 
 void os_trim_libc(void) {

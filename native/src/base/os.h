@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 /* Address space that cannot be touched yet, or 0. A writable reservation would be faulted in
  * whole by mlockall, count against RLIMIT_DATA and fill core files. */
@@ -40,6 +41,8 @@ OsOutcome os_map_afresh(uintptr_t start, size_t size, bool huge);
 /* Reads up to `size` - 1 bytes and ends them with a NUL. */
 bool os_read_file(const char *path, char *text, size_t size);
 uint64_t os_now_ns(void);
+/* The kernel goes on counting a thread for a moment after it has ended. */
+void os_await_thread_gone(pid_t thread_id, uint64_t patience_ns);
 void os_trim_libc(void);
 
 #endif

@@ -210,11 +210,8 @@ void reaper_suspend(void) {
         pthread_join(reaper.thread, NULL);
         pthread_cond_destroy(&reaper.changed);
     }
-    /* A thread that has ended is still counted for a moment. */
-    uint64_t patience = os_now_ns() + 20 * MILLISECOND;
-    while (reaper.thread_id && syscall(SYS_tgkill, getpid(), reaper.thread_id, 0) == 0 &&
-           os_now_ns() < patience)
-        sched_yield();
+    if (reaper.thread_id)
+        os_await_thread_gone(reaper.thread_id, 20 * MILLISECOND);
     reaper.thread_id = 0;
 }
 

@@ -4,7 +4,6 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/syscall.h>
@@ -55,10 +54,7 @@ void sampler_forbid(void) {
     syscall(SYS_futex, &sampler.stopping, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
     pthread_join(sampler.thread, NULL);
     sampler.started = false;
-    /* The kernel goes on counting a joined thread for a moment. */
-    uint64_t deadline = os_now_ns() + INTERVAL_NS;
-    while (syscall(SYS_tgkill, getpid(), sampler.thread_id, 0) == 0 && os_now_ns() < deadline)
-        sched_yield();
+    os_await_thread_gone(sampler.thread_id, INTERVAL_NS);
 }
 
 void sampler_allow(void) {
