@@ -1,9 +1,11 @@
 subdir('src/trace')
 
 core_sources = trace_sources + files(
+  'src/base/brief_lock.c',
   'src/base/cgroup.c',
   'src/base/checkers.c',
   'src/base/error.c',
+  'src/base/lane.c',
   'src/base/machine.c',
   'src/base/os.c',
   'src/base/ranges.c',
@@ -16,6 +18,7 @@ core_sources = trace_sources + files(
   'src/large/region.c',
   'src/large/release.c',
   'src/large/resize.c',
+  'src/large/shelf.c',
   'src/large/site.c',
   'src/pool/blocks.c',
   'src/pool/cache.c',
@@ -28,6 +31,7 @@ core_sources = trace_sources + files(
   'src/pool/reaper.c',
   'src/pool/stats.c',
   'src/pool/tags.c',
+  'src/pool/warm.c',
   'src/settings/settings.c',
   'src/settings/typos.c',
   'src/settings/units.c',

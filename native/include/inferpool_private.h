@@ -54,6 +54,14 @@ void inferpool_private_get_system(inferpool_private_system *system);
 /* Asks libc to give its free memory back: runtimes load weights through malloc. */
 void inferpool_private_trim_libc(void);
 
+typedef struct inferpool_private_lock_times {
+    uint64_t holds, total_ns, longest_ns;
+} inferpool_private_lock_times;
+
+/* For benchmarks: how the large heap's lock was held since the last call. The first call starts
+ * the clock, which then runs for the pool's life. */
+void inferpool_private_time_lock(inferpool_pool *pool, inferpool_private_lock_times *times);
+
 /* For tests: refuse the `nth` request from now as if at the limit (0: none). With `persist`,
  * refuse every later one too. */
 void inferpool_private_refuse_nth(inferpool_pool *pool, uint64_t nth, bool persist);

@@ -13,7 +13,8 @@ extern _Atomic(inferpool_pool *) traced_pool;
 
 /* Called with no lock held. An allocation is reported after it happens and a free before, so
  * the events of one address are in order. `size` and `tag` are 0 for a free. */
-void trace_event(trace_kind kind, const void *block, size_t size, inferpool_tag tag);
+__attribute__((noinline)) void trace_event(trace_kind kind, const void *block, size_t size,
+                                           inferpool_tag tag);
 
 /* Called with no lock held, when the default pool is made and whenever its `trace` setting
  * changes. An empty `path` ends the recording that the setting began. */

@@ -7,6 +7,9 @@
 
 #include <pthread.h>
 
+/* Keeps a function out of the callers that inline everything. */
+#define OFF_THE_WARM_PATH __attribute__((noinline))
+
 #define MIN_ALIGNMENT ((size_t)64)
 #define LARGE_SHIFT 16
 /* Blocks from this size on are large. */

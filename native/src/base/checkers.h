@@ -11,7 +11,7 @@ extern bool checker_present;
 
 void checkers_detect(void);
 bool checkers_under_valgrind(void);
-void checkers_mark(uintptr_t block, size_t capacity, bool live);
+__attribute__((noinline)) void checkers_mark(uintptr_t block, size_t capacity, bool live);
 /* When a range is given up, or its next user would inherit the poison. */
 void checkers_forget(uintptr_t start, size_t size);
 

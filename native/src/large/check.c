@@ -31,7 +31,7 @@ static inferpool_status check_extent(LargeHeap *heap, Extent *each, Tally *tally
         REQUIRE(hole_tree_ceiling(heap->placement.holes, each->size, each->start) == each);
         tally->holes++;
     } else if (each->state == EXTENT_BLOCK) {
-        REQUIRE(large_find(heap, each->start) == each);
+        REQUIRE(large_find(heap, each->start) == each && !each->shelf);
         REQUIRE(each->requested <= each->size && each->size >= LARGE_MIN && each->tag < MAX_TAGS);
         REQUIRE(!ranges_lost_within(&heap->frames.ranges, each->start, each->size));
         TRY(check_block_frames(span_of(each)));

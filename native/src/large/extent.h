@@ -21,6 +21,7 @@ typedef struct Extent {
     inferpool_tag tag;
     size_t requested;
     bool guarded;
+    struct Shelf *shelf; /* that has it, lent or idle */
 } Extent;
 
 #endif

@@ -11,6 +11,21 @@ void large_init(LargeHeap *heap, Budget *budget) {
     heap->frames.budget = budget;
 }
 
+void large_lock(LargeHeap *heap) {
+    pthread_mutex_lock(&heap->lock);
+    heap->locked_at_ns = heap->timed ? os_now_ns() : 0;
+}
+
+void large_unlock(LargeHeap *heap) {
+    if (heap->locked_at_ns) {
+        uint64_t held = os_now_ns() - heap->locked_at_ns;
+        heap->lock_times.holds++;
+        heap->lock_times.total_ns += held;
+        heap->lock_times.longest_ns = larger(heap->lock_times.longest_ns, held);
+    }
+    pthread_mutex_unlock(&heap->lock);
+}
+
 void large_list(LargeHeap *heap, Extent *block) {
     *region_block_at(block->region, block->start) = block;
     usage_add(&heap->usage, block->requested, block->size, block->tag);
@@ -48,12 +63,22 @@ static bool takes_fresh_pages(const LargeHeap *heap, const BlockRequest *request
            peek(&heap->usage.capacity) + request->size > heap->frames.prealloc;
 }
 
+/* Idle blocks must not make the heap grow or move frames. Other lanes keep theirs if neither
+ * would happen. */
+static void take_idle_blocks_back(LargeHeap *heap, size_t lane, SiteWish wish) {
+    shelf_free_idle(heap, lane);
+    if (heap->stocked_lanes & ~(UINT64_C(1) << lane) && !large_has_warm_site(heap, wish))
+        shelves_free_idle(heap);
+}
+
 inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, bool frugal,
-                                BlockGrant *grant) {
+                                bool shelve, BlockGrant *grant) {
     if (heap->prealloc_due)
         large_preallocate(heap);
     SiteWish wish = {.size = round_up(larger(request_footprint(request), LARGE_MIN), machine.page),
                      .alignment = larger(request->alignment, machine.page)};
+    size_t lane = own_lane();
+    take_idle_blocks_back(heap, lane, wish);
     if (!large_may_fit(heap, wish.size))
         return INFERPOOL_ERROR_LIMIT;
     BackingStyle style = {.frugal = frugal, .fresh = takes_fresh_pages(heap, request)};
@@ -81,6 +106,8 @@ inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, bo
                           .grown = excess_over(heap->frames.resident, resident)};
     if (request->zeroed)
         find_stale_ends(span_of(block), grant);
+    if (shelve)
+        shelf_stock(heap, lane, block);
     return INFERPOOL_OK;
 }
 
@@ -105,6 +132,10 @@ const Extent *large_find_around(const LargeHeap *heap, uintptr_t address) {
 
 void large_free(LargeHeap *heap, Extent *block) {
     checkers_note(block->start, block->size, false);
+    large_remove(heap, block);
+}
+
+void large_remove(LargeHeap *heap, Extent *block) {
     heap->usage.frees++;
     large_unlist(heap, block);
     span_vacate(span_of(block));

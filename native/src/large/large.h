@@ -3,26 +3,38 @@
 #ifndef LARGE_LARGE_H
 #define LARGE_LARGE_H
 
+#include "base/lane.h"
 #include "large/frames.h"
 #include "large/placement.h"
+#include "large/shelf.h"
 
 typedef struct LargeHeap {
     _Alignas(CACHE_LINE) pthread_mutex_t lock;
+    /* For benchmarks: how long the lock has been held, while `timed`. */
+    bool timed;
+    uint64_t locked_at_ns;
+    inferpool_private_lock_times lock_times;
     Placement placement;
     Usage usage;
     bool prealloc_due;
+    uint64_t stocked_lanes; /* a bit for each shelf that may have blocks */
     Frames frames;
+    Shelf shelves[LANE_COUNT];
 } LargeHeap;
 
 void large_init(LargeHeap *heap, Budget *budget);
 void large_destroy(LargeHeap *heap);
+void large_lock(LargeHeap *heap);
+void large_unlock(LargeHeap *heap);
 
+/* With `shelve`, the block goes on the calling thread's shelf. */
 inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, bool frugal,
-                                BlockGrant *grant);
-/* The live block that starts at `address`, or NULL. */
+                                bool shelve, BlockGrant *grant);
+/* The block, live or idle, that starts at `address`, or NULL. */
 Extent *large_find(const LargeHeap *heap, uintptr_t address);
-/* The live block that `address` lies inside, or NULL. Slow: for error messages. */
+/* The same for any address inside it. Slow: for error messages. */
 const Extent *large_find_around(const LargeHeap *heap, uintptr_t address);
+/* For a block that is on no shelf, as with large_resize. */
 void large_free(LargeHeap *heap, Extent *block);
 /* In place or by moving pages. INFERPOOL_ERROR_NO_MEMORY means that it takes a copy. */
 inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, bool frugal,
@@ -32,7 +44,19 @@ inferpool_status large_preallocate(LargeHeap *heap);
 void large_tidy(LargeHeap *heap);
 inferpool_status large_check(LargeHeap *heap);
 
-/* Takes no lock. */
+/* Takes a block off its shelf, if it is on one. Returns false, and leaves it, if it is idle. */
+bool shelf_withdraw(Extent *block);
+bool shelf_has_idle(const Extent *block);
+void shelves_free_idle(LargeHeap *heap);
+/* Also forgets the lent blocks, and brings `usage` up to date. */
+void shelves_clear(LargeHeap *heap);
+void shelves_after_fork_in_child(LargeHeap *heap);
+
+/* These take no lock. */
+
+/* Live bytes, of which idle blocks are no part. */
+size_t large_live(const LargeHeap *heap);
+
 static inline bool large_owns(const LargeHeap *heap, uintptr_t address) {
     const Ranges *ranges = &heap->frames.ranges;
     return ranges_find(ranges, address) >= 0 &&
@@ -53,11 +77,16 @@ static inline bool large_may_fit(const LargeHeap *heap, size_t capacity) {
 
 /* Places a block on writable addresses, with no memory behind it yet. NULL if there are none. */
 Extent *large_place(LargeHeap *heap, SiteWish wish);
+bool large_has_warm_site(const LargeHeap *heap, SiteWish wish);
 bool large_add_region(LargeHeap *heap, size_t needed);
 /* Occupies a span and puts memory behind it, or leaves it vacant. */
 BackingResult large_claim(LargeHeap *heap, Span span, BackingStyle style);
 /* Enter a block into, and take it out of, the look-up table and the counters. */
 void large_list(LargeHeap *heap, Extent *block);
 void large_unlist(LargeHeap *heap, const Extent *block);
+/* large_free, for a block that the memory checkers already know to be free. */
+void large_remove(LargeHeap *heap, Extent *block);
+void shelf_stock(LargeHeap *heap, size_t lane, Extent *block);
+void shelf_free_idle(LargeHeap *heap, size_t lane);
 
 #endif

@@ -98,6 +98,15 @@ static Extent *choose_hole(const LargeHeap *heap, SiteWish wish, size_t room) {
     return best;
 }
 
+static size_t room_for(SiteWish wish) {
+    return wish.size + wish.alignment - machine.page;
+}
+
+bool large_has_warm_site(const LargeHeap *heap, SiteWish wish) {
+    const Extent *hole = choose_hole(heap, wish, room_for(wish));
+    return hole && !has_absent_frame(site_in(hole, wish));
+}
+
 /* Under `ulimit -v`, empty regions that are too small stand in the way of everything else. */
 static bool make_room(LargeHeap *heap, size_t room) {
     if (!addresses_are_scarce() && large_add_region(heap, room))
@@ -107,7 +116,7 @@ static bool make_room(LargeHeap *heap, size_t room) {
 }
 
 Extent *large_place(LargeHeap *heap, SiteWish wish) {
-    size_t room = wish.size + wish.alignment - machine.page;
+    size_t room = room_for(wish);
     while (placement_prepare(&heap->placement)) {
         Extent *hole = choose_hole(heap, wish, room);
         if (!hole) {

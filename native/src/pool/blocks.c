@@ -1,18 +1,11 @@
-/* Allocating, resizing and freeing. */
+/* Allocating, resizing and freeing, where warm.c cannot. */
 #include "base/error.h"
 #include "pool/pool.h"
 #include "pool/reaper.h"
-#include "trace.h"
 
 #include <string.h>
 
 #define MAX_ALIGNMENT ((size_t)1 << 30)
-#define FLATTENED __attribute__((flatten))
-#define OUT_OF_LINE __attribute__((noinline))
-
-static bool is_traced(const inferpool_pool *pool) {
-    return atomic_load_explicit(&traced_pool, memory_order_acquire) == pool;
-}
 
 /* A cap below one frame would have each partly used frame broken up as soon as it is filled. */
 static bool is_frugal(const inferpool_pool *pool) {
@@ -23,26 +16,27 @@ static bool is_frugal(const inferpool_pool *pool) {
 
 static inferpool_status attempt_small(inferpool_pool *pool, Job *job, bool frugal) {
     (void)frugal;
-    Shard *shard = small_own_shard(&pool->small);
+    Shard *shard = job->shard;
     TRY(small_allocate(&pool->small, shard, &job->request, &job->grant));
     pool_note_small_live(pool, shard);
     return INFERPOOL_OK;
 }
 
 static inferpool_status attempt_large(inferpool_pool *pool, Job *job, bool frugal) {
-    TRY(large_allocate(&pool->large, &job->request, frugal, &job->grant));
-    pool_note_large_live(pool, job->request.size);
+    bool shelve = pool_may_keep_idle(pool) && !job->request.guarded;
+    TRY(large_allocate(&pool->large, &job->request, frugal, shelve, &job->grant));
+    pool_note_large_live(pool);
     pool_cap_large_cache(pool, (Span){0});
     return INFERPOOL_OK;
 }
 
 static inferpool_status attempt_resize(inferpool_pool *pool, Job *job, bool frugal) {
+    shelves_clear(&pool->large);
     Extent *block = large_find(&pool->large, job->resized);
     if (!block)
         return INFERPOOL_ERROR_ARGUMENT;
-    size_t change = job->request.size - block->requested;
     TRY(large_resize(&pool->large, block, job->request.size, frugal, &job->grant));
-    pool_note_large_live(pool, change);
+    pool_note_large_live(pool);
     pool_cap_large_cache(pool, (Span){0});
     return INFERPOOL_OK;
 }
@@ -50,10 +44,10 @@ static inferpool_status attempt_resize(inferpool_pool *pool, Job *job, bool frug
 static inline inferpool_status carry_out(inferpool_pool *pool, Job *job, Attempt attempt,
                                          size_t growth) {
     bool small = attempt == attempt_small;
-    pthread_mutex_t *lock = small ? &small_own_shard(&pool->small)->lock : &pool->large.lock;
-    pthread_mutex_lock(lock);
+    job->shard = &pool->small.shards[own_lane()];
+    small ? small_lock(&pool->small, job->shard) : large_lock(&pool->large);
     inferpool_status status = attempt(pool, job, is_frugal(pool));
-    pthread_mutex_unlock(lock);
+    small ? brief_unlock(&job->shard->lock) : large_unlock(&pool->large);
     if (status == INFERPOOL_ERROR_LIMIT)
         status = pool_retry_at_limit(pool, job, growth, attempt);
     if (status == INFERPOOL_OK && job->grant.grown)
@@ -100,13 +94,13 @@ static inferpool_status obtain(inferpool_pool *pool, Job *job) {
     if (status != INFERPOOL_OK)
         return status;
     prepare_contents(request, &job->grant);
-    if (is_traced(pool))
+    if (pool_is_traced(pool))
         trace_event(TRACE_ALLOCATE, (void *)job->grant.start, request->size, request->tag);
     return INFERPOOL_OK;
 }
 
-OUT_OF_LINE static inferpool_status allocate(inferpool_pool *pool, BlockRequest request,
-                                             void **block, size_t *capacity) {
+static inferpool_status allocate(inferpool_pool *pool, BlockRequest request, void **block,
+                                 size_t *capacity) {
     if (request.alignment & (request.alignment - 1) || request.alignment > MAX_ALIGNMENT)
         return fail(INFERPOOL_ERROR_ARGUMENT, "alignment %zu is not a power of two up to 1 GiB",
                     request.alignment);
@@ -124,27 +118,10 @@ OUT_OF_LINE static inferpool_status allocate(inferpool_pool *pool, BlockRequest 
     return INFERPOOL_OK;
 }
 
-static bool is_plain(const inferpool_pool *pool, size_t size, size_t alignment, inferpool_tag tag) {
-    return size < LARGE_MIN && alignment <= MIN_ALIGNMENT && !(alignment & (alignment - 1)) &&
-           tag_is_known(tag) && !peek(&pool->refusal_countdown) && !is_traced(pool) &&
-           !atomic_load_explicit(&pool->debug, memory_order_relaxed);
-}
-
-/* Most calls want a small block on pages that are already charged. They skip the Job, whose
- * copies cost more than the allocation. */
-static bool take_warm_slot(inferpool_pool *pool, const BlockRequest *request, BlockGrant *grant) {
-    Shard *shard = small_own_shard(&pool->small);
-    pthread_mutex_lock(&shard->lock);
-    bool taken = small_take_warm(&pool->small, shard, request, grant);
-    if (taken)
-        pool_note_small_live(pool, shard);
-    pthread_mutex_unlock(&shard->lock);
-    return taken;
-}
-
-inferpool_status inferpool_allocate(inferpool_pool *pool, size_t size, size_t alignment,
-                                    inferpool_tag tag, void **block) {
-    return inferpool_allocate_at_least(pool, size, alignment, tag, block, NULL);
+inferpool_status pool_allocate(inferpool_pool *pool, size_t size, size_t alignment,
+                               inferpool_tag tag, void **block, size_t *capacity) {
+    BlockRequest request = {.size = size, .alignment = alignment, .tag = tag};
+    return allocate(pool, request, block, capacity);
 }
 
 inferpool_status inferpool_allocate_zeroed(inferpool_pool *pool, size_t size, size_t alignment,
@@ -153,68 +130,21 @@ inferpool_status inferpool_allocate_zeroed(inferpool_pool *pool, size_t size, si
     return allocate(pool, request, block, NULL);
 }
 
-FLATTENED inferpool_status inferpool_allocate_at_least(inferpool_pool *pool, size_t size,
-                                                       size_t alignment, inferpool_tag tag,
-                                                       void **block, size_t *capacity) {
-    BlockGrant grant;
-    if (!is_plain(pool, size, alignment, tag) ||
-        !take_warm_slot(pool, &(BlockRequest){.size = size, .alignment = MIN_ALIGNMENT, .tag = tag},
-                        &grant))
-        return allocate(pool, (BlockRequest){.size = size, .alignment = alignment, .tag = tag},
-                        block, capacity);
-    *block = (void *)grant.start;
-    if (capacity)
-        *capacity = grant.capacity;
-    return INFERPOOL_OK;
-}
-
-FLATTENED static bool free_small(inferpool_pool *pool, Slab *slab, uintptr_t address) {
-    Shard *owner = small_lock_owner(slab);
-    if (!owner)
-        return false;
-    BlockInfo block;
-    bool live = small_find_around(slab, address, &block) && block.start == address;
-    if (live) {
-        small_free(&pool->small, owner, slab, &block);
-        pool_note_small_live(pool, owner);
-    }
-    pthread_mutex_unlock(&owner->lock);
-    return live;
-}
-
-OUT_OF_LINE static bool free_large(inferpool_pool *pool, uintptr_t address) {
-    pthread_mutex_lock(&pool->large.lock);
+bool pool_free_large(inferpool_pool *pool, uintptr_t address) {
+    large_lock(&pool->large);
     Extent *block = large_find(&pool->large, address);
-    if (block) {
-        pool->live_estimate -= block->requested;
+    bool live = block && shelf_withdraw(block);
+    if (live) {
         Span freed = span_of(block);
         large_free(&pool->large, block);
         pool_cap_large_cache(pool, freed);
     }
-    pthread_mutex_unlock(&pool->large.lock);
-    return block;
-}
-
-inferpool_status inferpool_free(inferpool_pool *pool, void *block) {
-    uintptr_t address = (uintptr_t)block;
-    if (!block)
-        return INFERPOOL_OK;
-    BlockInfo found;
-    if (pool->ever_debug && pool_describe(pool, address, &found) && found.guarded)
-        debug_check_and_poison(&found);
-    if (is_traced(pool))
-        trace_event(TRACE_FREE, block, 0, 0);
-    Slab *slab = depot_slab_at(&pool->small.depot, address);
-    if (!(slab ? free_small(pool, slab, address) : free_large(pool, address)))
-        return pool_report_misuse(pool, "free", address);
-    if (slab && pool_cache_excess(pool))
-        small_shed_slab(&pool->small, slab);
-    reaper_watch(pool);
-    return INFERPOOL_OK;
+    large_unlock(&pool->large);
+    return live;
 }
 
 static inferpool_status resize_small(inferpool_pool *pool, Slab *slab, Job *job) {
-    Shard *owner = small_lock_owner(slab);
+    Shard *owner = small_lock_owner(&pool->small, slab);
     if (!owner)
         return INFERPOOL_ERROR_ARGUMENT;
     BlockInfo block;
@@ -224,7 +154,7 @@ static inferpool_status resize_small(inferpool_pool *pool, Slab *slab, Job *job)
         pool_note_small_live(pool, owner);
         job->grant.start = block.start;
     }
-    pthread_mutex_unlock(&owner->lock);
+    brief_unlock(&owner->lock);
     return live ? INFERPOOL_OK : INFERPOOL_ERROR_ARGUMENT;
 }
 
@@ -236,12 +166,12 @@ static inferpool_status resize_without_copy(inferpool_pool *pool, const BlockInf
         return INFERPOOL_ERROR_NO_MEMORY;
     /* Another thread may take the old address as soon as the block has moved, so the record has
      * the free first, and the block back if it stayed. */
-    if (is_traced(pool))
+    if (pool_is_traced(pool))
         trace_event(TRACE_FREE, (void *)old->start, 0, 0);
     inferpool_status status =
         slab ? resize_small(pool, slab, job)
              : carry_out(pool, job, attempt_resize, excess_over(size, old->capacity));
-    if (is_traced(pool)) {
+    if (pool_is_traced(pool)) {
         bool done = status == INFERPOOL_OK;
         trace_event(TRACE_ALLOCATE, (void *)(done ? job->grant.start : old->start),
                     done ? size : old->size, old->tag);

@@ -45,6 +45,11 @@ void pool_cap_large_cache(inferpool_pool *pool, Span changed) {
     frames_shed_partial(frames, excess_over(excess, released), frames->prealloc);
 }
 
+void pool_cap_small_cache(inferpool_pool *pool, Slab *freed_in) {
+    if (pool_cache_excess(pool))
+        small_shed_slab(&pool->small, freed_in);
+}
+
 void pool_exchange_cache(inferpool_pool *pool, size_t grown, bool small_grew) {
     if (!small_grew) {
         size_t spare = excess_over(peek(&pool->small.depot.warm_bytes), EXCHANGE_MIN);
@@ -56,7 +61,8 @@ void pool_exchange_cache(inferpool_pool *pool, size_t grown, bool small_grew) {
     if (pool->small_growth < EXCHANGE_MIN)
         return;
     Frames *frames = &pool->large.frames;
-    pthread_mutex_lock(&pool->large.lock);
+    large_lock(&pool->large);
+    shelves_free_idle(&pool->large);
     frames_shed_cached(frames, atomic_exchange(&pool->small_growth, 0), frames->prealloc);
-    pthread_mutex_unlock(&pool->large.lock);
+    large_unlock(&pool->large);
 }

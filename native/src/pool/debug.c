@@ -13,7 +13,7 @@ void debug_write_guard(uintptr_t start, size_t size) {
     memset((void *)(start + size), GUARD_BYTE, GUARD_BYTES);
 }
 
-void debug_check_and_poison(const BlockInfo *block) {
+static void check_guard(const BlockInfo *block) {
     const unsigned char *guard = (const unsigned char *)(block->start + block->size);
     for (size_t i = 0; i < GUARD_BYTES; i++) {
         if (guard[i] != GUARD_BYTE) {
@@ -23,5 +23,12 @@ void debug_check_and_poison(const BlockInfo *block) {
             abort();
         }
     }
-    memset((void *)block->start, POISON_BYTE, block->size);
+}
+
+void debug_check_and_poison(inferpool_pool *pool, uintptr_t address) {
+    BlockInfo block;
+    if (!pool_describe(pool, address, &block) || !block.guarded)
+        return;
+    check_guard(&block);
+    memset((void *)block.start, POISON_BYTE, block.size);
 }

@@ -24,6 +24,7 @@ static void after_fork(bool in_child) {
         frames_after_fork(&pool->large.frames, in_child);
         pthread_mutex_unlock(&pool->small.depot.lock);
         if (in_child) {
+            shelves_after_fork_in_child(&pool->large);
             small_shed(&pool->small, SIZE_MAX);
             pool->large.prealloc_due = pool->large.frames.prealloc > 0;
         }

@@ -131,8 +131,8 @@ bool pool_refuses_for_test(inferpool_pool *pool, const BlockRequest *request) {
     } while (!atomic_compare_exchange_weak(&pool->refusal_countdown, &left, left - 1));
     if (left != 1)
         return false;
-    pthread_mutex_lock(&pool->large.lock);
+    large_lock(&pool->large);
     describe_refusal(pool, request);
-    pthread_mutex_unlock(&pool->large.lock);
+    large_unlock(&pool->large);
     return true;
 }

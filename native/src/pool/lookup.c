@@ -7,26 +7,28 @@ bool inferpool_owns(const inferpool_pool *pool, const void *address) {
            depot_slab_at(&pool->small.depot, (uintptr_t)address);
 }
 
-static bool find_small(Slab *slab, uintptr_t address, BlockInfo *block) {
-    Shard *owner = small_lock_owner(slab);
+static bool find_small(SmallHeap *heap, Slab *slab, uintptr_t address, BlockInfo *block) {
+    Shard *owner = small_lock_owner(heap, slab);
     if (!owner)
         return false;
     bool found = small_find_around(slab, address, block);
-    pthread_mutex_unlock(&owner->lock);
+    brief_unlock(&owner->lock);
     return found;
 }
 
 static bool find(inferpool_pool *pool, uintptr_t address, bool inside_too, BlockInfo *block) {
     Slab *slab = depot_slab_at(&pool->small.depot, address);
     if (slab)
-        return find_small(slab, address, block) && (inside_too || block->start == address);
-    pthread_mutex_lock(&pool->large.lock);
+        return find_small(&pool->small, slab, address, block) &&
+               (inside_too || block->start == address);
+    large_lock(&pool->large);
     const Extent *found =
         inside_too ? large_find_around(&pool->large, address) : large_find(&pool->large, address);
+    found = found && !shelf_has_idle(found) ? found : NULL;
     if (found)
         *block =
             (BlockInfo){found->start, found->requested, found->size, found->tag, found->guarded};
-    pthread_mutex_unlock(&pool->large.lock);
+    large_unlock(&pool->large);
     return found;
 }
 

@@ -15,13 +15,14 @@ inferpool_pool *registered_pools;
 static _Atomic(inferpool_pool *) default_pool;
 
 void pool_lock(inferpool_pool *pool) {
-    pthread_mutex_lock(&pool->large.lock);
+    large_lock(&pool->large);
+    shelves_clear(&pool->large);
     small_lock_shards(&pool->small);
 }
 
 void pool_unlock(inferpool_pool *pool) {
     small_unlock_shards(&pool->small);
-    pthread_mutex_unlock(&pool->large.lock);
+    large_unlock(&pool->large);
 }
 
 static void set_ceiling(inferpool_pool *pool, size_t ceiling, bool follows) {

@@ -27,15 +27,16 @@ static struct {
 } reaper = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static bool tick_large(LargeHeap *heap) {
-    pthread_mutex_lock(&heap->lock);
+    large_lock(heap);
+    shelves_clear(heap);
     bool waiting = frames_age(&heap->frames);
     for (ReleaseCursor cursor = {0, SIZE_MAX}; frames_release_idle(&heap->frames, &cursor);) {
-        pthread_mutex_unlock(&heap->lock);
+        large_unlock(heap);
         sched_yield();
-        pthread_mutex_lock(&heap->lock);
+        large_lock(heap);
     }
     large_tidy(heap);
-    pthread_mutex_unlock(&heap->lock);
+    large_unlock(heap);
     return waiting;
 }
 

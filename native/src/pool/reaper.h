@@ -5,7 +5,7 @@
 
 #include "pool/pool.h"
 
-void reaper_wake_for(inferpool_pool *pool);
+OFF_THE_WARM_PATH void reaper_wake_for(inferpool_pool *pool);
 
 /* Call with no lock held, after memory may have become unused. */
 static inline void reaper_watch(inferpool_pool *pool) {

@@ -10,36 +10,57 @@
 #define LIVE_DRIFT ((size_t)64 << 10)
 
 size_t pool_live(const inferpool_pool *pool) {
-    size_t live = peek(&pool->large.usage.live);
-    for (size_t i = 0; i < SHARD_COUNT; i++)
+    size_t live = large_live(&pool->large);
+    for (size_t i = 0; i < LANE_COUNT; i++)
         live += peek(&pool->small.shards[i].usage.live);
     return live;
 }
 
 size_t pool_capacity(const inferpool_pool *pool) {
     size_t capacity = peek(&pool->large.usage.capacity);
-    for (size_t i = 0; i < SHARD_COUNT; i++)
+    for (size_t i = 0; i < LANE_COUNT; i++)
         capacity += peek(&pool->small.shards[i].usage.capacity);
     return capacity;
 }
 
-static void note_peak(inferpool_pool *pool, size_t estimate) {
-    if (estimate > peek(&pool->peak_live))
-        raise_to(&pool->peak_live, smaller(pool_live(pool), peek(&pool->budget.resident)));
+OFF_THE_WARM_PATH static void raise_peak(inferpool_pool *pool) {
+    raise_to(&pool->peak_live, smaller(pool_live(pool), peek(&pool->budget.resident)));
+}
+
+/* The estimate counts idle blocks too, so that reusing one writes nothing that threads share. */
+static void note_peak(inferpool_pool *pool, size_t drift) {
+    if (peek(&pool->large.usage.live) + peek(&pool->small_live) + drift > peek(&pool->peak_live))
+        raise_peak(pool);
+}
+
+static size_t drift_of(const Shard *shard) {
+    return peek(&shard->usage.live) - peek(&shard->live_published);
+}
+
+/* Returns the drift that is left. */
+static size_t publish_drift(inferpool_pool *pool, Shard *shard) {
+    size_t drift = drift_of(shard);
+    if (drift + LIVE_DRIFT <= 2 * LIVE_DRIFT)
+        return drift;
+    bump(&shard->live_published, drift);
+    pool->small_live += drift;
+    return 0;
 }
 
 void pool_note_small_live(inferpool_pool *pool, Shard *shard) {
-    size_t drift = peek(&shard->usage.live) - shard->live_published;
-    if (drift + LIVE_DRIFT > 2 * LIVE_DRIFT) {
-        shard->live_published += drift;
-        pool->live_estimate += drift;
-        drift = 0;
-    }
-    note_peak(pool, peek(&pool->live_estimate) + drift);
+    note_peak(pool, publish_drift(pool, shard));
 }
 
-void pool_note_large_live(inferpool_pool *pool, size_t change) {
-    note_peak(pool, (pool->live_estimate += change) + SHARD_COUNT * LIVE_DRIFT);
+void pool_note_small_free(inferpool_pool *pool, Shard *shard) {
+    publish_drift(pool, shard);
+}
+
+void pool_note_large_live(inferpool_pool *pool) {
+    note_peak(pool, LANE_COUNT * LIVE_DRIFT);
+}
+
+void pool_note_reuse(inferpool_pool *pool, const Shard *shard) {
+    note_peak(pool, drift_of(shard));
 }
 
 static void add_usage(const Usage *usage, inferpool_stats *stats, uint64_t *live_by_tag) {
@@ -55,7 +76,7 @@ static inferpool_stats snapshot(inferpool_pool *pool, uint64_t *live_by_tag) {
     inferpool_stats stats = {0};
     pool_lock(pool);
     add_usage(&pool->large.usage, &stats, live_by_tag);
-    for (size_t i = 0; i < SHARD_COUNT; i++)
+    for (size_t i = 0; i < LANE_COUNT; i++)
         add_usage(&pool->small.shards[i].usage, &stats, live_by_tag);
     raise_to(&pool->peak_live, stats.live_bytes);
     stats.resident_bytes = pool->budget.resident;
@@ -90,6 +111,14 @@ void inferpool_reset_peak(inferpool_pool *pool) {
     pool_unlock(pool);
 }
 
+void inferpool_private_time_lock(inferpool_pool *pool, inferpool_private_lock_times *times) {
+    large_lock(&pool->large);
+    *times = pool->large.lock_times;
+    pool->large.lock_times = (inferpool_private_lock_times){0};
+    pool->large.timed = true;
+    large_unlock(&pool->large);
+}
+
 void pool_print_summary(inferpool_pool *pool) {
     uint64_t by_tag[MAX_TAGS] = {0};
     inferpool_stats stats = snapshot(pool, by_tag);
@@ -101,14 +130,14 @@ void pool_print_summary(inferpool_pool *pool) {
 }
 
 static inferpool_status check_locked(inferpool_pool *pool) {
-    size_t small_resident, published = peek(&pool->large.usage.live);
+    size_t small_resident, published = 0;
     TRY(large_check(&pool->large));
     TRY(small_check(&pool->small, &small_resident));
     REQUIRE(pool->budget.resident == pool->large.frames.resident + small_resident);
     REQUIRE(pool_capacity(pool) <= pool->budget.resident);
-    for (size_t i = 0; i < SHARD_COUNT; i++)
+    for (size_t i = 0; i < LANE_COUNT; i++)
         published += pool->small.shards[i].live_published;
-    REQUIRE(published == pool->live_estimate);
+    REQUIRE(published == pool->small_live);
     return INFERPOOL_OK;
 }
 

@@ -2,7 +2,7 @@
 #include "small/small.h"
 
 typedef struct Tally {
-    Usage usage[SHARD_COUNT];
+    Usage usage[LANE_COUNT];
     size_t open, in_depot, warm_bytes, resident;
 } Tally;
 
@@ -32,7 +32,7 @@ static inferpool_status check_slab(const SmallHeap *heap, const Slab *slab, Tall
         tally->warm_bytes += bytes_of_pages(slab->backed);
         return INFERPOOL_OK;
     }
-    REQUIRE(owner >= heap->shards && owner < heap->shards + SHARD_COUNT);
+    REQUIRE(owner >= heap->shards && owner < heap->shards + LANE_COUNT);
     tally->open += slab->live < slab->slot_count;
     return check_slots(slab, &tally->usage[owner - heap->shards]);
 }
@@ -55,7 +55,7 @@ static inferpool_status check_all(SmallHeap *heap, Tally *tally) {
         for (size_t i = 0; i < range->opened; i++)
             TRY(check_slab(heap, &range->slabs[i], tally));
     }
-    for (size_t i = 0; i < SHARD_COUNT; i++) {
+    for (size_t i = 0; i < LANE_COUNT; i++) {
         const Shard *shard = &heap->shards[i];
         REQUIRE(usage_matches(&shard->usage, &tally->usage[i]));
         for (size_t size_class = 0; size_class < CLASS_COUNT; size_class++)

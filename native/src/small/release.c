@@ -21,7 +21,7 @@ size_t small_shed_depot(SmallHeap *heap, size_t bytes) {
 
 size_t small_shed(SmallHeap *heap, size_t bytes) {
     size_t released = small_shed_depot(heap, bytes);
-    for (Shard *shard = heap->shards; shard < heap->shards + SHARD_COUNT; shard++)
+    for (Shard *shard = heap->shards; shard < heap->shards + LANE_COUNT; shard++)
         for (size_t size_class = 0; size_class < CLASS_COUNT; size_class++)
             for (Slab *each = shard->open[size_class], *next; each && released < bytes;
                  each = next) {
@@ -32,13 +32,13 @@ size_t small_shed(SmallHeap *heap, size_t bytes) {
 }
 
 void small_shed_slab(SmallHeap *heap, Slab *slab) {
-    Shard *owner = small_lock_owner(slab);
+    Shard *owner = small_lock_owner(heap, slab);
     if (!owner) {
         small_shed_depot(heap, SLAB_SIZE);
         return;
     }
     slab_release_spare(slab, heap->budget);
-    pthread_mutex_unlock(&owner->lock);
+    brief_unlock(&owner->lock);
 }
 
 /* A slab's first tick only notes that it was used, so it is due at one more than the window. */
@@ -48,7 +48,7 @@ void small_shed_slab(SmallHeap *heap, Slab *slab) {
 
 static bool tick_shard(SmallHeap *heap, Shard *shard) {
     bool waiting = false;
-    pthread_mutex_lock(&shard->lock);
+    small_lock(heap, shard);
     for (size_t size_class = 0; size_class < CLASS_COUNT; size_class++) {
         for (Slab *each = shard->open[size_class], *next; each; each = next) {
             next = each->next;
@@ -60,13 +60,13 @@ static bool tick_shard(SmallHeap *heap, Shard *shard) {
                 waiting = true;
         }
     }
-    pthread_mutex_unlock(&shard->lock);
+    brief_unlock(&shard->lock);
     return waiting;
 }
 
 bool small_tick(SmallHeap *heap) {
     bool waiting = false;
-    for (size_t i = 0; i < SHARD_COUNT; i++)
+    for (size_t i = 0; i < LANE_COUNT; i++)
         waiting |= tick_shard(heap, &heap->shards[i]);
     pthread_mutex_lock(&heap->depot.lock);
     for (Slab *each = heap->depot.warm; each; each = each->next) {

@@ -4,35 +4,52 @@
 
 void small_init(SmallHeap *heap, Budget *budget) {
     heap->budget = budget;
-    for (size_t i = 0; i < SHARD_COUNT; i++)
-        heap_lock_init(&heap->shards[i].lock);
     heap_lock_init(&heap->depot.lock);
 }
 
+/* All of a free but for the live bytes, which an idle block has already left. */
+static void vacate(SmallHeap *heap, Shard *shard, Slab *slab, const BlockInfo *block) {
+    if (slab->live == slab->slot_count)
+        slab_push(&shard->open[slab->size_class], slab);
+    slab_set_free(slab, slab_slot_at(slab, block->start), true);
+    bump(&shard->usage.capacity, -block->capacity);
+    shard->usage.live_by_tag[block->tag] -= block->size;
+    shard->usage.frees++;
+    /* A class keeps its last slab, so that one block coming and going stays off the depot. */
+    if (slab->live == 0 && (slab->previous || slab->next))
+        small_return_slab(heap, shard, slab);
+}
+
+OFF_THE_WARM_PATH static void free_idle(SmallHeap *heap, Shard *shard) {
+    Latest *latest = &shard->latest;
+    BlockInfo block = {peek(&latest->idle), latest->size, latest->capacity, latest->tag, false};
+    atomic_store_explicit(&latest->idle, 0, memory_order_relaxed);
+    vacate(heap, shard, depot_slab_at(&heap->depot, block.start), &block);
+}
+
+void small_lock(SmallHeap *heap, Shard *shard) {
+    brief_lock(&shard->lock);
+    atomic_store_explicit(&shard->latest.lent, 0, memory_order_relaxed);
+    if (peek(&shard->latest.idle))
+        free_idle(heap, shard);
+}
+
 void small_lock_shards(SmallHeap *heap) {
-    for (size_t i = 0; i < SHARD_COUNT; i++)
-        pthread_mutex_lock(&heap->shards[i].lock);
+    for (size_t i = 0; i < LANE_COUNT; i++)
+        small_lock(heap, &heap->shards[i]);
 }
 
 void small_unlock_shards(SmallHeap *heap) {
-    for (size_t i = 0; i < SHARD_COUNT; i++)
-        pthread_mutex_unlock(&heap->shards[i].lock);
+    for (size_t i = 0; i < LANE_COUNT; i++)
+        brief_unlock(&heap->shards[i].lock);
 }
 
-Shard *small_own_shard(SmallHeap *heap) {
-    static atomic_size_t threads_seen;
-    static _Thread_local size_t thread_number;
-    if (!thread_number)
-        thread_number = ++threads_seen;
-    return &heap->shards[thread_number % SHARD_COUNT];
-}
-
-Shard *small_lock_owner(Slab *slab) {
+Shard *small_lock_owner(SmallHeap *heap, Slab *slab) {
     for (Shard *owner; (owner = slab->owner);) {
-        pthread_mutex_lock(&owner->lock);
+        small_lock(heap, owner);
         if (slab->owner == owner)
             return owner;
-        pthread_mutex_unlock(&owner->lock);
+        brief_unlock(&owner->lock);
     }
     return NULL;
 }
@@ -122,16 +139,14 @@ void small_return_slab(SmallHeap *heap, Shard *shard, Slab *empty) {
     pthread_mutex_unlock(&heap->depot.lock);
 }
 
-void small_free(SmallHeap *heap, Shard *shard, Slab *slab, const BlockInfo *block) {
-    checkers_note(block->start, block->capacity, false);
-    if (slab->live == slab->slot_count)
-        slab_push(&shard->open[slab->size_class], slab);
-    slab_set_free(slab, slab_slot_at(slab, block->start), true);
-    usage_remove(&shard->usage, block->size, block->capacity, block->tag);
-    shard->usage.frees++;
-    /* A class keeps its last slab, so that one block coming and going stays off the depot. */
-    if (slab->live == 0 && (slab->previous || slab->next))
-        small_return_slab(heap, shard, slab);
+bool small_free(SmallHeap *heap, Shard *shard, Slab *slab, uintptr_t address) {
+    BlockInfo block;
+    if (!small_find_around(slab, address, &block) || block.start != address)
+        return false;
+    checkers_note(block.start, block.capacity, false);
+    bump(&shard->usage.live, -block.size);
+    vacate(heap, shard, slab, &block);
+    return true;
 }
 
 void small_resize(Shard *shard, Slab *slab, const BlockInfo *block, size_t size) {

@@ -1,37 +1,45 @@
-/* The heap of small blocks. Threads are dealt out to shards, each with its own lock and slabs;
+/* The heap of small blocks. Each lane has a shard, with its own lock and slabs;
  * a block is freed into the shard that it came from. Failures set no message.
  * Lock order: shards, lowest first, then the depot. */
 #ifndef SMALL_SMALL_H
 #define SMALL_SMALL_H
 
+#include "base/brief_lock.h"
+#include "base/lane.h"
 #include "small/depot.h"
 
-#define SHARD_COUNT 16
+typedef struct Latest {
+    atomic_size_t lent, idle; /* its address is in one of them at most */
+    size_t size, capacity;
+    inferpool_tag tag;
+} Latest;
 
 typedef struct Shard {
-    _Alignas(CACHE_LINE) pthread_mutex_t lock;
-    size_t live_published; /* the part of usage.live that the pool's estimate includes */
+    _Alignas(CACHE_LINE) BriefLock lock;
+    atomic_size_t live_published; /* the part of usage.live that the pool's estimate includes */
+    Latest latest;
     Usage usage;
     Slab *open[CLASS_COUNT]; /* the slabs that have a free slot */
 } Shard;
 
 typedef struct SmallHeap {
     Budget *budget;
-    Shard shards[SHARD_COUNT];
+    Shard shards[LANE_COUNT];
     Depot depot;
 } SmallHeap;
 
 void small_init(SmallHeap *heap, Budget *budget);
 void small_lock_shards(SmallHeap *heap);
 void small_unlock_shards(SmallHeap *heap);
-Shard *small_own_shard(SmallHeap *heap);
 
 static inline bool is_small(const BlockRequest *request) {
     return request_footprint(request) < LARGE_MIN && request->alignment < LARGE_MIN;
 }
 
-/* Locks and returns the shard that has the slab, or NULL if none does. */
-Shard *small_lock_owner(Slab *slab);
+/* Also frees the shard's latest block if it is idle, and forgets it. */
+void small_lock(SmallHeap *heap, Shard *shard);
+/* The same for the shard that has the slab, which it returns, or NULL if none does. */
+Shard *small_lock_owner(SmallHeap *heap, Slab *slab);
 
 /* Under the shard's lock. */
 
@@ -41,9 +49,10 @@ inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockReques
 bool small_take_warm(SmallHeap *heap, Shard *shard, const BlockRequest *request, BlockGrant *grant);
 /* The live block that `address` lies inside, if there is one. */
 bool small_find_around(const Slab *slab, uintptr_t address, BlockInfo *block);
-void small_free(SmallHeap *heap, Shard *shard, Slab *slab, const BlockInfo *block);
+/* Returns whether a live block started at `address`. */
+bool small_free(SmallHeap *heap, Shard *shard, Slab *slab, uintptr_t address);
 /* Hands an empty slab to the depot. */
-void small_return_slab(SmallHeap *heap, Shard *shard, Slab *empty);
+OFF_THE_WARM_PATH void small_return_slab(SmallHeap *heap, Shard *shard, Slab *empty);
 /* For a size within the block's capacity. */
 void small_resize(Shard *shard, Slab *slab, const BlockInfo *block, size_t size);
 

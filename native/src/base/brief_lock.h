@@ -1,0 +1,33 @@
+/* A lock that one thread takes all the time and others seldom. Taking and dropping it costs one
+ * locked instruction, where a mutex costs two and two calls. Zeroed memory is an open lock. */
+#ifndef BASE_BRIEF_LOCK_H
+#define BASE_BRIEF_LOCK_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+typedef struct BriefLock {
+    atomic_uint held;
+    atomic_bool has_sleeper;
+} BriefLock;
+
+__attribute__((noinline)) void brief_lock_wait(BriefLock *lock);
+__attribute__((noinline)) void brief_lock_wake(BriefLock *lock);
+
+static inline bool brief_try_lock(BriefLock *lock) {
+    return !atomic_exchange_explicit(&lock->held, 1, memory_order_acquire);
+}
+
+static inline void brief_lock(BriefLock *lock) {
+    if (__builtin_expect(!brief_try_lock(lock), false))
+        brief_lock_wait(lock);
+}
+
+static inline void brief_unlock(BriefLock *lock) {
+    atomic_store_explicit(&lock->held, 0, memory_order_release);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (__builtin_expect(atomic_load_explicit(&lock->has_sleeper, memory_order_relaxed), false))
+        brief_lock_wake(lock);
+}
+
+#endif

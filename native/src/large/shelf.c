@@ -1,0 +1,102 @@
+/* The heap's side of the shelves. */
+#include "large/large.h"
+
+static size_t position_in(const BlockStack *stack, const Extent *block) {
+    size_t index = 0;
+    while (index < stack->count && stack->blocks[index] != block)
+        index++;
+    return index;
+}
+
+static void forget_lent(Shelf *shelf, size_t index) {
+    shelf->lent.blocks[index]->shelf = NULL;
+    stack_remove(&shelf->lent, index);
+}
+
+static void free_idle(LargeHeap *heap, Shelf *shelf) {
+    for (; shelf->idle.count; shelf->idle.count--) {
+        Extent *block = shelf->idle.blocks[shelf->idle.count - 1];
+        block->shelf = NULL;
+        large_remove(heap, block);
+    }
+    /* Last, for large_live. */
+    atomic_store_explicit(&shelf->idle_bytes, 0, memory_order_release);
+}
+
+void shelf_free_idle(LargeHeap *heap, size_t lane) {
+    Shelf *shelf = &heap->shelves[lane];
+    if (!peek(&shelf->idle_bytes))
+        return;
+    brief_lock(&shelf->lock);
+    free_idle(heap, shelf);
+    brief_unlock(&shelf->lock);
+}
+
+void shelves_free_idle(LargeHeap *heap) {
+    for (uint64_t lanes = heap->stocked_lanes; lanes; lanes &= lanes - 1)
+        shelf_free_idle(heap, lowest_bit(lanes));
+}
+
+void shelves_clear(LargeHeap *heap) {
+    for (; heap->stocked_lanes; heap->stocked_lanes &= heap->stocked_lanes - 1) {
+        Shelf *shelf = &heap->shelves[lowest_bit(heap->stocked_lanes)];
+        brief_lock(&shelf->lock);
+        free_idle(heap, shelf);
+        while (shelf->lent.count)
+            forget_lent(shelf, 0);
+        heap->usage.allocations += shelf->reuses;
+        heap->usage.frees += shelf->reuses;
+        shelf->reuses = 0;
+        brief_unlock(&shelf->lock);
+    }
+}
+
+void shelf_stock(LargeHeap *heap, size_t lane, Extent *block) {
+    Shelf *shelf = &heap->shelves[lane];
+    brief_lock(&shelf->lock);
+    /* Another thread of the lane may have put some back meanwhile. */
+    free_idle(heap, shelf);
+    if (shelf->lent.count == SHELF_BLOCKS)
+        forget_lent(shelf, heap->usage.allocations % SHELF_BLOCKS);
+    block->shelf = shelf;
+    stack_push(&shelf->lent, block);
+    brief_unlock(&shelf->lock);
+    bit_put(&heap->stocked_lanes, lane, true);
+}
+
+bool shelf_withdraw(Extent *block) {
+    Shelf *shelf = block->shelf;
+    if (!shelf)
+        return true;
+    brief_lock(&shelf->lock);
+    size_t index = position_in(&shelf->lent, block);
+    bool lent = index < shelf->lent.count;
+    if (lent)
+        forget_lent(shelf, index);
+    brief_unlock(&shelf->lock);
+    return lent;
+}
+
+bool shelf_has_idle(const Extent *block) {
+    Shelf *shelf = block->shelf;
+    if (!shelf)
+        return false;
+    brief_lock(&shelf->lock);
+    bool idle = position_in(&shelf->idle, block) < shelf->idle.count;
+    brief_unlock(&shelf->lock);
+    return idle;
+}
+
+void shelves_after_fork_in_child(LargeHeap *heap) {
+    /* They are empty, but a thread that the child lacks may have been looking into one. */
+    for (size_t lane = 0; lane < LANE_COUNT; lane++)
+        brief_unlock(&heap->shelves[lane].lock);
+}
+
+size_t large_live(const LargeHeap *heap) {
+    /* In this order a block that is leaving its shelf never counts as live. */
+    size_t idle = 0;
+    for (size_t lane = 0; lane < LANE_COUNT; lane++)
+        idle += atomic_load_explicit(&heap->shelves[lane].idle_bytes, memory_order_acquire);
+    return excess_over(peek(&heap->usage.live), idle);
+}
