@@ -11,7 +11,7 @@ wrapped = ['mmap64', 'munmap', 'mprotect', 'madvise', 'mremap', 'pthread_create'
 link_arguments = {'faults': ['-Wl,--wrap=' + ',--wrap='.join(wrapped)]}
 
 sanitizers = get_option('b_sanitize')
-names = ['threads', 'fork', 'sizing', 'trace']
+names = ['threads', 'fork', 'sizing', 'trace', 'reuse']
 if not sanitizers.contains('thread')
   names += ['placement', 'blocks', 'frames', 'random']
 endif

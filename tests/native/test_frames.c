@@ -38,6 +38,23 @@ static void a_repeating_workload_stops_moving(void) {
     finish(pool);
 }
 
+static void slack_is_measured_from_the_blocks_and_doubles_for_a_long_repetition(void) {
+    inferpool_pool *pool = PLAIN_POOL();
+    uint64_t moved_early = 0;
+    for (int round = 0; round < 500; round++) {
+        char *first = allocate(pool, 6 * MIB), *fence = allocate(pool, 2 * MIB);
+        inferpool_free(pool, first);
+        inferpool_free(pool, allocate(pool, 8 * MIB));
+        inferpool_free(pool, fence);
+        inferpool_stats stats = stats_of(pool);
+        EXPECT(stats.peak_resident_bytes <= stats.peak_live_bytes + (round < 100 ? 4 : 8) * MIB);
+        moved_early = round < 400 ? stats.moved_bytes + stats.released_bytes : moved_early;
+    }
+    EXPECT(stats_of(pool).moved_bytes + stats_of(pool).released_bytes == moved_early);
+    EXPECT(stats_of(pool).peak_resident_bytes == 16 * MIB);
+    finish(pool);
+}
+
 static void untouched_blocks_stay_out_of_memory(void) {
     inferpool_pool *pool = PLAIN_POOL();
     void *plain = allocate(pool, 64 * MIB), *zeroed, *modest;
@@ -127,6 +144,7 @@ static void mappings_stay_bounded_and_merge_again(void) {
 int main(void) {
     RUN(frames_move_or_are_released);
     RUN(a_repeating_workload_stops_moving);
+    RUN(slack_is_measured_from_the_blocks_and_doubles_for_a_long_repetition);
     RUN(untouched_blocks_stay_out_of_memory);
     RUN(a_block_grows_in_place_and_else_by_moving);
     RUN(a_few_small_outputs_do_not_pin_whole_frames);

@@ -6,7 +6,8 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#define THREADS 4
+/* More than there are lanes, so that some share one. */
+#define THREADS 20
 #define MAILBOXES 64
 
 static inferpool_pool *pool;
@@ -32,11 +33,28 @@ static void send_parcel(uint64_t *random) {
     open_parcel(atomic_exchange(&mailboxes[next_random(random) % MAILBOXES], parcel));
 }
 
+/* The same few sizes again and again, which are reused without the shared lock. Some change hands,
+ * so that blocks are also taken off another thread's shelf. */
+static void use_scratch(uint64_t *random) {
+    static const size_t sizes[] = {64, 64 * KIB, 96 * KIB};
+    size_t size = sizes[next_random(random) % 3];
+    for (int i = 0; i < 3; i++) {
+        void *parcel;
+        if (inferpool_allocate(pool, size, 0, 0, &parcel) != INFERPOOL_OK)
+            return;
+        *(size_t *)memset(parcel, (char)(60 + i), 64) = (size_t)60 + (size_t)i;
+        bool hand_on = next_random(random) % 8 == 0;
+        open_parcel(hand_on ? atomic_exchange(&mailboxes[size / KIB % MAILBOXES], parcel) : parcel);
+    }
+}
+
 static void *work(void *seed) {
     Workload workload = {
         .pool = pool, .random = (uintptr_t)seed, .largest = 6 * MIB, .may_fail = true};
     for (uint64_t done = 0; done < operations / THREADS; done += 2) {
         send_parcel(&workload.random);
+        if (done % 8 == 0)
+            use_scratch(&workload.random);
         if (done % 32 == 0)
             workload_step(&workload);
     }

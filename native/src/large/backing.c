@@ -1,15 +1,16 @@
 #include "base/checkers.h"
 #include "large/frames.h"
 
-/* A workload that keeps refilling the same frames may hold this much more, and stop moving. */
-#define SLACK_FRAMES 2
-#define SLACK_SHARE 64
 #define REFILLS_BEFORE_SLACK 3
+#define REFILLS_BEFORE_DOUBLE_SLACK 200
 
+/* A workload that keeps refilling the same frames may hold a little more, and stop moving. */
 static bool may_use_slack(const Frames *frames, const Frame *target) {
-    size_t slack = larger(SLACK_FRAMES * machine.frame, frames->recent_need / SLACK_SHARE);
+    size_t most = with_slack(frames->recent_need);
+    if (target->refills >= REFILLS_BEFORE_DOUBLE_SLACK)
+        most = with_slack(most);
     return target->refills >= REFILLS_BEFORE_SLACK &&
-           frames->resident + machine.frame <= frames->recent_need + slack;
+           peek(&frames->budget->resident) + machine.frame <= most;
 }
 
 static BackingResult make_whole(Region *region, size_t index) {
@@ -26,11 +27,8 @@ static BackingResult fault_new(Frames *frames, Region *region, size_t index) {
 static BackingResult fill_absent(Frames *frames, Region *region, size_t index, bool fresh) {
     struct Region *donor;
     size_t donor_index;
-    if (!frames_find_cached(frames, &donor, &donor_index)) {
-        BackingResult result = fault_new(frames, region, index);
-        frames->recent_need = larger(frames->recent_need, frames->resident);
-        return result;
-    }
+    if (!frames_find_cached(frames, &donor, &donor_index))
+        return fault_new(frames, region, index);
     Frame *target = &region->frames[index];
     if (may_use_slack(frames, target) && fault_new(frames, region, index) == BACKING_DONE)
         return BACKING_DONE;

@@ -13,7 +13,7 @@ typedef struct Frames {
     size_t resident;
     size_t prealloc;
     bool huge_pages, move_pages;
-    size_t recent_need; /* the most that was resident with nothing cached, since the last release */
+    size_t recent_need; /* the most that blocks took at once, since the last release */
     size_t move_pause;  /* frames to fault before a move is tried again after a failure */
     uint64_t moved_bytes;
 } Frames;
@@ -21,6 +21,11 @@ typedef struct Frames {
 #define FOR_EACH_REGION(name, frames)                                                              \
     for (size_t slot = ranges_count(&(frames)->ranges); slot-- > 0;)                               \
         for (struct Region * (name) = (frames)->ranges.metadata[slot]; (name); (name) = NULL)
+
+/* What may be resident for blocks of this total size: two frames or 1/36 more. */
+static inline size_t with_slack(size_t need) {
+    return need + larger(2 * machine.frame, need / 36);
+}
 
 /* frames.c: one frame's changes of state. */
 

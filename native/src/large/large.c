@@ -29,6 +29,7 @@ void large_unlock(LargeHeap *heap) {
 void large_list(LargeHeap *heap, Extent *block) {
     *region_block_at(block->region, block->start) = block;
     usage_add(&heap->usage, block->requested, block->size, block->tag);
+    heap->frames.recent_need = larger(heap->frames.recent_need, peek(&heap->usage.capacity));
 }
 
 void large_unlist(LargeHeap *heap, const Extent *block) {

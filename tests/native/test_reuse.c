@@ -1,0 +1,185 @@
+/* A block that waits to be reused is free to everyone who can tell. Reading the statistics ends
+ * that wait, so each test does its reuse before it looks. */
+#include "harness.h"
+#include "pool/pool.h"
+
+#include <unistd.h>
+
+static const size_t sizes[] = {200, 3 * MIB};
+#define FOR_EACH_SIZE(size) for (size_t at = 0, size = sizes[0]; at < 2; (size) = sizes[++at % 2])
+
+static char *make_idle(inferpool_pool *pool, size_t size) {
+    /* The first small block needs a page, and so is not remembered. */
+    inferpool_free(pool, allocate(pool, size));
+    char *block = allocate(pool, size);
+    EXPECT_OK(inferpool_free(pool, block));
+    size_t lane = own_lane();
+    EXPECT(pool->large.shelves[lane].idle_bytes == size ||
+           pool->small.shards[lane].latest.idle == (uintptr_t)block);
+    return block;
+}
+
+typedef struct Errand {
+    inferpool_pool *pool;
+    size_t size;
+    void *block;
+    inferpool_status status;
+} Errand;
+
+static void *free_errand(void *context) {
+    Errand *errand = context;
+    errand->status = inferpool_free(errand->pool, errand->block);
+    return NULL;
+}
+
+static void *allocate_errand(void *context) {
+    Errand *errand = context;
+    errand->status = inferpool_allocate(errand->pool, errand->size, 0, 0, &errand->block);
+    return NULL;
+}
+
+static Errand on_another_thread(void *(*body)(void *), Errand errand) {
+    pthread_t thread;
+    EXPECT(pthread_create(&thread, NULL, body, &errand) == 0 && pthread_join(thread, NULL) == 0);
+    return errand;
+}
+
+static void the_block_freed_last_comes_back_first_and_without_the_shared_lock(void) {
+    inferpool_pool *pool = PLAIN_POOL();
+    char *low = allocate(pool, MIB), *high = allocate(pool, MIB);
+    inferpool_private_lock_times times;
+    inferpool_private_time_lock(pool, &times);
+    inferpool_free(pool, low);
+    inferpool_free(pool, high);
+    EXPECT(allocate(pool, MIB) == high && allocate(pool, MIB) == low);
+    inferpool_private_time_lock(pool, &times);
+    EXPECT(times.holds == 0);
+    char *third = allocate(pool, MIB);
+    inferpool_private_time_lock(pool, &times);
+    EXPECT(times.holds == 2 && times.total_ns >= times.longest_ns && times.longest_ns > 0);
+    inferpool_free(pool, low);
+    inferpool_free(pool, high);
+    inferpool_free(pool, third);
+    finish(pool);
+}
+
+static void every_reuse_is_counted(void) {
+    FOR_EACH_SIZE (size) {
+        inferpool_pool *pool = PLAIN_POOL();
+        for (int i = 0; i < 100; i++)
+            inferpool_free(pool, allocate(pool, size));
+        char *block = allocate(pool, size);
+        inferpool_stats stats = stats_of(pool);
+        EXPECT(stats.allocations == 101 && stats.frees == 100);
+        EXPECT(stats.live_bytes == size && stats.peak_live_bytes == size);
+        inferpool_free(pool, block);
+        finish(pool);
+    }
+}
+
+static void the_peak_has_reused_blocks_but_no_idle_ones(void) {
+    FOR_EACH_SIZE (size) {
+        for (size_t reused = 0; reused < 2; reused++) {
+            inferpool_pool *pool = PLAIN_POOL();
+            size_t other_size = sizes[1 - at];
+            make_idle(pool, size);
+            char *other = allocate(pool, other_size);
+            if (reused)
+                inferpool_free(pool, allocate(pool, size));
+            inferpool_free(pool, other);
+            EXPECT(stats_of(pool).peak_live_bytes == (reused ? size + other_size : 3 * MIB));
+            finish(pool);
+        }
+    }
+}
+
+static void an_idle_block_cannot_be_freed_resized_or_measured(void) {
+    FOR_EACH_SIZE (size) {
+        inferpool_pool *pool = PLAIN_POOL();
+        EXPECT(inferpool_free(pool, make_idle(pool, size)) == INFERPOOL_ERROR_ARGUMENT);
+        EXPECT(strstr(inferpool_last_error(), "already free"));
+        EXPECT(inferpool_free(pool, make_idle(pool, size) + 64) == INFERPOOL_ERROR_ARGUMENT);
+        EXPECT(strstr(inferpool_last_error(), "already free"));
+        Errand errand = {.pool = pool, .block = make_idle(pool, size)};
+        EXPECT(on_another_thread(free_errand, errand).status == INFERPOOL_ERROR_ARGUMENT);
+        void *block = make_idle(pool, size);
+        EXPECT(inferpool_reallocate(pool, size + 1, &block) == INFERPOOL_ERROR_ARGUMENT);
+        EXPECT(inferpool_usable_size(pool, make_idle(pool, size)) == 0);
+        finish(pool);
+    }
+}
+
+static void a_block_that_another_thread_freed_cannot_be_put_back(void) {
+    FOR_EACH_SIZE (size) {
+        inferpool_pool *pool = PLAIN_POOL();
+        make_idle(pool, size);
+        Errand errand = {.pool = pool, .block = allocate(pool, size)};
+        EXPECT_OK(on_another_thread(free_errand, errand).status);
+        EXPECT(inferpool_free(pool, errand.block) == INFERPOOL_ERROR_ARGUMENT);
+        finish(pool);
+    }
+}
+
+static void a_reused_block_has_the_tag_alignment_and_guard_that_are_asked_for(void) {
+    inferpool_tag tag;
+    EXPECT_OK(inferpool_tag_named("reuse", &tag));
+    FOR_EACH_SIZE (size) {
+        inferpool_pool *pool = PLAIN_POOL();
+        char *offset = allocate(pool, size);
+        void *block;
+        uint64_t live[MAX_TAGS];
+        make_idle(pool, size);
+        EXPECT_OK(inferpool_allocate(pool, size, 0, tag, &block));
+        inferpool_get_stats(pool, &(inferpool_stats){.struct_size = 16}, live, MAX_TAGS);
+        EXPECT(live[tag] == size);
+        inferpool_free(pool, block);
+
+        make_idle(pool, size);
+        EXPECT_OK(inferpool_allocate(pool, size, 2 * MIB, 0, &block));
+        EXPECT((uintptr_t)block % (2 * MIB) == 0);
+        inferpool_free(pool, block);
+
+        make_idle(pool, size);
+        EXPECT_OK(CONFIGURE(pool, "debug", "on"));
+        block = allocate(pool, size);
+        BlockInfo info;
+        EXPECT(pool_describe(pool, (uintptr_t)block, &info) && info.guarded);
+        inferpool_free(pool, block);
+        inferpool_free(pool, offset);
+        finish(pool);
+    }
+}
+
+static void an_idle_block_costs_no_memory_to_any_thread(void) {
+    inferpool_pool *pool = PLAIN_POOL();
+    make_idle(pool, 8 * MIB);
+    inferpool_free(pool, allocate(pool, 6 * MIB));
+    Errand errand = on_another_thread(allocate_errand, (Errand){.pool = pool, .size = 8 * MIB});
+    EXPECT(errand.status == INFERPOOL_OK && stats_of(pool).peak_resident_bytes == 8 * MIB);
+    inferpool_free(pool, errand.block);
+    finish(pool);
+}
+
+static void idle_blocks_are_released_with_nobody_looking(void) {
+    FOR_EACH_SIZE (size) {
+        inferpool_pool *pool = POOL("release_after", "40ms");
+        for (int i = 0; i < 3; i++)
+            inferpool_free(pool, allocate(pool, size));
+        for (int polls = 0; polls < 10000 && pool->budget.resident; polls++)
+            usleep(2000);
+        EXPECT(pool->budget.resident == 0);
+        finish(pool);
+    }
+}
+
+int main(void) {
+    RUN(the_block_freed_last_comes_back_first_and_without_the_shared_lock);
+    RUN(every_reuse_is_counted);
+    RUN(the_peak_has_reused_blocks_but_no_idle_ones);
+    RUN(an_idle_block_cannot_be_freed_resized_or_measured);
+    RUN(a_block_that_another_thread_freed_cannot_be_put_back);
+    RUN(a_reused_block_has_the_tag_alignment_and_guard_that_are_asked_for);
+    RUN(an_idle_block_costs_no_memory_to_any_thread);
+    RUN(idle_blocks_are_released_with_nobody_looking);
+    return 0;
+}
