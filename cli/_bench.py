@@ -65,6 +65,7 @@ def _measure(
     contenders = all_contenders.choose(names)
     validate({})
     results = start_results(method.idle_seconds)
+    results.steady = method.steady
     with TemporaryDirectory(prefix="inferpool-bench-") as scratch:
         plans = [plan_scenario(each, contenders, method, Path(scratch)) for each in scenarios]
         results.scenarios = [comparison for comparison, _ in plans]
@@ -113,6 +114,11 @@ def _outputs_differ(results: Results) -> bool:
     show_default=True,
     help="How many of the rounds read idle memory.",
 )
+@click.option(
+    "--steady",
+    is_flag=True,
+    help="Keep each contender's process warm, and take turns every few requests.",
+)
 @click.option("--from", "saved", type=_EXISTING_FILE, help="Show saved results; run nothing.")
 @measuring_options
 def command(
@@ -124,6 +130,7 @@ def command(
     requests: int | None,
     idle: float,
     idle_rounds: int,
+    steady: bool,
     saved: Path | None,
     contenders: list[str],
     rounds: int,
@@ -165,6 +172,7 @@ def command(
                 idle_seconds=idle,
                 idle_rounds=idle_rounds,
                 requests=requests,
+                steady=steady,
             )
             results = _measure(scenarios, contenders, method, destinations)
     sys.exit(int(anything_failed(results, contenders) or _outputs_differ(results)))

@@ -28,12 +28,13 @@ class LoopProcess:
             text=True,
         )
 
-    def time_pair(self, size: int, *, touched: bool, threads: int) -> float:
+    def time_pair(self, size: int, *, touched: bool, threads: int, live_blocks: int = 0) -> float:
         """The seconds that one allocation and its free take, as the loop itself timed them."""
         process = self._process
         assert process.stdin
         assert process.stdout
-        print(json.dumps([self._pooled, size, touched, threads]), file=process.stdin, flush=True)
+        order = [self._pooled, size, touched, threads, live_blocks]
+        print(json.dumps(order), file=process.stdin, flush=True)
         seconds = float(process.stdout.readline() or -1)
         if seconds < 0:
             raise BenchError(f"the loop failed to allocate {size} bytes")
@@ -55,6 +56,7 @@ def _answer_requests() -> None:
         ctypes.c_size_t,
         ctypes.c_bool,
         ctypes.c_int,
+        ctypes.c_size_t,
         ctypes.c_double,
     )
     for line in sys.stdin:

@@ -13,6 +13,10 @@ class BenchError(Exception):
     """Its message is meant for the user."""
 
 
+def timed_out(seconds: float | None) -> BenchError:
+    return BenchError(f"stopped after {seconds:g} s (--timeout)")
+
+
 def process_failure(exit_code: int, log: Path) -> BenchError:
     """How a process ended, with the last lines that it wrote to `log`."""
     if exit_code < 0:

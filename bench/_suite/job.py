@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from inferpool.bench._suite.contenders import environment_with
-from inferpool.bench._suite.errors import BenchError, process_failure
+from inferpool.bench._suite.errors import process_failure, timed_out
 from inferpool.bench._suite.results import Run
 from inferpool.bench._suite.storage import decode
 
@@ -33,6 +33,10 @@ class Job:
     idle_seconds: float
 
 
+def job_environment(variables: dict[str, str]) -> dict[str, str]:
+    return environment_with(variables) | _QUIET_AND_OFFLINE
+
+
 def run_job(job: Job, variables: dict[str, str], scratch: Path, timeout: float | None) -> Run:
     asked, answer, log = (scratch / name for name in ("job.json", "run.json", "log"))
     asked.write_text(json.dumps(asdict(job)))
@@ -41,14 +45,14 @@ def run_job(job: Job, variables: dict[str, str], scratch: Path, timeout: float |
         with log.open("wb") as output:
             exit_code = subprocess.call(
                 [sys.executable, "-m", "inferpool.bench._suite.worker", asked, answer],
-                env=environment_with(variables) | _QUIET_AND_OFFLINE,
+                env=job_environment(variables),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 timeout=timeout,
             )
     except subprocess.TimeoutExpired as error:
-        raise BenchError(f"stopped after {timeout:g} s (--timeout)") from error
+        raise timed_out(timeout) from error
     if exit_code or not answer.exists():
         raise process_failure(exit_code, log)
     return decode(Run, json.loads(answer.read_text()))

@@ -17,7 +17,7 @@ class PoolFigures:
 
 @dataclass(kw_only=True)
 class Run:
-    """One fresh process. A user's command has no requests, so it leaves the later fields empty."""
+    """One pass over the requests. A user's command has none, so it leaves the later fields out."""
 
     round: int
     seconds: float
@@ -28,6 +28,7 @@ class Run:
     loading_peak_bytes: int | None = None
     loaded_bytes: int | None = None
     idle_bytes: int | None = None
+    after_idle_seconds: float | None = None
     pool: PoolFigures | None = None
     versions: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -74,4 +75,5 @@ class Results:
     machine: Machine
     versions: dict[str, str]
     idle_seconds: float
+    steady: bool = False
     scenarios: list[Comparison] = field(default_factory=list)

@@ -34,8 +34,22 @@ def _by_round(entry: Entry, figure: str) -> dict[int, float]:
     return {run.round: value for run in entry.runs if (value := FIGURES[figure](run))}
 
 
+def _given_back(entry: Entry) -> float:
+    drops = [run.peak_bytes - run.idle_bytes for run in entry.runs if run.idle_bytes]
+    return statistics.median(drops or [0])
+
+
+def _eligible(comparison: Comparison, figure: str) -> list[Entry]:
+    """Waking is easy for one that kept its memory, so a rival gave back half as much or more."""
+    entries = comparison.contenders
+    if figure != "after_idle_seconds":
+        return entries
+    pools = max((_given_back(entry) for entry in entries if entry.name == _POOL), default=0)
+    return [entry for entry in entries if entry.name == _POOL or _given_back(entry) >= pools / 2]
+
+
 def against_best(comparison: Comparison, figure: str) -> Rivalry | None:
-    measured = {entry.name: _by_round(entry, figure) for entry in comparison.contenders}
+    measured = {entry.name: _by_round(entry, figure) for entry in _eligible(comparison, figure)}
     pool = measured.get(_POOL, {})
     rivals = {
         name: values

@@ -13,6 +13,7 @@ from inferpool.bench._suite.errors import BenchError
 from inferpool.bench._suite.job import Job, run_job
 from inferpool.bench._suite.results import Comparison, Entry, Run
 from inferpool.bench._suite.scenario import Scenario
+from inferpool.bench._suite.steady import Race
 from inferpool.integrations._runtimes import RUNTIMES
 
 Measure = Callable[[Entry, int], Run]
@@ -33,6 +34,7 @@ class Method:
     idle_seconds: float = 0
     idle_rounds: int = 0
     requests: int | None = None
+    steady: bool = False
 
 
 def _attempt(comparison: Comparison, entry: Entry, round_: int, measure: Measure) -> None:
@@ -51,6 +53,29 @@ def interleave(comparison: Comparison, rounds: int, measure: Measure) -> Iterato
         for entry in entries if round_ % 2 else reversed(entries):
             label = f"{comparison.name}: {entry.name}, round {round_}"
             yield Step(label, partial(_attempt, comparison, entry, round_, measure))
+
+
+def _take_turns(
+    comparison: Comparison, method: Method, scratch: Path, job_for: Callable[[Entry], Job]
+) -> Iterator[Step]:
+    """Idle rounds come last here, since the round after one would not start warm."""
+    race = Race(scratch, method.timeout)
+
+    def join(entry: Entry) -> None:
+        if not comparison.failure:
+            race.join(entry, job_for(entry))
+
+    def run_round(round_: int) -> None:
+        is_idle = round_ > method.rounds - method.idle_rounds
+        race.run_round(round_, method.idle_seconds if is_idle else 0)
+        if round_ == method.rounds:
+            race.close()
+
+    for entry in comparison.contenders:
+        if not entry.missing:
+            yield Step(f"{comparison.name}: {entry.name}, warming up", partial(join, entry))
+    for round_ in range(1, method.rounds + 1):
+        yield Step(f"{comparison.name}: round {round_}", partial(run_round, round_))
 
 
 def _runtimes_to_hook(scenario: Scenario) -> str:
@@ -80,8 +105,8 @@ def plan_scenario(
         except Exception as error:
             comparison.failure = str(error) if isinstance(error, BenchError) else repr(error)
 
-    def measure(entry: Entry, round_: int) -> Run:
-        job = Job(
+    def job_for(entry: Entry, round_: int = 0) -> Job:
+        return Job(
             scenario=scenario.name,
             contender=entry.name,
             prepared=prepared,
@@ -89,7 +114,11 @@ def plan_scenario(
             requests=method.requests,
             idle_seconds=method.idle_seconds if round_ <= method.idle_rounds else 0,
         )
-        return run_job(job, entry.environment, scratch, method.timeout)
+
+    def measure(entry: Entry, round_: int) -> Run:
+        return run_job(job_for(entry, round_), entry.environment, scratch, method.timeout)
 
     preparing = Step(f"{scenario.name}: preparing", prepare)
+    if method.steady:
+        return comparison, [preparing, *_take_turns(comparison, method, scratch, job_for)]
     return comparison, [preparing, *interleave(comparison, method.rounds, measure)]

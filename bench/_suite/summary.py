@@ -47,7 +47,11 @@ FIGURES: dict[str, Callable[[Run], float | None]] = {
     "loading_peak_bytes": lambda run: run.loading_peak_bytes,
     "loaded_bytes": lambda run: run.loaded_bytes,
     "peak_bytes": lambda run: run.peak_bytes,
+    "lifetime_peak_bytes": lambda run: (
+        max(run.loading_peak_bytes, run.peak_bytes) if run.loading_peak_bytes else None
+    ),
     "idle_bytes": lambda run: run.idle_bytes,
+    "after_idle_seconds": lambda run: run.after_idle_seconds,
     "pool_peak_live_bytes": lambda run: run.pool.peak_live_bytes if run.pool else None,
     "pool_peak_resident_bytes": lambda run: run.pool.peak_resident_bytes if run.pool else None,
     "pool_moved_bytes": lambda run: run.pool.moved_bytes if run.pool else None,

@@ -108,7 +108,14 @@ def _ratios(summaries: dict[str, Summary]) -> Iterator[str]:
 
 
 def _rivals(comparison: Comparison) -> Iterator[str]:
-    titles = {"seconds": "time", "p99_seconds": "p99", "peak_bytes": "peak", "idle_bytes": "idle"}
+    titles = {
+        "seconds": "time",
+        "p99_seconds": "p99",
+        "peak_bytes": "peak",
+        "lifetime_peak_bytes": "peak with loading",
+        "idle_bytes": "idle",
+        "after_idle_seconds": "request after idle",
+    }
     rows = []
     for figure, title in titles.items():
         if rivalry := against_best(comparison, figure):
@@ -146,14 +153,14 @@ def _notes(comparison: Comparison, summaries: dict[str, Summary]) -> Iterator[st
         yield f"outputs cannot be compared: {BASELINE}'s own change from round to round"
 
 
-def _comparison(comparison: Comparison) -> Iterator[str]:
+def _comparison(comparison: Comparison, steady: bool) -> Iterator[str]:
     summaries = summarize_measured(comparison)
     yield f"{comparison.name}: {comparison.description}"
     if summaries:
         yield ""
         yield from _figures(summaries)
         yield from _ratios(summaries)
-    if len(summaries) > 2:
+    if len(summaries) > 2 or steady:
         yield from _rivals(comparison)
     notes = ["  " + note.replace("\n", "\n      ") for note in _notes(comparison, summaries)]
     yield from ["", *notes, ""] if notes else [""]
@@ -184,8 +191,9 @@ def _footer(results: Results) -> Iterator[str]:
         for name, value in entry.environment.items()
         if name != "INFERPOOL_ENABLE"
     ]
+    runs = "on warm processes that take turns" if results.steady else "each run in a fresh process"
     facts = [
-        f"Rounds: {rounds}, each run in a fresh process.",
+        f"Rounds: {rounds}, {runs}.",
         f"{machine.processor}, {machine.cores} cores, Linux {machine.kernel},",
         f"huge pages: {machine.huge_page_mode},",
         f"page moves: {'yes' if machine.page_moves else 'no'}.",
@@ -195,5 +203,5 @@ def _footer(results: Results) -> Iterator[str]:
 
 
 def render(results: Results) -> str:
-    lines = [line for comparison in results.scenarios for line in _comparison(comparison)]
+    lines = [line for each in results.scenarios for line in _comparison(each, results.steady)]
     return "\n".join([*lines, *_footer(results)])

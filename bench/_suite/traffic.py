@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy
@@ -76,9 +77,9 @@ class Clients:
         self.meter = Meter()
         self._workload = workload
         if workload.concurrent:
-            self._executors = [ThreadPoolExecutor(workload.threads)]
+            self._executors = cycle([ThreadPoolExecutor(workload.threads)])
         else:
-            self._executors = [ThreadPoolExecutor(1) for _ in range(workload.threads)]
+            self._executors = cycle([ThreadPoolExecutor(1) for _ in range(workload.threads)])
 
     def _serve(self, request: Any) -> Served:
         made = self._workload.make_input(request)
@@ -96,8 +97,5 @@ class Clients:
         if self._workload.threads == 1:
             return [self._serve(request) for request in requests]
         if self._workload.concurrent:
-            return list(self._executors[0].map(self._serve, requests))
-        return [
-            self._executors[turn % len(self._executors)].submit(self._serve, request).result()
-            for turn, request in enumerate(requests)
-        ]
+            return list(next(self._executors).map(self._serve, requests))
+        return [next(self._executors).submit(self._serve, each).result() for each in requests]

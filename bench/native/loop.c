@@ -2,6 +2,7 @@
 #include <inferpool.h>
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
@@ -12,6 +13,7 @@ enum { MOST_THREADS = 64 };
 typedef struct loop {
     inferpool_pool *pool; /* NULL stands for malloc */
     size_t size;
+    size_t live_blocks; /* 0: one block comes and goes */
     size_t touched_bytes;
     size_t page_bytes;
     double least_seconds;
@@ -20,7 +22,9 @@ typedef struct loop {
 
 typedef struct worker {
     loop *loop;
-    pthread_t thread;
+    int index;
+    void **blocks;
+    uint64_t random;
     double seconds_per_pair; /* negative after a failure */
 } worker;
 
@@ -35,34 +39,83 @@ static void touch(const loop *job, volatile char *block) {
         block[offset] = 1;
 }
 
-static bool pair_on_pool(const loop *job) {
+static void *obtain(const loop *job, size_t size) {
+    if (!job->pool)
+        return malloc(size);
     void *block = NULL;
-    if (inferpool_allocate(job->pool, job->size, 0, INFERPOOL_UNTAGGED, &block) != INFERPOOL_OK)
-        return false;
-    touch(job, block);
-    return inferpool_free(job->pool, block) == INFERPOOL_OK;
+    inferpool_allocate(job->pool, size, 0, INFERPOOL_UNTAGGED, &block);
+    return block;
 }
 
-static bool pair_on_malloc(const loop *job) {
-    void *block = malloc(job->size);
-    if (!block)
-        return false;
-    touch(job, block);
+static bool give_back(const loop *job, void *block) {
+    if (job->pool)
+        return inferpool_free(job->pool, block) == INFERPOOL_OK;
     free(block);
     return true;
 }
 
-static bool run_pairs(const loop *job, size_t count) {
+static bool repeat_one_block(const loop *job, size_t count) {
+    for (size_t done = 0; done < count; done++) {
+        void *block = obtain(job, job->size);
+        if (!block)
+            return false;
+        touch(job, block);
+        if (!give_back(job, block))
+            return false;
+    }
+    return true;
+}
+
+static size_t random_below(worker *self, size_t bound) {
+    self->random = self->random * UINT64_C(6364136223846793005) + 1;
+    return (size_t)((self->random >> 32) * bound >> 32);
+}
+
+static bool replace_block(worker *self, size_t index) {
+    const loop *job = self->loop;
+    bool freed = give_back(job, self->blocks[index]);
+    self->blocks[index] = obtain(job, job->size + random_below(self, job->size));
+    return freed && self->blocks[index];
+}
+
+static bool run_pairs(worker *self, size_t count) {
+    if (!self->blocks)
+        return repeat_one_block(self->loop, count);
     for (size_t done = 0; done < count; done++)
-        if (!(job->pool ? pair_on_pool(job) : pair_on_malloc(job)))
+        if (!replace_block(self, random_below(self, self->loop->live_blocks)))
             return false;
     return true;
 }
 
+/* Sets up the thread's caches, and lets holes form between the live blocks. */
+static bool warm_up(worker *self) {
+    size_t count = self->loop->live_blocks;
+    self->blocks = count ? calloc(count, sizeof(void *)) : NULL;
+    if (!self->blocks)
+        return !count && run_pairs(self, 1);
+    for (size_t index = 0; index < count; index++)
+        if (!replace_block(self, index))
+            return false;
+    return run_pairs(self, 2 * count);
+}
+
+/* The scheduler may leave two new threads on one core for longer than they are timed. */
+static void take_own_core(int index) {
+    cpu_set_t allowed, own;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return;
+    CPU_ZERO(&own);
+    for (int core = 0, seen = 0; core < CPU_SETSIZE; core++)
+        if (CPU_ISSET(core, &allowed) && seen++ == index % CPU_COUNT(&allowed))
+            CPU_SET(core, &own);
+    sched_setaffinity(0, sizeof own, &own);
+}
+
 static void *work(void *argument) {
-    worker *self = argument;
+    worker copy = *(worker *)argument, *self = &copy; /* off its neighbour's cache line */
     loop *job = self->loop;
-    bool succeeded = run_pairs(job, 1); /* sets up the thread's caches, untimed */
+    take_own_core(self->index);
+    bool succeeded = warm_up(self);
     atomic_fetch_sub(&job->unready_threads, 1);
     while (atomic_load(&job->unready_threads) > 0)
         sched_yield();
@@ -73,19 +126,24 @@ static void *work(void *argument) {
     double seconds = 0;
     do {
         size_t batch = pairs / 8 + 1;
-        succeeded = succeeded && run_pairs(job, batch);
+        succeeded = succeeded && run_pairs(self, batch);
         pairs += batch;
         seconds = now() - started;
     } while (succeeded && seconds < job->least_seconds);
-    self->seconds_per_pair = succeeded ? seconds / (double)pairs : -1;
+    ((worker *)argument)->seconds_per_pair = succeeded ? seconds / (double)pairs : -1;
+    for (size_t index = 0; self->blocks && index < job->live_blocks; index++)
+        give_back(job, self->blocks[index]);
+    free(self->blocks);
     return NULL;
 }
 
-/* The seconds that one allocation and its free take on the slowest thread, or -1. */
+/* The seconds that one allocation and its free take on the slowest thread, or -1. With
+ * `live_blocks`, each pair replaces a random one of so many, which have `size` to twice that. */
 double inferpool_bench_time_pairs(bool pooled, size_t size, bool touched, int threads,
-                                  double least_seconds) {
+                                  size_t live_blocks, double least_seconds) {
     loop job = {
         .size = size,
+        .live_blocks = live_blocks,
         .touched_bytes = touched ? size : 0,
         .page_bytes = (size_t)sysconf(_SC_PAGESIZE),
         .least_seconds = least_seconds,
@@ -97,10 +155,11 @@ double inferpool_bench_time_pairs(bool pooled, size_t size, bool touched, int th
         return -1;
 
     worker workers[MOST_THREADS];
+    pthread_t handles[MOST_THREADS];
     int started = 0;
     for (; started < threads; started++) {
-        workers[started].loop = &job;
-        if (pthread_create(&workers[started].thread, NULL, work, &workers[started]) != 0)
+        workers[started] = (worker){.loop = &job, .index = started, .random = (uint64_t)started};
+        if (pthread_create(&handles[started], NULL, work, &workers[started]) != 0)
             break;
     }
     atomic_fetch_sub(&job.unready_threads, threads - started);
@@ -108,7 +167,7 @@ double inferpool_bench_time_pairs(bool pooled, size_t size, bool touched, int th
     bool succeeded = started == threads;
     double slowest = 0;
     for (int index = 0; index < started; index++) {
-        pthread_join(workers[index].thread, NULL);
+        pthread_join(handles[index], NULL);
         double seconds = workers[index].seconds_per_pair;
         succeeded = succeeded && seconds >= 0;
         slowest = seconds > slowest ? seconds : slowest;

@@ -40,7 +40,8 @@ def test_the_demo_compares_the_pool_with_the_default_offline(tmp_path):
     assert entries["pool"]["summary"]["outputs"] == "same"
     first, second = entries["pool"]["runs"]
     assert first["idle_bytes"] > 20 * MIB
-    assert second["idle_bytes"] is None
+    assert first["after_idle_seconds"] > 0
+    assert second["idle_bytes"] is second["after_idle_seconds"] is None
     assert first["loading_peak_bytes"] >= first["loaded_bytes"] > 20 * MIB
     assert first["pool"]["peak_resident_bytes"] >= first["pool"]["peak_live_bytes"] > MIB
     assert first["pool"]["allocations"] > 3

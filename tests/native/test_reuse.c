@@ -172,6 +172,20 @@ static void idle_blocks_are_released_with_nobody_looking(void) {
     }
 }
 
+static void allocate_a_large_block(void *pool) {
+    alarm(20);
+    inferpool_free(pool, allocate(pool, MIB));
+}
+
+static void a_shelf_that_was_locked_at_a_fork_is_open_in_the_child(void) {
+    inferpool_pool *pool = PLAIN_POOL();
+    BriefLock *lock = &pool->large.shelves[own_lane()].lock;
+    brief_lock(lock);
+    EXPECT(run_in_child(allocate_a_large_block, pool) == 0);
+    brief_unlock(lock);
+    finish(pool);
+}
+
 int main(void) {
     RUN(the_block_freed_last_comes_back_first_and_without_the_shared_lock);
     RUN(every_reuse_is_counted);
@@ -181,5 +195,6 @@ int main(void) {
     RUN(a_reused_block_has_the_tag_alignment_and_guard_that_are_asked_for);
     RUN(an_idle_block_costs_no_memory_to_any_thread);
     RUN(idle_blocks_are_released_with_nobody_looking);
+    RUN(a_shelf_that_was_locked_at_a_fork_is_open_in_the_child);
     return 0;
 }

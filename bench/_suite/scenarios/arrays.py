@@ -61,7 +61,7 @@ def _grow(setup: Setup) -> Workload:
 
     def append(number: int) -> Any:
         nonlocal table
-        if table is None:
+        if table is None or number == 1:
             pooled = setup.pooled
             table = inferpool.default_pool().empty((0, _ROWS[1])) if pooled else _DoublingTable()
         table.append(rows)

@@ -18,11 +18,13 @@ HERE = Path(__file__).parent
 def test_the_microbenchmarks_run(tmp_path):
     files = [path for path in HERE.glob("*.py") if not path.name.startswith("test_")]
     report = tmp_path / "report.json"
-    briefly = ["--benchmark-max-time=0.01", "-k", "not allocate_and_free or (64B and written)"]
+    quick = "not allocation.py or (64B and (written or 100-2))"
+    briefly = ["--benchmark-max-time=0.01", "-k", quick]
     run([sys.executable, "-m", "pytest", *files, *briefly, f"--benchmark-json={report}"])
     cases = {case["name"]: case["stats"] for case in json.loads(report.read_text())["benchmarks"]}
     assert "test_allocate_and_free[pool-64B-written-2threads]" in cases
     assert "test_allocate_and_free[default-64B-written-1thread]" in cases
+    assert "test_replace_at_random[pool-64B-100-2]" in cases
     assert "test_pool_empty_and_release[4KiB]" in cases
     assert all(stats["min"] > 0 for stats in cases.values())
 
@@ -32,6 +34,20 @@ def test_the_loop_allocates_from_the_pool():
         assert loop.time_pair(MIB, touched=True, threads=2) > 0
         with pytest.raises(BenchError, match="failed to allocate"):
             loop.time_pair(16 * MIB, touched=False, threads=2)
+
+
+def test_live_blocks_are_held_at_once_and_then_freed():
+    with closing(LoopProcess(Entry(name="pool", environment={"INFERPOOL_LIMIT": "8MiB"}))) as loop:
+        with pytest.raises(BenchError, match="failed to allocate"):
+            loop.time_pair(MIB, touched=False, threads=1, live_blocks=9)
+        assert loop.time_pair(MIB, touched=False, threads=1, live_blocks=3) > 0
+
+
+def test_the_lock_is_timed_on_a_scenario():
+    command = [sys.executable, HERE / "locking.py", "frames", "2"]
+    figures = json.loads(run(command, env={"INFERPOOL_ENABLE": "numpy"}).stdout)
+    assert figures["allocations_per_request"] > figures["holds_per_request"] / 3 > 0
+    assert 0 < figures["share_of_time_held"] < 1
 
 
 def test_a_peer_that_does_not_load_is_not_timed():

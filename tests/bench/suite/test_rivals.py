@@ -31,3 +31,19 @@ def test_each_figure_has_its_own_rival_and_none_is_the_pool():
     assert against_best(comparison, "seconds") == Rivalry("tcmalloc", 0.8, None)
     assert against_best(comparison, "peak_bytes") == Rivalry("default", 2, None)
     assert against_best(comparison, "idle_bytes") is None
+
+
+def test_the_peak_with_loading_is_the_higher_of_the_two():
+    pool, default = entry("pool", 1, peak=100), entry("default", 1, peak=150)
+    pool.runs[0].loading_peak_bytes, default.runs[0].loading_peak_bytes = 300, 120
+    comparison = Comparison(name="", description="", contenders=[default, pool])
+    assert against_best(comparison, "lifetime_peak_bytes") == Rivalry("default", 2, None)
+
+
+def test_only_those_that_gave_memory_back_are_rivals_after_idle():
+    entries = []
+    for name, idle, seconds in [("default", 70, 1), ("jemalloc", 60, 4), ("pool", 20, 2)]:
+        entries.append(entry(name, 1, peak=100))
+        entries[-1].runs[0].idle_bytes, entries[-1].runs[0].after_idle_seconds = idle, seconds
+    comparison = Comparison(name="", description="", contenders=entries)
+    assert against_best(comparison, "after_idle_seconds") == Rivalry("jemalloc", 0.5, None)

@@ -21,8 +21,19 @@ def first_run(stored):
     return stored["scenarios"][0]["contenders"][0]["runs"][0]
 
 
-def test_version_1_is_read_and_written_back_whole():
-    assert json.loads(storage.to_json(storage.load(SAMPLE))) == json.loads(SAMPLE.read_text())
+def with_only_the_keys_of(model, value):
+    if isinstance(model, dict):
+        return {key: with_only_the_keys_of(part, value[key]) for key, part in model.items()}
+    if isinstance(model, list):
+        return [with_only_the_keys_of(*pair) for pair in zip(model, value, strict=True)]
+    return value
+
+
+@pytest.mark.parametrize("sample", [SAMPLE, SAMPLE.with_stem("results-v1-steady")])
+def test_version_1_is_read_and_written_back_whole(sample):
+    stored = json.loads(sample.read_text())
+    written = json.loads(storage.to_json(storage.load(sample)))
+    assert with_only_the_keys_of(stored, written) == stored
 
 
 def test_version_1_is_shown():

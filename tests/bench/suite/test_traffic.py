@@ -71,7 +71,8 @@ def test_threads_take_turns_and_stay_alive():
     threads = []
     workload = Workload([], None, int, lambda _: threads.append(threading.current_thread()), 3)
     clients = Clients(workload)
-    clients.send(range(6))
+    clients.send(range(2))
+    clients.send(range(4))
     assert threads[:3] == threads[3:]
     assert len(set(threads)) == 3
     assert all(thread.is_alive() for thread in threads)
