@@ -22,8 +22,12 @@ static void frames_move_or_are_released(void) {
     a_cached_frame_serves_a_block_that_does_not_fit_its_hole("off");
 }
 
-static void a_repeating_workload_stops_moving(void) {
+static void a_repeating_workload_stops_moving_whatever_small_blocks_are_live(void) {
+    enum { SMALL_COUNT = 512 };
     inferpool_pool *pool = PLAIN_POOL();
+    static char *small[SMALL_COUNT];
+    for (size_t i = 0; i < SMALL_COUNT; i++)
+        small[i] = allocate(pool, 32 * KIB);
     uint64_t moved_early = 0;
     for (int round = 0; round < 20; round++) {
         char *first = allocate(pool, 4 * MIB), *fence = allocate(pool, 2 * MIB);
@@ -34,7 +38,9 @@ static void a_repeating_workload_stops_moving(void) {
     }
     EXPECT(moved_early > 0 || !system_facts().page_moves);
     EXPECT(stats_of(pool).moved_bytes == moved_early);
-    EXPECT(stats_of(pool).peak_resident_bytes <= 12 * MIB);
+    EXPECT(stats_of(pool).peak_resident_bytes <= 12 * MIB + 32 * KIB * SMALL_COUNT);
+    for (size_t i = 0; i < SMALL_COUNT; i++)
+        inferpool_free(pool, small[i]);
     finish(pool);
 }
 
@@ -143,7 +149,7 @@ static void mappings_stay_bounded_and_merge_again(void) {
 
 int main(void) {
     RUN(frames_move_or_are_released);
-    RUN(a_repeating_workload_stops_moving);
+    RUN(a_repeating_workload_stops_moving_whatever_small_blocks_are_live);
     RUN(slack_is_measured_from_the_blocks_and_doubles_for_a_long_repetition);
     RUN(untouched_blocks_stay_out_of_memory);
     RUN(a_block_grows_in_place_and_else_by_moving);

@@ -17,8 +17,8 @@ LINK = [f"-I{inferpool.get_include()}", inferpool.get_library(), f"-Wl,-rpath,{P
 each_heap = pytest.mark.parametrize("size", [1024, 3 << 20])
 
 
-def build(folder, *flags):
-    run(["cc", "-std=c99", "-pedantic", "-Wall", "-Werror", "-g", SOURCE, *flags], cwd=folder)
+def build(folder, *flags, source=SOURCE):
+    run(["cc", "-std=c99", "-pedantic", "-Wall", "-Werror", "-g", source, *flags], cwd=folder)
     return folder / "a.out"
 
 
@@ -74,6 +74,12 @@ def test_address_sanitizer_reports_a_use_after_free(tmp_path, size):
     assert run([program, "none", size]).stderr == ""
     report = run([program, "use-after-free", size], check=False).stderr
     assert re.search(r"use-after-poison.*misuse.c", report, re.DOTALL)
+
+
+@each_heap
+def test_thread_sanitizer_sees_no_race_in_a_block_that_changes_hands(tmp_path, size):
+    program = build(tmp_path, "-fsanitize=thread", *LINK, source=SOURCE.with_name("handover.c"))
+    assert run([program, size]).stderr == ""
 
 
 @pytest.mark.large

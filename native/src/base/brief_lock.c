@@ -22,7 +22,8 @@ static void relax(void) {
 
 static bool spin_for(BriefLock *lock) {
     for (int spin = 0; spin < SPINS; spin++) {
-        if (!atomic_load_explicit(&lock->held, memory_order_relaxed) && brief_try_lock(lock))
+        if (!atomic_load_explicit(&lock->held, memory_order_relaxed) &&
+            !atomic_exchange_explicit(&lock->held, 1, memory_order_acquire))
             return true;
         relax();
     }

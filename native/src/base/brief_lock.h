@@ -3,6 +3,8 @@
 #ifndef BASE_BRIEF_LOCK_H
 #define BASE_BRIEF_LOCK_H
 
+#include "base/checkers.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -14,16 +16,14 @@ typedef struct BriefLock {
 __attribute__((noinline)) void brief_lock_wait(BriefLock *lock);
 __attribute__((noinline)) void brief_lock_wake(BriefLock *lock);
 
-static inline bool brief_try_lock(BriefLock *lock) {
-    return !atomic_exchange_explicit(&lock->held, 1, memory_order_acquire);
-}
-
 static inline void brief_lock(BriefLock *lock) {
-    if (__builtin_expect(!brief_try_lock(lock), false))
+    if (__builtin_expect(atomic_exchange_explicit(&lock->held, 1, memory_order_acquire), false))
         brief_lock_wait(lock);
+    checkers_note_lock(lock, true);
 }
 
 static inline void brief_unlock(BriefLock *lock) {
+    checkers_note_lock(lock, false);
     atomic_store_explicit(&lock->held, 0, memory_order_release);
     atomic_signal_fence(memory_order_seq_cst);
     if (__builtin_expect(atomic_load_explicit(&lock->has_sleeper, memory_order_relaxed), false))

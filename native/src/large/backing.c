@@ -9,8 +9,7 @@ static bool may_use_slack(const Frames *frames, const Frame *target) {
     size_t most = with_slack(frames->recent_need);
     if (target->refills >= REFILLS_BEFORE_DOUBLE_SLACK)
         most = with_slack(most);
-    return target->refills >= REFILLS_BEFORE_SLACK &&
-           peek(&frames->budget->resident) + machine.frame <= most;
+    return target->refills >= REFILLS_BEFORE_SLACK && frames->resident + machine.frame <= most;
 }
 
 static BackingResult make_whole(Region *region, size_t index) {

@@ -64,7 +64,7 @@ static bool takes_fresh_pages(const LargeHeap *heap, const BlockRequest *request
            peek(&heap->usage.capacity) + request->size > heap->frames.prealloc;
 }
 
-/* Idle blocks must not make the heap grow or move frames. Other lanes keep theirs if neither
+/* Idle blocks must not make the heap add or move a frame. Other lanes keep theirs if neither
  * would happen. */
 static void take_idle_blocks_back(LargeHeap *heap, size_t lane, SiteWish wish) {
     shelf_free_idle(heap, lane);

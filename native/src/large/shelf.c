@@ -94,9 +94,9 @@ void shelves_after_fork_in_child(LargeHeap *heap) {
 }
 
 size_t large_live(const LargeHeap *heap) {
-    /* In this order a block that is leaving its shelf never counts as live. */
-    size_t idle = 0;
+    /* With the smaller total, a block that comes or goes meanwhile never counts. */
+    size_t before = heap->usage.live, idle = 0;
     for (size_t lane = 0; lane < LANE_COUNT; lane++)
-        idle += atomic_load_explicit(&heap->shelves[lane].idle_bytes, memory_order_acquire);
-    return excess_over(peek(&heap->usage.live), idle);
+        idle += heap->shelves[lane].idle_bytes;
+    return excess_over(smaller(before, heap->usage.live), idle);
 }

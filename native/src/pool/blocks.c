@@ -23,7 +23,8 @@ static inferpool_status attempt_small(inferpool_pool *pool, Job *job, bool fruga
 }
 
 static inferpool_status attempt_large(inferpool_pool *pool, Job *job, bool frugal) {
-    bool shelve = pool_may_keep_idle(pool) && !job->request.guarded;
+    bool shelve =
+        pool_may_keep_idle(pool) && !job->request.guarded && job->request.size >= LARGE_MIN;
     TRY(large_allocate(&pool->large, &job->request, frugal, shelve, &job->grant));
     pool_note_large_live(pool);
     pool_cap_large_cache(pool, (Span){0});

@@ -1,6 +1,6 @@
 /* A pool: two heaps under one budget.
- * Lock order: set-up, trace, registry, then within a pool large, a shelf, shards, depot;
- * last the reaper's. */
+ * Lock order: set-up, trace, registry, then within a pool large, shards, depot; last a shelf's
+ * or the reaper's. */
 #ifndef POOL_POOL_H
 #define POOL_POOL_H
 
@@ -78,8 +78,10 @@ size_t pool_capacity(const inferpool_pool *pool);
 void pool_note_small_live(inferpool_pool *pool, Shard *shard);
 void pool_note_small_free(inferpool_pool *pool, Shard *shard);
 void pool_note_large_live(inferpool_pool *pool);
-/* Call after an idle block was handed out again, with the shard of the caller's lane. */
-void pool_note_reuse(inferpool_pool *pool, const Shard *shard);
+/* Whether the peak of live bytes stands if all idle large blocks, and `more`, become live. Only
+ * then is an idle block reused, so reuse writes nothing that threads share, and live bytes cannot
+ * rise unseen while a new peak is being added up. `shard` is the caller's. */
+bool pool_peak_covers(const inferpool_pool *pool, const Shard *shard, size_t more);
 void pool_print_summary(inferpool_pool *pool);
 
 /* cache.c. */

@@ -27,9 +27,13 @@ OFF_THE_WARM_PATH static void raise_peak(inferpool_pool *pool) {
     raise_to(&pool->peak_live, smaller(pool_live(pool), peek(&pool->budget.resident)));
 }
 
-/* The estimate counts idle blocks too, so that reusing one writes nothing that threads share. */
+static bool is_within_peak(const inferpool_pool *pool, size_t drift) {
+    return peek(&pool->large.usage.live) + peek(&pool->small_live) + drift <=
+           peek(&pool->peak_live);
+}
+
 static void note_peak(inferpool_pool *pool, size_t drift) {
-    if (peek(&pool->large.usage.live) + peek(&pool->small_live) + drift > peek(&pool->peak_live))
+    if (!is_within_peak(pool, drift))
         raise_peak(pool);
 }
 
@@ -57,10 +61,13 @@ void pool_note_small_free(inferpool_pool *pool, Shard *shard) {
 
 void pool_note_large_live(inferpool_pool *pool) {
     note_peak(pool, LANE_COUNT * LIVE_DRIFT);
+    /* Or one lane's idle blocks would keep all lanes from reusing theirs. */
+    if (!is_within_peak(pool, 0))
+        shelves_free_idle(&pool->large);
 }
 
-void pool_note_reuse(inferpool_pool *pool, const Shard *shard) {
-    note_peak(pool, drift_of(shard));
+bool pool_peak_covers(const inferpool_pool *pool, const Shard *shard, size_t more) {
+    return is_within_peak(pool, drift_of(shard) + more);
 }
 
 static void add_usage(const Usage *usage, inferpool_stats *stats, uint64_t *live_by_tag) {

@@ -46,15 +46,15 @@ static inferpool_status allocate(inferpool_pool *pool, size_t size, size_t align
     Shard *shard = &pool->small.shards[lane];
     BlockGrant grant;
     if (size < LARGE_MIN) {
-        if (!small_take_latest(shard, size, tag, &grant))
+        if (!pool_peak_covers(pool, shard, size) || !small_take_latest(shard, size, tag, &grant))
             return allocate_small(pool, size, alignment, tag, block, capacity);
-    } else if (!shelf_take(&pool->large.shelves[lane], size, tag, &grant)) {
+    } else if (!pool_peak_covers(pool, shard, 0) ||
+               !shelf_take(&pool->large.shelves[lane], size, tag, &grant)) {
         return pool_allocate(pool, size, alignment, tag, block, capacity);
     }
     *block = (void *)grant.start;
     if (capacity)
         *capacity = grant.capacity;
-    pool_note_reuse(pool, shard);
     if (pool_is_traced(pool))
         trace_event(TRACE_ALLOCATE, *block, size, tag);
     return INFERPOOL_OK;
