@@ -2,6 +2,7 @@
 #ifndef LARGE_EXTENT_H
 #define LARGE_EXTENT_H
 
+#include "base/budget.h"
 #include "inferpool.h"
 
 typedef enum ExtentState {
@@ -10,18 +11,26 @@ typedef enum ExtentState {
     EXTENT_RETIRED /* lost to a failed system call, and never placed on again */
 } ExtentState;
 
+/* One cache line: with many blocks, a call's time goes into fetching these. */
 typedef struct Extent {
-    uintptr_t start;
+    _Alignas(CACHE_LINE) uintptr_t start;
     size_t size;
     struct Extent *below, *above; /* neighbours in the same region */
-    struct Extent *left, *right;  /* in the tree of holes */
     struct Region *region;
-    ExtentState state;
-    /* Of a block: */
+    union {
+        struct { /* of a hole, in the tree */
+            struct Extent *left, *right;
+        };
+        struct { /* of a block */
+            size_t requested;
+            struct Shelf *shelf; /* that has it, lent or idle */
+        };
+    };
     inferpool_tag tag;
-    size_t requested;
+    uint8_t state; /* an ExtentState */
     bool guarded;
-    struct Shelf *shelf; /* that has it, lent or idle */
 } Extent;
+
+_Static_assert(sizeof(Extent) == CACHE_LINE, "an extent fills one cache line");
 
 #endif

@@ -119,8 +119,16 @@ static const Region *region_of(const LargeHeap *heap, uintptr_t address) {
 
 Extent *large_find(const LargeHeap *heap, uintptr_t address) {
     const Region *region = region_of(heap, address);
-    Extent *block = region ? *region_block_at(region, address) : NULL;
-    return block && block->start == address ? block : NULL;
+    if (!region)
+        return NULL;
+    /* A free needs the frame and the neighbours next, and these misses can overlap. */
+    __builtin_prefetch(&region->frames[(address - region->start) >> machine.frame_shift]);
+    Extent *block = *region_block_at(region, address);
+    if (!block || block->start != address)
+        return NULL;
+    __builtin_prefetch(block->below);
+    __builtin_prefetch(block->above);
+    return block;
 }
 
 const Extent *large_find_around(const LargeHeap *heap, uintptr_t address) {

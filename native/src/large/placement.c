@@ -3,7 +3,7 @@
 #include "base/os.h"
 #include "large/hole_tree.h"
 
-#define EXTENTS_PER_CHUNK 200
+#define EXTENTS_PER_CHUNK 255
 /* Taking from the middle of a hole makes three extents of one. */
 #define EXTENTS_PER_CHANGE 2
 
@@ -116,6 +116,7 @@ Extent *placement_take(Placement *placement, Extent *hole, uintptr_t start, size
         hole_tree_insert(&placement->holes, hole);
     }
     block->state = EXTENT_BLOCK;
+    block->shelf = NULL;
     cut_to(placement, block, size);
     return block;
 }

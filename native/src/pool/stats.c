@@ -43,12 +43,16 @@ static size_t drift_of(const Shard *shard) {
 
 /* Returns the drift that is left. */
 static size_t publish_drift(inferpool_pool *pool, Shard *shard) {
-    size_t drift = drift_of(shard);
-    if (drift + LIVE_DRIFT <= 2 * LIVE_DRIFT)
-        return drift;
-    bump(&shard->live_published, drift);
-    pool->small_live += drift;
-    return 0;
+    size_t live = peek(&shard->usage.live), published = peek(&shard->live_published);
+    /* A shard at rest claims nothing, or near the peak all others would keep adding up the truth.
+     */
+    bool at_rest = live < LIVE_DRIFT / 2;
+    if (at_rest ? published == 0 : live - published + LIVE_DRIFT <= 2 * LIVE_DRIFT)
+        return live - published;
+    size_t change = (at_rest ? 0 : live) - published;
+    bump(&shard->live_published, change);
+    pool->small_live += change;
+    return drift_of(shard);
 }
 
 void pool_note_small_live(inferpool_pool *pool, Shard *shard) {
@@ -60,7 +64,7 @@ void pool_note_small_free(inferpool_pool *pool, Shard *shard) {
 }
 
 void pool_note_large_live(inferpool_pool *pool) {
-    note_peak(pool, LANE_COUNT * LIVE_DRIFT);
+    note_peak(pool, drift_of(&pool->small.shards[own_lane()]));
     /* Or one lane's idle blocks would keep all lanes from reusing theirs. */
     if (!is_within_peak(pool, 0))
         shelves_free_idle(&pool->large);

@@ -1,6 +1,7 @@
 """The microbenchmarks are not collected by themselves; this keeps them working."""
 
 import json
+import re
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -18,13 +19,11 @@ HERE = Path(__file__).parent
 def test_the_microbenchmarks_run(tmp_path):
     files = [path for path in HERE.glob("*.py") if not path.name.startswith("test_")]
     report = tmp_path / "report.json"
-    quick = "not allocation.py or (64B and (written or 100-2))"
-    briefly = ["--benchmark-max-time=0.01", "-k", quick]
+    briefly = ["--benchmark-max-time=0.01", "-k", "not allocate_and_free or (64B and written)"]
     run([sys.executable, "-m", "pytest", *files, *briefly, f"--benchmark-json={report}"])
     cases = {case["name"]: case["stats"] for case in json.loads(report.read_text())["benchmarks"]}
     assert "test_allocate_and_free[pool-64B-written-2threads]" in cases
     assert "test_allocate_and_free[default-64B-written-1thread]" in cases
-    assert "test_replace_at_random[pool-64B-100-2]" in cases
     assert "test_pool_empty_and_release[4KiB]" in cases
     assert all(stats["min"] > 0 for stats in cases.values())
 
@@ -41,6 +40,11 @@ def test_live_blocks_are_held_at_once_and_then_freed():
         with pytest.raises(BenchError, match="failed to allocate"):
             loop.time_pair(MIB, touched=False, threads=1, live_blocks=9)
         assert loop.time_pair(MIB, touched=False, threads=1, live_blocks=3) > 0
+
+
+def test_the_interleaved_table_sets_the_pool_against_malloc():
+    table = run([sys.executable, HERE / "interleaved.py", 1, "64 B and up, 100 live"]).stdout
+    assert len(re.findall(r"threads: \d +pool [1-9][\d,]* +default [1-9]", table)) == 2
 
 
 def test_the_lock_is_timed_on_a_scenario():
