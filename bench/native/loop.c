@@ -24,6 +24,7 @@ typedef struct worker {
     loop *loop;
     int index;
     void **blocks;
+    size_t filled;
     uint64_t random;
     double seconds_per_pair; /* negative after a failure */
 } worker;
@@ -82,7 +83,7 @@ static bool run_pairs(worker *self, size_t count) {
     if (!self->blocks)
         return repeat_one_block(self->loop, count);
     for (size_t done = 0; done < count; done++)
-        if (!replace_block(self, random_below(self, self->loop->live_blocks)))
+        if (!replace_block(self, random_below(self, self->filled)))
             return false;
     return true;
 }
@@ -93,8 +94,8 @@ static bool warm_up(worker *self) {
     self->blocks = count ? calloc(count, sizeof(void *)) : NULL;
     if (!self->blocks)
         return !count && run_pairs(self, 1);
-    for (size_t index = 0; index < count; index++)
-        if (!replace_block(self, index))
+    for (; self->filled < count; self->filled++)
+        if (!replace_block(self, self->filled))
             return false;
     return run_pairs(self, 2 * count);
 }
@@ -131,7 +132,7 @@ static void *work(void *argument) {
         seconds = now() - started;
     } while (succeeded && seconds < job->least_seconds);
     ((worker *)argument)->seconds_per_pair = succeeded ? seconds / (double)pairs : -1;
-    for (size_t index = 0; self->blocks && index < job->live_blocks; index++)
+    for (size_t index = 0; index < self->filled; index++)
         give_back(job, self->blocks[index]);
     free(self->blocks);
     return NULL;

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 static const size_t sizes[] = {200, 3 * MIB};
-#define FOR_EACH_SIZE(size) for (size_t at = 0, size = sizes[0]; at < 2; (size) = sizes[++at % 2])
+#define FOR_EACH_SIZE() for (size_t at = 0, size = sizes[0]; at < 2; size = sizes[++at % 2])
 
 static char *make_idle(inferpool_pool *pool, size_t size) {
     /* The first small block needs a page, and so is not remembered. */
@@ -64,7 +64,7 @@ static void the_block_freed_last_comes_back_first_and_without_the_shared_lock(vo
 }
 
 static void every_reuse_is_counted(void) {
-    FOR_EACH_SIZE (size) {
+    FOR_EACH_SIZE () {
         inferpool_pool *pool = PLAIN_POOL();
         for (int i = 0; i < 100; i++)
             inferpool_free(pool, allocate(pool, size));
@@ -78,7 +78,7 @@ static void every_reuse_is_counted(void) {
 }
 
 static void the_peak_has_reused_blocks_but_no_idle_ones(void) {
-    FOR_EACH_SIZE (size) {
+    FOR_EACH_SIZE () {
         for (size_t reused = 0; reused < 2; reused++) {
             inferpool_pool *pool = PLAIN_POOL();
             size_t other_size = sizes[1 - at];
@@ -94,7 +94,7 @@ static void the_peak_has_reused_blocks_but_no_idle_ones(void) {
 }
 
 static void an_idle_block_cannot_be_freed_resized_or_measured(void) {
-    FOR_EACH_SIZE (size) {
+    FOR_EACH_SIZE () {
         inferpool_pool *pool = PLAIN_POOL();
         EXPECT(inferpool_free(pool, make_idle(pool, size)) == INFERPOOL_ERROR_ARGUMENT);
         EXPECT(strstr(inferpool_last_error(), "already free"));
@@ -110,7 +110,7 @@ static void an_idle_block_cannot_be_freed_resized_or_measured(void) {
 }
 
 static void a_block_that_another_thread_freed_cannot_be_put_back(void) {
-    FOR_EACH_SIZE (size) {
+    FOR_EACH_SIZE () {
         inferpool_pool *pool = PLAIN_POOL();
         make_idle(pool, size);
         Errand errand = {.pool = pool, .block = allocate(pool, size)};
@@ -123,7 +123,7 @@ static void a_block_that_another_thread_freed_cannot_be_put_back(void) {
 static void a_reused_block_has_the_tag_alignment_and_guard_that_are_asked_for(void) {
     inferpool_tag tag;
     EXPECT_OK(inferpool_tag_named("reuse", &tag));
-    FOR_EACH_SIZE (size) {
+    FOR_EACH_SIZE () {
         inferpool_pool *pool = PLAIN_POOL();
         char *offset = allocate(pool, size);
         void *block;
@@ -161,7 +161,7 @@ static void an_idle_block_costs_no_memory_to_any_thread(void) {
 }
 
 static void idle_blocks_are_released_with_nobody_looking(void) {
-    FOR_EACH_SIZE (size) {
+    FOR_EACH_SIZE () {
         inferpool_pool *pool = POOL("release_after", "40ms");
         for (int i = 0; i < 3; i++)
             inferpool_free(pool, allocate(pool, size));

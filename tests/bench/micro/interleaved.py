@@ -2,7 +2,7 @@
 
 python tests/bench/micro/interleaved.py [ROUNDS [WORDS]]
 
-Each cell is the median in nanoseconds and, for the others, the median of the pool's time over theirs.
+Each cell is a median in nanoseconds. In brackets is the median of the pool's time over that one's.
 """
 
 import random
