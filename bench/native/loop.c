@@ -132,7 +132,7 @@ static void *work(void *argument) {
         seconds = now() - started;
     } while (succeeded && seconds < job->least_seconds);
     ((worker *)argument)->seconds_per_pair = succeeded ? seconds / (double)pairs : -1;
-    for (size_t index = 0; index < self->filled; index++)
+    for (size_t index = 0; self->blocks && index < self->filled; index++)
         give_back(job, self->blocks[index]);
     free(self->blocks);
     return NULL;

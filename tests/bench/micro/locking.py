@@ -4,6 +4,7 @@ INFERPOOL_ENABLE=1 python tests/bench/micro/locking.py SCENARIO [REQUESTS]
 """
 
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -58,4 +59,5 @@ def main(name, requests=None):
 
 
 if __name__ == "__main__":
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     main(*sys.argv[1:])

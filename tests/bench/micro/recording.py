@@ -4,6 +4,7 @@ INFERPOOL_ENABLE=1 python tests/bench/micro/recording.py SCENARIO SECONDS
 """
 
 import math
+import os
 import random
 import statistics
 import sys
@@ -50,4 +51,5 @@ def main(scenario, seconds):
 
 
 if __name__ == "__main__":
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     main(SCENARIOS[sys.argv[1]], float(sys.argv[2]))
