@@ -4,11 +4,31 @@ from __future__ import annotations
 
 import ctypes
 import os
+import subprocess
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+# Asked of a library that lacks it, the loader answers with the symbol of its dependency, libc.
+_COMPARE_MALLOCS = """
+import ctypes, os, sys
+libraries = (ctypes.CDLL(name, os.RTLD_NOLOAD) for name in (sys.argv[1], "libc.so.6"))
+print(len({ctypes.cast(each.malloc, ctypes.c_void_p).value for each in libraries}))
+"""
+
+
+def _leaves_malloc_to_libc(library: Path) -> bool:
+    """Some builds offer only their own API. Preloaded, one would have libc timed in its name."""
+    done = subprocess.run(
+        [sys.executable, "-I", "-S", "-c", _COMPARE_MALLOCS, library],
+        env=os.environ | {"LD_PRELOAD": str(library)},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=False,
+    )
+    return done.stdout == b"1\n"
 
 
 def _jemalloc_version(library: ctypes.CDLL) -> str:
@@ -34,14 +54,16 @@ class Peer:
     name: str
     file_patterns: tuple[str, ...]
     debian_package: str
-    conda_package: str
+    conda_package: str | None
     read_version: Callable[[ctypes.CDLL], str]
 
     @property
     def how_to_get(self) -> str:
+        conda = f" `conda install -c conda-forge {self.conda_package}`,"
         return (
-            f"{self.name} was not found: `apt install {self.debian_package}`,"
-            f" `conda install -c conda-forge {self.conda_package}`, or give --peers FOLDER"
+            f"{self.name} was not found in a build that replaces malloc:"
+            f" `apt install {self.debian_package}`,{conda if self.conda_package else ''}"
+            " or give --peers FOLDER"
         )
 
     def find(self, folders: Sequence[Path] = ()) -> Path | None:
@@ -49,7 +71,7 @@ class Peer:
         for folder in _search_path(folders):
             for pattern in self.file_patterns:
                 for path in sorted(folder.glob(pattern), reverse=True):
-                    if path.is_file():
+                    if path.is_file() and not _leaves_malloc_to_libc(path.resolve()):
                         return path.resolve()
         return None
 
@@ -61,7 +83,8 @@ class Peer:
 
 
 JEMALLOC = Peer("jemalloc", ("libjemalloc.so*",), "libjemalloc2", "jemalloc", _jemalloc_version)
-MIMALLOC = Peer("mimalloc", ("libmimalloc.so*",), "libmimalloc2.0", "mimalloc", _mimalloc_version)
+# The build on conda-forge does not replace malloc.
+MIMALLOC = Peer("mimalloc", ("libmimalloc.so*",), "libmimalloc2.0", None, _mimalloc_version)
 TCMALLOC = Peer(
     "tcmalloc",
     ("libtcmalloc_minimal.so*", "libtcmalloc.so*"),

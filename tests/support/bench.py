@@ -40,7 +40,13 @@ def refusal(*arguments, **options):
     return done.stderr
 
 
-def build_library(path, source="int nothing;"):
+OWN_MALLOC = """
+void *__libc_malloc(unsigned long);
+void *malloc(unsigned long size) { return __libc_malloc(size); }
+"""
+
+
+def build_library(path, source=OWN_MALLOC):
     run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", path], input=source)
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from inferpool.bench._suite.contenders import CONTENDERS, choose, enter, environment_with
 from inferpool.bench._suite.peers import Peer
+from support.bench import build_library
 
 FOREIGN = {
     "MALLOC_CONF": "thp:never",
@@ -65,6 +66,16 @@ def test_a_peer_is_found_in_a_conda_prefix_or_a_named_folder(monkeypatch, tmp_pa
     assert peer.find([tmp_path]) == peer.find([tmp_path / "lib"]) == library
     monkeypatch.setenv("CONDA_PREFIX", str(tmp_path))
     assert peer.find() == library
+
+
+def test_a_build_that_leaves_malloc_to_libc_is_passed_over(tmp_path):
+    peer = Peer("rare", ("librare.so*",), "librare1", None, str)
+    own_api = "void *malloc(unsigned long); void *rare_malloc(int size) { return malloc(size); }"
+    build_library(tmp_path / "librare.so.2", own_api)
+    assert peer.find([tmp_path]) is None
+    assert "replaces malloc: `apt install librare1`, or give" in peer.how_to_get
+    build_library(tmp_path / "librare.so.1")
+    assert peer.find([tmp_path]) == tmp_path / "librare.so.1"
 
 
 def test_the_default_always_takes_part():
