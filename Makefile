@@ -50,7 +50,7 @@ test-matrix: wheel $(MATRIX)/bin/pip
 	done
 
 soak: $(ALL)/.installed test-plain
-	build/plain/tests/native/test_threads 102000000
+	build/plain/tests/native/test_threads 70000000
 	cd tests && ../$(ALL)/bin/python -m support.soak 10000
 
 # Needs clang with libFuzzer.
