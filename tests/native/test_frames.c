@@ -22,6 +22,13 @@ static void frames_move_or_are_released(void) {
     a_cached_frame_serves_a_block_that_does_not_fit_its_hole("off");
 }
 
+static void outgrow_a_fenced_hole(inferpool_pool *pool, size_t hole, size_t larger) {
+    char *first = allocate(pool, hole), *fence = allocate(pool, 2 * MIB);
+    inferpool_free(pool, first);
+    inferpool_free(pool, allocate(pool, larger));
+    inferpool_free(pool, fence);
+}
+
 static void a_repeating_workload_stops_moving_whatever_small_blocks_are_live(void) {
     enum { SMALL_COUNT = 512 };
     inferpool_pool *pool = PLAIN_POOL();
@@ -30,10 +37,7 @@ static void a_repeating_workload_stops_moving_whatever_small_blocks_are_live(voi
         small[i] = allocate(pool, 32 * KIB);
     uint64_t moved_early = 0;
     for (int round = 0; round < 20; round++) {
-        char *first = allocate(pool, 4 * MIB), *fence = allocate(pool, 2 * MIB);
-        inferpool_free(pool, first);
-        inferpool_free(pool, allocate(pool, 6 * MIB));
-        inferpool_free(pool, fence);
+        outgrow_a_fenced_hole(pool, 4 * MIB, 6 * MIB);
         moved_early = round < 10 ? stats_of(pool).moved_bytes : moved_early;
     }
     EXPECT(moved_early > 0 || !system_facts().page_moves);
@@ -48,10 +52,7 @@ static void slack_is_measured_from_the_blocks_and_doubles_for_a_long_repetition(
     inferpool_pool *pool = PLAIN_POOL();
     uint64_t moved_early = 0;
     for (int round = 0; round < 500; round++) {
-        char *first = allocate(pool, 6 * MIB), *fence = allocate(pool, 2 * MIB);
-        inferpool_free(pool, first);
-        inferpool_free(pool, allocate(pool, 8 * MIB));
-        inferpool_free(pool, fence);
+        outgrow_a_fenced_hole(pool, 6 * MIB, 8 * MIB);
         inferpool_stats stats = stats_of(pool);
         EXPECT(stats.peak_resident_bytes <= stats.peak_live_bytes + (round < 100 ? 4 : 8) * MIB);
         moved_early = round < 400 ? stats.moved_bytes + stats.released_bytes : moved_early;

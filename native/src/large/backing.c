@@ -4,6 +4,11 @@
 #define REFILLS_BEFORE_SLACK 3
 #define REFILLS_BEFORE_DOUBLE_SLACK 200
 
+/* What may be resident for blocks of this total size: two frames or 1/36 more. */
+static size_t with_slack(size_t need) {
+    return need + larger(2 * machine.frame, need / 36);
+}
+
 /* A workload that keeps refilling the same frames may hold a little more, and stop moving. */
 static bool may_use_slack(const Frames *frames, const Frame *target) {
     size_t most = with_slack(frames->recent_need);

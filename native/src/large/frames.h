@@ -22,11 +22,6 @@ typedef struct Frames {
     for (size_t slot = ranges_count(&(frames)->ranges); slot-- > 0;)                               \
         for (struct Region * (name) = (frames)->ranges.metadata[slot]; (name); (name) = NULL)
 
-/* What may be resident for blocks of this total size: two frames or 1/36 more. */
-static inline size_t with_slack(size_t need) {
-    return need + larger(2 * machine.frame, need / 36);
-}
-
 /* frames.c: one frame's changes of state. */
 
 bool frames_charge(Frames *frames, size_t bytes);

@@ -12,6 +12,16 @@ static bool is_plain(const inferpool_pool *pool, size_t alignment) {
            !peek(&pool->refusal_countdown);
 }
 
+static inferpool_status deliver(const inferpool_pool *pool, BlockGrant grant, size_t size,
+                                inferpool_tag tag, void **block, size_t *capacity) {
+    *block = (void *)grant.start;
+    if (capacity)
+        *capacity = grant.capacity;
+    if (pool_is_traced(pool))
+        trace_event(TRACE_ALLOCATE, *block, size, tag);
+    return INFERPOOL_OK;
+}
+
 STAGE static inferpool_status allocate_small(inferpool_pool *pool, size_t size, size_t alignment,
                                              inferpool_tag tag, void **block, size_t *capacity) {
     if (!tag_is_known(tag) || atomic_load_explicit(&pool->debug, memory_order_relaxed))
@@ -29,12 +39,7 @@ STAGE static inferpool_status allocate_small(inferpool_pool *pool, size_t size, 
     brief_unlock(&shard->lock);
     if (!taken)
         return pool_allocate(pool, size, alignment, tag, block, capacity);
-    *block = (void *)grant.start;
-    if (capacity)
-        *capacity = grant.capacity;
-    if (pool_is_traced(pool))
-        trace_event(TRACE_ALLOCATE, *block, size, tag);
-    return INFERPOOL_OK;
+    return deliver(pool, grant, size, tag, block, capacity);
 }
 
 /* An idle block had a known tag and no guard, and any change of settings frees it. */
@@ -52,12 +57,7 @@ static inferpool_status allocate(inferpool_pool *pool, size_t size, size_t align
                !shelf_take(&pool->large.shelves[lane], size, tag, &grant)) {
         return pool_allocate(pool, size, alignment, tag, block, capacity);
     }
-    *block = (void *)grant.start;
-    if (capacity)
-        *capacity = grant.capacity;
-    if (pool_is_traced(pool))
-        trace_event(TRACE_ALLOCATE, *block, size, tag);
-    return INFERPOOL_OK;
+    return deliver(pool, grant, size, tag, block, capacity);
 }
 
 STAGE inferpool_status inferpool_allocate(inferpool_pool *pool, size_t size, size_t alignment,
