@@ -12,6 +12,7 @@ core_sources = trace_sources + files(
   'src/large/backing.c',
   'src/large/check.c',
   'src/large/frames.c',
+  'src/large/gaps.c',
   'src/large/hole_tree.c',
   'src/large/large.c',
   'src/large/placement.c',

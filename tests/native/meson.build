@@ -13,7 +13,7 @@ link_arguments = {'faults': ['-Wl,--wrap=' + ',--wrap='.join(wrapped)]}
 sanitizers = get_option('b_sanitize')
 names = ['threads', 'fork', 'sizing', 'trace', 'reuse']
 if not sanitizers.contains('thread')
-  names += ['placement', 'blocks', 'frames', 'random']
+  names += ['placement', 'blocks', 'frames', 'gaps', 'random']
 endif
 # An emulator does not pass resource limits on to the kernel.
 if sanitizers == 'none' and not meson.is_cross_build()

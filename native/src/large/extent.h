@@ -8,6 +8,7 @@
 typedef enum ExtentState {
     EXTENT_HOLE,
     EXTENT_BLOCK,
+    EXTENT_GAP,    /* unused, but not placed on while its keeper lives: see gaps.c */
     EXTENT_RETIRED /* lost to a failed system call, and never placed on again */
 } ExtentState;
 
@@ -25,10 +26,12 @@ typedef struct Extent {
             size_t requested;
             struct Shelf *shelf; /* that has it, lent or idle */
         };
+        const struct Extent *keeper; /* of a gap: the block beside it */
     };
     inferpool_tag tag;
     uint8_t state; /* an ExtentState */
     bool guarded;
+    uint16_t born; /* of a block: the heap's `ticks` when it was placed or resized */
 } Extent;
 
 _Static_assert(sizeof(Extent) == CACHE_LINE, "an extent fills one cache line");

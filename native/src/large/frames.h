@@ -66,6 +66,9 @@ bool frames_preallocate(Frames *frames);
 
 /* release.c: giving memory back. `keep` is the resident size not to go below. */
 
+/* The reaper breaks up a huge page that is in use only for this share of it or more. */
+#define WORTH_SPLITTING_SHARE 8
+
 size_t frames_shed_cached(Frames *frames, size_t bytes, size_t keep);
 size_t frames_shed_partial(Frames *frames, size_t bytes, size_t keep);
 size_t frames_shed_edges(Frames *frames, Span span, size_t keep);

@@ -2,6 +2,8 @@
 
 #include "base/checkers.h"
 
+#include <sched.h>
+
 /* A zeroed request of this size takes fresh pages, which cost nothing until they are touched.
  * A smaller one clears warm frames, which is faster than faulting. */
 #define FRESH_ZEROS_MIN ((size_t)16 << 20)
@@ -28,12 +30,14 @@ void large_unlock(LargeHeap *heap) {
 
 void large_list(LargeHeap *heap, Extent *block) {
     *region_block_at(block->region, block->start) = block;
+    block->born = heap->ticks;
     usage_add(&heap->usage, block->requested, block->size, block->tag);
     heap->frames.recent_need = larger(heap->frames.recent_need, peek(&heap->usage.capacity));
 }
 
 void large_unlist(LargeHeap *heap, const Extent *block) {
     *region_block_at(block->region, block->start) = NULL;
+    gaps_reopen(heap, block);
     usage_remove(&heap->usage, block->requested, block->size, block->tag);
 }
 
@@ -149,6 +153,23 @@ void large_remove(LargeHeap *heap, Extent *block) {
     large_unlist(heap, block);
     span_vacate(span_of(block));
     placement_free(&heap->placement, block);
+}
+
+bool large_tick(LargeHeap *heap) {
+    large_lock(heap);
+    shelves_clear(heap);
+    bool waiting = frames_age(&heap->frames);
+    bool has_gaps = gaps_age(heap);
+    for (ReleaseCursor cursor = {0, SIZE_MAX}; frames_release_idle(&heap->frames, &cursor);) {
+        large_unlock(heap);
+        sched_yield();
+        large_lock(heap);
+    }
+    if (has_gaps)
+        gaps_close(heap);
+    large_tidy(heap);
+    large_unlock(heap);
+    return waiting;
 }
 
 inferpool_status large_preallocate(LargeHeap *heap) {

@@ -17,6 +17,8 @@ typedef struct LargeHeap {
     Placement placement;
     Usage usage;
     bool prealloc_due;
+    uint8_t settled_ticks; /* of the reaper, since a long-lived block was last freed */
+    uint16_t ticks;
     uint64_t stocked_lanes; /* a bit for each shelf that may have blocks */
     Frames frames;
     Shelf shelves[LANE_COUNT];
@@ -52,8 +54,10 @@ void shelves_free_idle(LargeHeap *heap);
 void shelves_clear(LargeHeap *heap);
 void shelves_after_fork_in_child(LargeHeap *heap);
 
-/* These take no lock. */
+/* With no lock held. */
 
+/* One tick of the reaper. Returns whether some spare memory is still within the window. */
+bool large_tick(LargeHeap *heap);
 /* Live bytes, of which idle blocks are no part. */
 size_t large_live(const LargeHeap *heap);
 
@@ -78,6 +82,7 @@ static inline bool large_may_fit(const LargeHeap *heap, size_t capacity) {
 /* Places a block on writable addresses, with no memory behind it yet. NULL if there are none. */
 Extent *large_place(LargeHeap *heap, SiteWish wish);
 bool large_has_warm_site(const LargeHeap *heap, SiteWish wish);
+bool large_addresses_are_scarce(void);
 bool large_add_region(LargeHeap *heap, size_t needed);
 /* Occupies a span and puts memory behind it, or leaves it vacant. */
 BackingResult large_claim(LargeHeap *heap, Span span, BackingStyle style);
@@ -86,6 +91,11 @@ void large_list(LargeHeap *heap, Extent *block);
 void large_unlist(LargeHeap *heap, const Extent *block);
 /* large_free, for a block that the memory checkers already know to be free. */
 void large_remove(LargeHeap *heap, Extent *block);
+/* After frames_age. Returns whether it made gaps due for release; gaps_close follows that. */
+bool gaps_age(LargeHeap *heap);
+void gaps_close(LargeHeap *heap);
+/* Before a block is freed or resized. */
+void gaps_reopen(LargeHeap *heap, const Extent *block);
 void shelf_stock(LargeHeap *heap, size_t lane, Extent *block);
 void shelf_free_idle(LargeHeap *heap, size_t lane);
 

@@ -2,8 +2,6 @@
 
 /* The reaper releases this many frames in one hold of the lock. */
 #define FRAMES_PER_STEP 8
-/* It breaks up a huge page that is in use only for this share of it or more. */
-#define WORTH_SPLITTING_SHARE 8
 
 /* Releases the top of a run of unused frames, for `bytes` or until only `keep` would be left. */
 static size_t release_top(Frames *frames, Region *region, BitRun run, size_t bytes, size_t keep) {

@@ -38,12 +38,12 @@ static void drop_empty_regions(LargeHeap *heap, bool with_their_cache) {
     }
 }
 
-static bool addresses_are_scarce(void) {
+bool large_addresses_are_scarce(void) {
     return machine_address_share(SIZE_MAX, 1) != SIZE_MAX;
 }
 
 void large_tidy(LargeHeap *heap) {
-    if (addresses_are_scarce())
+    if (large_addresses_are_scarce())
         drop_empty_regions(heap, false);
     frames_merge_mappings(&heap->frames);
 }
@@ -109,7 +109,7 @@ bool large_has_warm_site(const LargeHeap *heap, SiteWish wish) {
 
 /* Under `ulimit -v`, empty regions that are too small stand in the way of everything else. */
 static bool make_room(LargeHeap *heap, size_t room) {
-    if (!addresses_are_scarce() && large_add_region(heap, room))
+    if (!large_addresses_are_scarce() && large_add_region(heap, room))
         return true;
     drop_empty_regions(heap, true);
     return large_add_region(heap, room);

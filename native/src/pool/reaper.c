@@ -2,7 +2,6 @@
 
 #include "base/cancellation.h"
 
-#include <sched.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -25,20 +24,6 @@ static struct {
     bool running, suspended, woken;
     uint64_t next_start_ns;
 } reaper = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-static bool tick_large(LargeHeap *heap) {
-    large_lock(heap);
-    shelves_clear(heap);
-    bool waiting = frames_age(&heap->frames);
-    for (ReleaseCursor cursor = {0, SIZE_MAX}; frames_release_idle(&heap->frames, &cursor);) {
-        large_unlock(heap);
-        sched_yield();
-        large_lock(heap);
-    }
-    large_tidy(heap);
-    large_unlock(heap);
-    return waiting;
-}
 
 /* Returns whether there is still a cache to give back if the container fills up. */
 static bool yield_to_container(inferpool_pool *pool) {
@@ -77,7 +62,7 @@ static uint64_t visit(inferpool_pool *pool, uint64_t now, bool *trim_libc) {
         next = pool->next_tick_ns;
         if (now >= next) {
             pool->next_tick_ns = now + larger(window / TICKS_PER_WINDOW, MILLISECOND);
-            bool waiting = tick_large(&pool->large);
+            bool waiting = large_tick(&pool->large);
             waiting |= small_tick(&pool->small);
             next = waiting ? pool->next_tick_ns : NEVER;
             /* Or else ticks and publications, out of step, would keep each other going. */
