@@ -6,8 +6,10 @@
 
 Region *region_create(AddressRun run) {
     size_t frame_count = run.size >> machine.frame_shift, words = words_for(frame_count);
-    size_t size = sizeof(Region) + BITMAP_COUNT * words * sizeof(uint64_t) +
-                  frame_count * sizeof(Frame) + (run.size >> LARGE_SHIFT) * sizeof(Extent *);
+    size_t frames_at =
+        round_up(sizeof(Region) + BITMAP_COUNT * words * sizeof(uint64_t), _Alignof(Frame));
+    size_t size =
+        frames_at + frame_count * sizeof(Frame) + (run.size >> LARGE_SHIFT) * sizeof(Extent *);
     Region *made = os_map(size);
     if (!made)
         return NULL;
@@ -18,7 +20,7 @@ Region *region_create(AddressRun run) {
     uint64_t *next = (uint64_t *)(made + 1);
     for (size_t i = 0; i < BITMAP_COUNT; i++, next += words)
         *bitmaps[i] = next;
-    made->frames = (Frame *)next;
+    made->frames = (Frame *)((char *)made + frames_at);
     made->block_at = (Extent **)(made->frames + frame_count);
     return made;
 }

@@ -16,7 +16,7 @@
 
 typedef struct Frame {
     /* Pages under blocks that cover the frame in part. One that covers it all sets none. */
-    uint64_t used[PAGE_WORDS];
+    _Alignas(CACHE_LINE) uint64_t used[PAGE_WORDS];
     uint64_t backed[PAGE_WORDS]; /* of a split frame: the pages that are charged */
     uint8_t idle_ticks;
     uint8_t refills; /* times that a move has filled it */
