@@ -3,6 +3,7 @@
 #include "harness.h"
 #include "pool/pool.h"
 
+#include <sched.h>
 #include <unistd.h>
 
 static const size_t sizes[] = {200, 3 * MIB};
@@ -91,6 +92,52 @@ static void the_peak_has_reused_blocks_but_no_idle_ones(void) {
             finish(pool);
         }
     }
+}
+
+#define BATON (8 * MIB)
+
+static struct {
+    inferpool_pool *pool;
+    atomic_size_t turn;
+    atomic_bool over;
+} relay;
+
+static void *take_turns(void *runner) {
+    for (size_t own = (uintptr_t)runner; !relay.over; sched_yield()) {
+        if (relay.turn != own)
+            continue;
+        char *block = allocate(relay.pool, BATON);
+        sched_yield();
+        EXPECT_OK(inferpool_free(relay.pool, block));
+        relay.turn = !own;
+    }
+    return NULL;
+}
+
+static void *churn_small_blocks(void *unused) {
+    while (!relay.over)
+        inferpool_free(relay.pool, allocate(relay.pool, 64));
+    return unused;
+}
+
+/* The small blocks have a new peak added up while two lanes' blocks go idle and live in turn. */
+static void the_peak_never_counts_two_blocks_that_were_live_in_turn(void) {
+    relay.pool = PLAIN_POOL();
+    inferpool_free(relay.pool, allocate(relay.pool, 4 * BATON));
+    pthread_t threads[3];
+    for (uintptr_t i = 0; i < 3; i++) {
+        void *(*body)(void *) = i < 2 ? take_turns : churn_small_blocks;
+        EXPECT(pthread_create(&threads[i], NULL, body, (void *)i) == 0);
+    }
+    for (int round = 0; round < 100; round++) {
+        inferpool_reset_peak(relay.pool);
+        usleep(10000);
+        EXPECT(stats_of(relay.pool).peak_live_bytes <= BATON + 64);
+    }
+    relay.over = true;
+    for (size_t i = 0; i < 3; i++)
+        pthread_join(threads[i], NULL);
+    finish(relay.pool);
 }
 
 static void an_idle_block_cannot_be_freed_resized_or_measured(void) {
@@ -190,6 +237,7 @@ int main(void) {
     RUN(the_block_freed_last_comes_back_first_and_without_the_shared_lock);
     RUN(every_reuse_is_counted);
     RUN(the_peak_has_reused_blocks_but_no_idle_ones);
+    RUN(the_peak_never_counts_two_blocks_that_were_live_in_turn);
     RUN(an_idle_block_cannot_be_freed_resized_or_measured);
     RUN(a_block_that_another_thread_freed_cannot_be_put_back);
     RUN(a_reused_block_has_the_tag_alignment_and_guard_that_are_asked_for);
