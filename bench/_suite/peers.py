@@ -9,6 +9,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 # Asked of a library that lacks it, the loader answers with the symbol of its dependency, libc.
@@ -19,6 +20,7 @@ print(len({ctypes.cast(each.malloc, ctypes.c_void_p).value for each in libraries
 """
 
 
+@cache
 def _leaves_malloc_to_libc(library: Path) -> bool:
     """Some builds offer only their own API. Preloaded, one would have libc timed in its name."""
     done = subprocess.run(
