@@ -9,6 +9,7 @@ harness = static_library('harness', 'harness.c', include_directories: core_heade
 # The linker sends the core's system calls through this test, which makes them fail.
 wrapped = ['mmap64', 'munmap', 'mprotect', 'madvise', 'mremap', 'pthread_create']
 link_arguments = {'faults': ['-Wl,--wrap=' + ',--wrap='.join(wrapped)]}
+link_arguments += {'gaps': ['-Wl,--wrap=sched_yield']}
 
 sanitizers = get_option('b_sanitize')
 names = ['threads', 'fork', 'sizing', 'trace', 'reuse']

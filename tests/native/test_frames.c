@@ -62,20 +62,15 @@ static void slack_is_measured_from_the_blocks_and_doubles_for_a_long_repetition(
     finish(pool);
 }
 
-static void blocks_of_whole_frames_share_none(void) {
+static void sizes_that_alternate_are_packed(void) {
+    enum { COUNT = 32 };
     inferpool_pool *pool = PLAIN_POOL();
-    size_t frame = system_facts().frame_bytes;
-    char *odd = allocate(pool, frame / 4), *blocks[4];
-    for (size_t i = 0; i < 4; i++)
-        blocks[i] = allocate(pool, 2 * frame);
-    EXPECT(stats_of(pool).resident_bytes == 9 * frame);
-    EXPECT_OK(inferpool_free(pool, blocks[0]));
-    EXPECT_OK(inferpool_free(pool, blocks[2]));
-    char *larger = allocate(pool, 4 * frame);
-    EXPECT(stats_of(pool).peak_resident_bytes == 9 * frame);
-    char *left[] = {odd, blocks[1], blocks[3], larger};
-    for (size_t i = 0; i < 4; i++)
-        EXPECT_OK(inferpool_free(pool, left[i]));
+    char *blocks[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        blocks[i] = allocate(pool, i % 2 ? 4 * MIB : 2304 * KIB);
+    EXPECT(stats_of(pool).cached_bytes < system_facts().frame_bytes);
+    for (size_t i = 0; i < COUNT; i++)
+        EXPECT_OK(inferpool_free(pool, blocks[i]));
     finish(pool);
 }
 
@@ -95,9 +90,9 @@ static void untouched_blocks_stay_out_of_memory(void) {
 static void a_block_grows_in_place_and_else_by_moving(void) {
     inferpool_pool *pool = PLAIN_POOL();
     char *offset = allocate(pool, 700 * KIB);
-    void *start = allocate_touched(pool, 11 * MIB), *block = start;
+    void *start = allocate_touched(pool, 10 * MIB), *block = start;
     EXPECT_OK(inferpool_reallocate(pool, 32 * MIB, &block));
-    EXPECT(block == start && is_filled_with(block, 11 * MIB, 0x5a));
+    EXPECT(block == start && is_filled_with(block, 10 * MIB, 0x5a));
     memset(block, 0x11, 32 * MIB);
     char *fence = allocate_touched(pool, MIB);
     EXPECT_OK(inferpool_reallocate(pool, 34 * MIB, &block));
@@ -169,7 +164,7 @@ int main(void) {
     RUN(frames_move_or_are_released);
     RUN(a_repeating_workload_stops_moving_whatever_small_blocks_are_live);
     RUN(slack_is_measured_from_the_blocks_and_doubles_for_a_long_repetition);
-    RUN(blocks_of_whole_frames_share_none);
+    RUN(sizes_that_alternate_are_packed);
     RUN(untouched_blocks_stay_out_of_memory);
     RUN(a_block_grows_in_place_and_else_by_moving);
     RUN(a_few_small_outputs_do_not_pin_whole_frames);

@@ -91,11 +91,12 @@ static void gaps_stay_open_while_long_lived_blocks_come_and_go(void) {
     for (size_t tick = 0; tick < TICKS_PER_WINDOW; tick++)
         large_tick(&pool->large);
     Model model = load(pool);
-    for (size_t tick = 0; tick < 3 * (TICKS_PER_WINDOW - 1); tick++) {
-        if (tick % (TICKS_PER_WINDOW - 1) == 0)
-            EXPECT_OK(inferpool_free(pool, results[tick / (TICKS_PER_WINDOW - 1)]));
-        EXPECT(serve(&model) >= WEIGHTS - 1);
-        large_tick(&pool->large);
+    for (size_t i = 0; i < 3; i++) {
+        EXPECT_OK(inferpool_free(pool, results[i]));
+        for (size_t tick = 1; tick < TICKS_PER_WINDOW; tick++) {
+            EXPECT(serve(&model) >= WEIGHTS - 1);
+            large_tick(&pool->large);
+        }
     }
     EXPECT(bytes_in_memory(model.weights[0].block, eighths(8)) == eighths(8));
     unload(&model);
@@ -115,6 +116,42 @@ static size_t closed_gaps(inferpool_pool *pool) {
         for (const Extent *each = region->lowest; each; each = each->above)
             count += each->state == EXTENT_GAP;
     return count;
+}
+
+static const Model *busy_model;
+
+/* The reaper yields whenever it drops the lock, and on a busy machine a worker then runs. */
+int __wrap_sched_yield(void);
+int __wrap_sched_yield(void) {
+    if (busy_model)
+        serve(busy_model);
+    return 0;
+}
+
+static void gaps_close_although_requests_run_between_the_steps(void) {
+    Model model = load(PLAIN_POOL());
+    busy_model = &model;
+    serve_for_a_window(&model);
+    busy_model = NULL;
+    EXPECT(closed_gaps(model.pool) == WEIGHTS && serve(&model) == 0);
+    unload(&model);
+}
+
+static void a_block_grows_into_the_gap_of_the_next(void) {
+    inferpool_pool *pool = PLAIN_POOL();
+    char *below = allocate(pool, eighths(11)), *keeper = allocate(pool, eighths(5));
+    Model model = load(pool);
+    EXPECT_OK(inferpool_free(pool, below));
+    for (size_t tick = 0; tick < TICKS_PER_WINDOW; tick++)
+        large_tick(&pool->large);
+    EXPECT(closed_gaps(pool) == WEIGHTS + 1);
+    void *grown = allocate(pool, eighths(7));
+    EXPECT(grown == below);
+    EXPECT_OK(inferpool_reallocate(pool, eighths(11), &grown));
+    EXPECT(grown == below);
+    EXPECT_OK(inferpool_free(pool, grown));
+    EXPECT_OK(inferpool_free(pool, keeper));
+    unload(&model);
 }
 
 static void random_traffic_with_pauses(inferpool_pool *pool) {
@@ -146,6 +183,8 @@ int main(void) {
     RUN(a_gap_opens_when_its_keeper_grows_or_goes);
     RUN(gaps_stay_open_while_long_lived_blocks_come_and_go);
     RUN(preallocated_gaps_stay_in_use);
+    RUN(gaps_close_although_requests_run_between_the_steps);
+    RUN(a_block_grows_into_the_gap_of_the_next);
     RUN(gaps_survive_random_traffic);
     return 0;
 }

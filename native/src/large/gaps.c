@@ -19,7 +19,7 @@ static size_t least_gap(void) {
 }
 
 static Gap gap_if(bool kept, Span span, Extent *keeper) {
-    return (Gap){span, kept && span.size >= least_gap() ? keeper : NULL};
+    return kept && span.size >= least_gap() ? (Gap){span, keeper} : (Gap){0};
 }
 
 static Gap lower_gap(const LargeHeap *heap, const Extent *hole) {
@@ -36,26 +36,21 @@ static Gap upper_gap(const LargeHeap *heap, const Extent *hole) {
                   (Span){hole->region, start, end - start}, hole->above);
 }
 
-/* `visit` may shrink the hole from either end. Returns the size of all gaps. */
-static size_t visit_gaps(LargeHeap *heap, void (*visit)(LargeHeap *heap, Gap gap)) {
-    size_t total = 0, size = least_gap();
-    uintptr_t start = 0;
-    for (const Extent *hole; (hole = hole_tree_ceiling(heap->placement.holes, size, start));) {
-        size = hole->size;
-        start = hole->start + 1;
-        Gap gaps[] = {lower_gap(heap, hole), upper_gap(heap, hole)};
-        for (size_t i = 0; i < 2; i++) {
-            total += gaps[i].keeper ? gaps[i].span.size : 0;
-            if (gaps[i].keeper && visit)
-                visit(heap, gaps[i]);
-        }
-    }
-    return total;
+/* Holes in the tree's order, by a key that outlasts a change to the tree. */
+static const Extent *next_hole(const LargeHeap *heap, GapCursor *cursor) {
+    const Extent *hole =
+        hole_tree_ceiling(heap->placement.holes, larger(cursor->size, least_gap()), cursor->start);
+    if (hole)
+        *cursor = (GapCursor){hole->size, hole->start + 1};
+    return hole;
 }
 
-static void make_due(LargeHeap *heap, Gap gap) {
-    (void)heap;
-    gap.span.region->frames[span_frames(gap.span).first].idle_ticks = TICKS_PER_WINDOW;
+static bool gaps_exceed(const LargeHeap *heap, size_t bytes) {
+    size_t total = 0;
+    GapCursor cursor = {0, 0};
+    for (const Extent *hole; total <= bytes && (hole = next_hole(heap, &cursor));)
+        total += lower_gap(heap, hole).span.size + upper_gap(heap, hole).span.size;
+    return total > bytes;
 }
 
 bool gaps_age(LargeHeap *heap) {
@@ -63,29 +58,42 @@ bool gaps_age(LargeHeap *heap) {
     heap->settled_ticks += heap->settled_ticks < TICKS_PER_WINDOW;
     /* Where long-lived blocks come and go, others fill the gaps. One model's last frame stays
      * in use too. */
-    if (heap->settled_ticks < TICKS_PER_WINDOW || visit_gaps(heap, NULL) <= machine.frame ||
-        large_addresses_are_scarce())
-        return false;
-    visit_gaps(heap, make_due);
-    return true;
+    return heap->settled_ticks == TICKS_PER_WINDOW && gaps_exceed(heap, machine.frame) &&
+           !large_addresses_are_scarce();
 }
 
-static void close_if_released(LargeHeap *heap, Gap gap) {
+/* In one hold of the lock, or under traffic a temporary would always get in between. */
+static bool release_and_close(LargeHeap *heap, Gap gap) {
+    if (!gap.keeper)
+        return true;
+    frames_shed_edges(&heap->frames, gap.span, heap->frames.prealloc);
     const Region *region = gap.span.region;
     size_t index = span_frames(gap.span).first;
     BitRun pages = span_pages(gap.span, index);
     if (!bit_get(region->split, index) ||
         !bits_all(region->frames[index].backed, pages.first, pages.end, false) ||
         !placement_prepare(&heap->placement))
-        return;
+        return false;
     Extent *hole = gap.span.start > gap.keeper->start ? gap.keeper->above : gap.keeper->below;
     Extent *closed = placement_take(&heap->placement, hole, gap.span.start, gap.span.size);
     closed->state = EXTENT_GAP;
     closed->keeper = gap.keeper;
+    return true;
 }
 
-void gaps_close(LargeHeap *heap) {
-    visit_gaps(heap, close_if_released);
+bool gaps_close_next(LargeHeap *heap, GapCursor *cursor) {
+    shelves_free_idle(heap);
+    for (const Extent *hole; (hole = next_hole(heap, cursor));) {
+        Gap lower = lower_gap(heap, hole), upper = upper_gap(heap, hole);
+        if (!lower.keeper && !upper.keeper)
+            continue;
+        if (release_and_close(heap, lower) && release_and_close(heap, upper))
+            return true;
+        /* Memory that is locked or pre-allocated is tried once a window. */
+        heap->settled_ticks = 0;
+        break;
+    }
+    return false;
 }
 
 static void reopen(LargeHeap *heap, Extent *neighbour, const Extent *block) {
@@ -98,4 +106,12 @@ void gaps_reopen(LargeHeap *heap, const Extent *block) {
         heap->settled_ticks = 0;
     reopen(heap, block->above, block);
     reopen(heap, block->below, block);
+}
+
+void gaps_make_room(LargeHeap *heap, const Extent *block) {
+    Extent *next = block->above;
+    if (next && next->state == EXTENT_HOLE)
+        next = next->above;
+    if (next && next->state == EXTENT_GAP)
+        placement_free(&heap->placement, next);
 }

@@ -155,18 +155,21 @@ void large_remove(LargeHeap *heap, Extent *block) {
     placement_free(&heap->placement, block);
 }
 
+static void let_others_in(LargeHeap *heap) {
+    large_unlock(heap);
+    sched_yield();
+    large_lock(heap);
+}
+
 bool large_tick(LargeHeap *heap) {
     large_lock(heap);
     shelves_clear(heap);
     bool waiting = frames_age(&heap->frames);
-    bool has_gaps = gaps_age(heap);
-    for (ReleaseCursor cursor = {0, SIZE_MAX}; frames_release_idle(&heap->frames, &cursor);) {
-        large_unlock(heap);
-        sched_yield();
-        large_lock(heap);
-    }
-    if (has_gaps)
-        gaps_close(heap);
+    if (gaps_age(heap))
+        for (GapCursor cursor = {0, 0}; gaps_close_next(heap, &cursor);)
+            let_others_in(heap);
+    for (ReleaseCursor cursor = {0, SIZE_MAX}; frames_release_idle(&heap->frames, &cursor);)
+        let_others_in(heap);
     large_tidy(heap);
     large_unlock(heap);
     return waiting;

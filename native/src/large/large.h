@@ -91,12 +91,21 @@ void large_list(LargeHeap *heap, Extent *block);
 void large_unlist(LargeHeap *heap, const Extent *block);
 /* large_free, for a block that the memory checkers already know to be free. */
 void large_remove(LargeHeap *heap, Extent *block);
-/* After frames_age. Returns whether it made gaps due for release; gaps_close follows that. */
-bool gaps_age(LargeHeap *heap);
-void gaps_close(LargeHeap *heap);
-/* Before a block is freed or resized. */
-void gaps_reopen(LargeHeap *heap, const Extent *block);
 void shelf_stock(LargeHeap *heap, size_t lane, Extent *block);
 void shelf_free_idle(LargeHeap *heap, size_t lane);
+
+typedef struct GapCursor {
+    size_t size;
+    uintptr_t start;
+} GapCursor;
+
+/* One tick of the reaper. Returns whether it is time to close gaps. */
+bool gaps_age(LargeHeap *heap);
+/* Releases and closes the gaps of one hole. Returns whether to call again. */
+bool gaps_close_next(LargeHeap *heap, GapCursor *cursor);
+/* Before a block is freed or resized: opens the gaps that it keeps. */
+void gaps_reopen(LargeHeap *heap, const Extent *block);
+/* After that: opens the next block's gap, for this one to grow into. */
+void gaps_make_room(LargeHeap *heap, const Extent *block);
 
 #endif

@@ -133,6 +133,8 @@ inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, bool 
     if (capacity > block->size && !large_may_fit(heap, capacity - block->size))
         return INFERPOOL_ERROR_LIMIT;
     large_unlist(heap, block);
+    if (capacity > placement_room(block))
+        gaps_make_room(heap, block);
     inferpool_status status =
         capacity == block->size ? INFERPOOL_OK : resize_in_place(heap, block, capacity, style);
     if (status == INFERPOOL_ERROR_NO_MEMORY && capacity > block->size)

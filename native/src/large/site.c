@@ -83,12 +83,6 @@ static bool has_absent_frame(Span span) {
 
 static Span site_in(const Extent *hole, SiteWish wish) {
     uintptr_t start = round_up(hole->start - wish.phase, wish.alignment) + wish.phase;
-    /* Started on a frame, a block of whole frames takes no more of them now, and pins no shared
-     * one when its neighbours go. */
-    uintptr_t on_frame = round_up(start, machine.frame);
-    if (wish.alignment < machine.frame && !(wish.size & (machine.frame - 1)) &&
-        on_frame + wish.size <= hole->start + hole->size)
-        start = on_frame;
     return (Span){hole->region, start, wish.size};
 }
 
