@@ -48,9 +48,12 @@ static const Extent *next_hole(const LargeHeap *heap, GapCursor *cursor) {
 static bool gaps_exceed(const LargeHeap *heap, size_t bytes) {
     size_t total = 0;
     GapCursor cursor = {0, 0};
-    for (const Extent *hole; total <= bytes && (hole = next_hole(heap, &cursor));)
+    for (const Extent *hole; (hole = next_hole(heap, &cursor));) {
         total += lower_gap(heap, hole).span.size + upper_gap(heap, hole).span.size;
-    return total > bytes;
+        if (total > bytes)
+            return true;
+    }
+    return false;
 }
 
 bool gaps_age(LargeHeap *heap) {
