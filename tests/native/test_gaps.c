@@ -49,6 +49,11 @@ static size_t serve(const Model *model) {
     return between;
 }
 
+static void idle_for_a_window(inferpool_pool *pool) {
+    for (size_t tick = 0; tick < TICKS_PER_WINDOW; tick++)
+        large_tick(&pool->large);
+}
+
 static void serve_for_a_window(const Model *model) {
     for (size_t tick = 0; tick < TICKS_PER_WINDOW; tick++) {
         serve(model);
@@ -88,8 +93,7 @@ static void gaps_stay_open_while_long_lived_blocks_come_and_go(void) {
     char *results[3];
     for (size_t i = 0; i < 3; i++)
         results[i] = allocate(pool, eighths(8));
-    for (size_t tick = 0; tick < TICKS_PER_WINDOW; tick++)
-        large_tick(&pool->large);
+    idle_for_a_window(pool);
     Model model = load(pool);
     for (size_t i = 0; i < 3; i++) {
         EXPECT_OK(inferpool_free(pool, results[i]));
@@ -142,8 +146,7 @@ static void a_block_grows_into_the_gap_of_the_next(void) {
     char *below = allocate(pool, eighths(11)), *keeper = allocate(pool, eighths(5));
     Model model = load(pool);
     EXPECT_OK(inferpool_free(pool, below));
-    for (size_t tick = 0; tick < TICKS_PER_WINDOW; tick++)
-        large_tick(&pool->large);
+    idle_for_a_window(pool);
     EXPECT(closed_gaps(pool) == WEIGHTS + 1);
     void *grown = allocate(pool, eighths(7));
     EXPECT(grown == below);
@@ -162,8 +165,7 @@ static void random_traffic_with_pauses(inferpool_pool *pool) {
             workload_step(&workload);
             workload_verify(&workload);
         }
-        for (size_t tick = 0; tick < TICKS_PER_WINDOW; tick++)
-            large_tick(&pool->large);
+        idle_for_a_window(pool);
         closed += closed_gaps(pool);
     }
     EXPECT(closed > 20);
