@@ -2,9 +2,9 @@ import json
 import os
 import pty
 import signal
-import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 from click.testing import CliRunner
@@ -13,6 +13,7 @@ from inferpool.bench._suite import scenario
 from inferpool.cli import main
 from support import MIB, run_cli
 from support.bench import ONCE, entries_of, refusal, run_json, save_model
+from support.children import CLI, started
 
 SAMPLE = Path(__file__).parents[1] / "bench/suite/results-v1.json"
 
@@ -106,8 +107,7 @@ def test_a_run_that_hangs_is_stopped():
 def test_a_terminal_gets_a_bar_and_an_interruption_keeps_the_results():
     terminal, stderr = pty.openpty()
     arguments = ["frames", "-c", "default", "--requests", "1", "--idle", "0", "--rounds", "500"]
-    command = [sys.executable, "-m", "inferpool.cli", "bench", "--json", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr) as process:
+    with started([*CLI, "bench", "--json", *arguments], stdout=PIPE, stderr=stderr) as process:
         os.close(stderr)
         shown = b""
         while b"round 2" not in shown:

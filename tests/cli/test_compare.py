@@ -5,6 +5,7 @@ import pytest
 
 from support import MIB, run, run_cli
 from support.bench import build_library, entries_of, refusal, run_json
+from support.children import CLI
 
 USES_NUMPY = "import numpy; print(numpy.ones(1 << 23).sum())"
 SLEEPS = "import time; time.sleep(0.3)"
@@ -80,9 +81,7 @@ def test_what_outlives_the_command_is_stopped(tmp_path):
 def test_a_child_that_compare_inherits_is_left_alone(tmp_path):
     script = 'sleep 500 >/dev/null 2>&1 & echo $! > "$0"; exec "$@"'
     arguments = ["compare", "-c", "default", "--rounds", 1, "--", "true"]
-    done = run(
-        ["sh", "-c", script, tmp_path / "pid", sys.executable, "-m", "inferpool.cli", *arguments]
-    )
+    done = run(["sh", "-c", script, tmp_path / "pid", *CLI, *arguments])
     bystander = psutil.Process(int((tmp_path / "pid").read_text()))
     status = bystander.status()
     bystander.kill()

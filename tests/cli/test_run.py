@@ -1,10 +1,11 @@
 import signal
-import subprocess
 import sys
+from subprocess import PIPE
 
 import pytest
 
 from support import run, run_cli
+from support.children import CLI, started
 
 
 def test_options_reach_the_pool_of_an_unmodified_program():
@@ -16,8 +17,7 @@ def test_options_reach_the_pool_of_an_unmodified_program():
 
 def test_the_command_takes_over_the_process():
     script = "echo $$; grep SigIgn /proc/$$/status; exec sleep 60"
-    command = [sys.executable, "-m", "inferpool.cli", "run", "sh", "-c", script]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with started([*CLI, "run", "sh", "-c", script], stdout=PIPE, text=True) as process:
         assert int(process.stdout.readline()) == process.pid
         ignored = int(process.stdout.readline().split()[1], 16)
         process.terminate()

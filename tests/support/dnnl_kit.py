@@ -2,13 +2,13 @@
 
 import math
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 
 import inferpool
+from support import run
 
 GUARD = 0xA5
 # tests/conftest.py clears INFERPOOL_*, so the matrix names its library in another variable.
@@ -65,11 +65,7 @@ def library_path():
 
 
 def output_of(*command, **variables):
-    done = subprocess.run(
-        command, env=os.environ | variables, capture_output=True, text=True, timeout=240
-    )
-    assert done.returncode == 0, f"exit {done.returncode}\n{done.stdout}{done.stderr}"
-    return done.stdout
+    return run(command, env=variables).stdout
 
 
 def build(source, program, *options):

@@ -1,46 +1,32 @@
 """Running a test function in a process of its own, and watching the default pool from there."""
 
-import faulthandler
+import atexit
 import functools
 import itertools
-import multiprocessing
-import runpy
 
 import inferpool
 from inferpool._ffi import ffi, lib
+from support.isolation import ForkServer, fresh_interpreter, isolated
 
 
-def _call(path, name, arguments):
-    faulthandler.enable()
-    runpy.run_path(path)[name].__wrapped__(**arguments)
+def _check_pool():
     inferpool.default_pool().check()
 
 
-def _in_child(start_method, test):
-    @functools.wraps(test)
-    def run_in_child(**arguments):
-        context = multiprocessing.get_context(start_method)
-        context.set_forkserver_preload(["torch", "pytest"])
-        child = context.Process(
-            target=_call, args=(test.__code__.co_filename, test.__name__, arguments)
-        )
-        child.start()
-        try:
-            child.join()
-        finally:
-            child.kill()
-        assert child.exitcode == 0, "the child's traceback is in the captured standard error"
-
-    return run_in_child
+@functools.cache
+def _torch_server():
+    server = ForkServer("torch")
+    atexit.register(server.close)
+    return server
 
 
 def in_new_process(test):
-    return _in_child("spawn", test)
+    return isolated(test, fresh_interpreter, afterwards=_check_pool)
 
 
 def in_new_process_with_torch(test):
     """Forks from a server that has imported torch and hooked nothing, which saves seconds."""
-    return _in_child("forkserver", test)
+    return isolated(test, lambda folder: _torch_server().fork(folder), afterwards=_check_pool)
 
 
 def in_pool(data):

@@ -1,7 +1,5 @@
 """Running tests of the ONNX Runtime hook in their own processes, and what they check there."""
 
-import functools
-import inspect
 import itertools
 import queue
 import time
@@ -15,7 +13,8 @@ from onnxruntime import OrtValue
 
 import inferpool
 from inferpool._ffi import lib
-from support import run, run_python
+from support import run
+from support.isolation import fresh_interpreter, isolated
 from support.onnx_models import rows, two_branches
 
 VERSION = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
@@ -25,15 +24,8 @@ SHIM_SOURCES = Path(__file__).parents[2] / "integrations/onnxruntime/native"
 
 
 def in_fresh_process(test):
-    """Run the test in a child, which must end well and print nothing. Arguments are literals."""
-
-    @functools.wraps(test)
-    def launch(**arguments):
-        found = f"runpy.run_path({inspect.getfile(test)!r})[{test.__name__!r}]"
-        done = run_python(f"import runpy; {found}.__wrapped__(**{arguments!r})", timeout=120)
-        assert done.stdout + done.stderr == ""
-
-    return launch
+    """Run the test in a child, which must end well and print nothing."""
+    return isolated(test, fresh_interpreter, silent=True)
 
 
 def since(*version):

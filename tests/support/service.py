@@ -2,9 +2,7 @@
 
 import http.client
 import json
-import os
 import socket
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,6 +11,8 @@ from pathlib import Path
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
+
+from support.children import CLI, started
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TOO_LARGE = ["word " * 500] * 32
@@ -60,15 +60,14 @@ def wait_until(condition, seconds=120):
 def serving(*gunicorn_options, limit=None):
     """With a limit it runs on the pool, and without one on the runtimes' own allocators."""
     with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as home:
-        python = [sys.executable, "-m"]
-        launcher = [*python, "inferpool.cli", "run", "--limit", limit, "--"] if limit else []
-        command = [*launcher, *python, "gunicorn", f"--bind=fd://{listener.fileno()}"]
+        launcher = [*CLI, "run", "--limit", limit, "--"] if limit else []
+        command = [*launcher, sys.executable, "-m", "gunicorn", f"--bind=fd://{listener.fileno()}"]
         command += ["--timeout=300", "--no-control-socket", *gunicorn_options]
         quiet = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-        with subprocess.Popen(
+        with started(
             [*command, "embedding_service:app"],
             cwd=EXAMPLES,
-            env=os.environ | quiet | {"PROMETHEUS_MULTIPROC_DIR": home},
+            env=quiet | {"PROMETHEUS_MULTIPROC_DIR": home},
             pass_fds=[listener.fileno()],
         ) as process:
             service = Service(process, listener.getsockname()[1])

@@ -1,5 +1,4 @@
-import subprocess
-import sys
+from subprocess import PIPE
 
 import psutil
 import pytest
@@ -9,6 +8,7 @@ from inferpool.bench._suite.results import Entry
 from inferpool.bench._suite.steady import Race, split_into_turns
 from support import MIB
 from support.bench import entries_of, run_json
+from support.children import CLI, started
 
 FRAMES = ["frames", "--steady", "--requests", "2"]
 JOB = Job(
@@ -84,8 +84,7 @@ def test_processes_are_stopped_between_turns_and_one_that_is_killed_drops_out(tm
 
 
 def test_stopped_processes_end_with_a_killed_benchmark():
-    command = [sys.executable, "-m", "inferpool.cli", "bench", *FRAMES, "-c", "pool", "--rounds=99"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as bench:
+    with started([*CLI, "bench", *FRAMES, "-c", "pool", "--rounds=99"], stderr=PIPE) as bench:
         assert any(b"round 1" in line for line in bench.stderr)
         processes = residents_of(psutil.Process(bench.pid))
         bench.kill()
