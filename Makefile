@@ -10,7 +10,7 @@ ALL := build/venv-all
 DEMO := build/venv-demo
 MATRIX := build/venv-matrix
 
-PACKAGE_FOLDERS := native allocator integrations bench cli
+PACKAGE_FOLDERS := native allocator profiler integrations bench cli
 SOURCES := $(shell find $(PACKAGE_FOLDERS) -not -path '*/__pycache__*') meson.build pyproject.toml
 C_FILES := $(shell find $(PACKAGE_FOLDERS) tests $(wildcard examples) \
 	-name '*.c' -o -name '*.cpp' -o -name '*.h')
@@ -67,6 +67,7 @@ lint: install $(DEV)/.linters build/plain/build.ninja
 	$(DEV)/bin/ruff check
 	$(DEV)/bin/ruff format --check
 	$(DEV)/bin/mypy
+	PYTHONPATH=.ci $(DEV)/bin/lint-imports --no-cache --no-logo
 	$(DEV)/bin/clang-format --dry-run --Werror $(C_FILES)
 	$(call in_venv,$(DEV)) .ci/clang-tidy $(DEV)/build build/plain
 
@@ -109,7 +110,7 @@ $(DEV)/.installed $(ALL)/.installed: %/.installed: %/.ready $(SOURCES)
 # The source folders under the names they import as, for mypy and editors.
 build/typed: allocator
 	rm -rf $@ && mkdir -p $@/inferpool
-	ln -sr allocator/*.py allocator/*.pyi integrations bench cli $@/inferpool/
+	ln -sr allocator/*.py allocator/*.pyi profiler integrations bench cli $@/inferpool/
 
 build/plain/build.ninja: SANITIZERS := none
 build/asan/build.ninja: SANITIZERS := address,undefined

@@ -23,8 +23,8 @@ package_dir = python.get_install_dir() / 'inferpool'
 
 subdir('native')
 subdir('allocator')
+subdir('profiler/native')
 subdir('integrations')
-subdir('bench/native')
 
 install_subdir(
   'allocator',
@@ -33,7 +33,7 @@ install_subdir(
   exclude_files: ['meson.build', '_ffi_build.py'],
   exclude_directories: ['__pycache__', 'native'],
 )
-foreach folder : ['integrations', 'bench', 'cli']
+foreach folder : ['profiler', 'integrations', 'bench', 'cli']
   install_subdir(
     folder,
     install_dir: package_dir,

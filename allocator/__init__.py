@@ -30,16 +30,13 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "_errors": ("CapacityError", "ConfigError", "HookError", "PoolLimitError", "is_limit_error"),
     "_files": ("get_include", "get_library"),
+    "_mark": ("mark",),
     "_pool": ("Pool", "configure", "default_pool", "reset_peak", "stats", "trim"),
     "_stats": ("Stats",),
     "_tensor": ("Tensor",),
+    "profiler._recording": ("profile",),
     "integrations._activation": ("install", "uninstall"),
-    "bench._profile.recording": ("mark", "profile"),
 }
-
-
-def _attach_profiler() -> None:
-    _import_module("inferpool.bench._profile.recording").attach()
 
 
 def __dir__() -> list[str]:
@@ -55,11 +52,12 @@ if TYPE_CHECKING:
         is_limit_error,
     )
     from inferpool._files import get_include, get_library
+    from inferpool._mark import mark
     from inferpool._pool import Pool, configure, default_pool, reset_peak, stats, trim
     from inferpool._stats import Stats
     from inferpool._tensor import Tensor
-    from inferpool.bench._profile.recording import mark, profile
     from inferpool.integrations._activation import install, uninstall
+    from inferpool.profiler._recording import profile
 else:
 
     def __getattr__(name: str) -> object:

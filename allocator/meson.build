@@ -33,3 +33,13 @@ python.extension_module(
   install_rpath: '$ORIGIN/lib',
   subdir: 'inferpool',
 )
+
+python.extension_module(
+  '_mark_core',
+  'native/mark.c',
+  dependencies: core,
+  limited_api: '3.10',
+  install: true,
+  install_rpath: '$ORIGIN/lib',
+  subdir: 'inferpool',
+)

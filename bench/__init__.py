@@ -1,1 +1,1 @@
-"""Benchmarks and the memory profiler."""
+"""Measuring the pool against other allocators."""

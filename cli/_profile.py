@@ -10,9 +10,9 @@ import click
 
 from inferpool._errors import ConfigError
 from inferpool._settings import validate
-from inferpool.bench._profile.header import ProfileError, make_way
 from inferpool.cli._launch import replace_process
 from inferpool.integrations._runtimes import parse_enable
+from inferpool.profiler._header import ProfileError, make_way
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -10,10 +10,10 @@ import click
 
 from inferpool._errors import ConfigError
 from inferpool._units import format_size
-from inferpool.bench._profile.header import ProfileError
-from inferpool.bench._profile.text import printable
-from inferpool.bench._replay.player import replay
-from inferpool.bench._replay.schedule import ReplayError, load_schedule
+from inferpool.profiler._header import ProfileError
+from inferpool.profiler._replay.player import replay
+from inferpool.profiler._replay.schedule import ReplayError, load_schedule
+from inferpool.profiler._text import printable
 
 
 @click.command()

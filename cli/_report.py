@@ -10,10 +10,10 @@ import click
 from inferpool._errors import ConfigError
 from inferpool._settings import parse_size
 from inferpool._units import format_size
-from inferpool.bench._profile.header import MAGIC, ProfileError
-from inferpool.bench._profile.page import load_charting_library, render_page
-from inferpool.bench._profile.report import Data, analyse, build_report
-from inferpool.bench._profile.text import printable, render_text
+from inferpool.profiler._header import MAGIC, ProfileError
+from inferpool.profiler._page import load_charting_library, render_page
+from inferpool.profiler._report import Data, analyse, build_report
+from inferpool.profiler._text import printable, render_text
 
 
 @click.command()

@@ -12,7 +12,6 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import NamedTuple
 
-import inferpool
 from inferpool._errors import ConfigError, HookError
 from inferpool._pool import default_pool
 from inferpool._settings import effective_settings, parse_switch
@@ -56,6 +55,11 @@ def _is_imported(runtime: str) -> bool:
     return sys.modules.get(runtime) is not None
 
 
+def is_hooked(runtime: str) -> bool:
+    """False while its hook is still proving itself."""
+    return runtime in _hooked
+
+
 def _setting(name: str) -> tuple[str, str]:
     return next((s.value, s.source) for s in effective_settings() if s.name == name)
 
@@ -64,7 +68,9 @@ def _hook(runtime: str) -> None:
     if os.uname().machine != _TESTED_MACHINE:
         raise HookError(f"the hook has only been tested on {_TESTED_MACHINE}")
     if _setting("trace")[0] != "none":
-        inferpool._attach_profiler()
+        from inferpool.profiler._recording import attach
+
+        attach()
     hook_of(runtime).install()
     _hooked.add(runtime)
 

@@ -1,4 +1,4 @@
-"""What the hook does around a run: adapt its options, and show it to the observer."""
+"""What the hook does around a run: adapt its options, and mark it in a profile."""
 
 from __future__ import annotations
 
@@ -50,10 +50,9 @@ def _run(
     if isinstance(options, extension.RunOptions) and session in _sessions.pooled:
         options = without_cpu_shrinkage(options)
         arguments = (*arguments[:options_at], options, *arguments[options_at + 1 :])
-    observer = _runs.current_observer
-    if observer is None or read_shapes is None:
+    if read_shapes is None or not _runs.are_marked():
         return original(session, *arguments, **named)
-    with observer(read_shapes(*arguments)):
+    with _runs.mark_run(read_shapes(*arguments)):
         return original(session, *arguments, **named)
 
 

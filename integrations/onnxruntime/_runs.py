@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
+from inferpool._mark import mark
+from inferpool.integrations._activation import is_hooked
+from inferpool.profiler._recording import RUN_MARK, is_attached
+
 Shapes = dict[str, tuple[int, ...]]
-Observer = Callable[[Shapes], AbstractContextManager[object]]
-
-current_observer: Observer | None = None
 
 
-def observe_runs(observer: Observer | None) -> None:
-    """Enter `observer(shapes)` around each run while ONNX Runtime is hooked; None stops that."""
-    global current_observer
-    current_observer = observer
+def are_marked() -> bool:
+    return is_attached() and is_hooked("onnxruntime")
+
+
+def mark_run(shapes: Shapes) -> AbstractContextManager[None]:
+    inputs = (f"{name}={'x'.join(map(str, shape)) or 'scalar'}" for name, shape in shapes.items())
+    return mark(" ".join([RUN_MARK, *inputs]))
 
 
 def shapes_of(inputs: Mapping[str, object]) -> Shapes:

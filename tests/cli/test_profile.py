@@ -2,7 +2,7 @@
 
 import sys
 
-from inferpool.bench._profile.header import siblings_of
+from inferpool.profiler._header import siblings_of
 from support import MIB, run_cli
 from support.profiles import report_of
 

@@ -1,5 +1,7 @@
 """What users install, tried outside the checkout in environments of their own."""
 
+import ast
+import re
 import sys
 import zipfile
 from pathlib import Path
@@ -11,6 +13,8 @@ from support import run
 pytestmark = pytest.mark.large
 
 PROJECT = Path(__file__).parents[2]
+# What users import and run, and what the package loads by a name that it computes.
+ENTRY_POINTS = r"inferpool\.(cli\.\w+|integrations\.([a-z]\w*(\._hook|\._shim)?|_startup))"
 PROGRAM = """
 import numpy, inferpool
 array = numpy.ones(2**20)
@@ -42,6 +46,35 @@ def test_it_is_one_manylinux_package_with_nothing_grafted_in(wheel):
     top_level = {name.split("/")[0] for name in names if ".dist-info" not in name}
     assert top_level == {"inferpool", "inferpool.pth"}
     assert not [name for name in names if name.endswith((".c", ".cpp", ".build", ".pyc"))]
+
+
+def modules_named_in(source):
+    """Those that it imports, or names in a string."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value
+
+
+def test_it_holds_no_module_that_only_tests_use(wheel):
+    archive = zipfile.ZipFile(wheel)
+    files = {
+        name.split(".")[0].removesuffix("/__init__").replace("/", "."): name
+        for name in archive.namelist()
+        if name.endswith((".py", ".so"))
+    }
+    reached, pending = set(), [name for name in files if re.fullmatch(ENTRY_POINTS, name)]
+    while pending:
+        module = pending.pop()
+        if module and module not in reached:
+            reached.add(module)
+            pending.append(module.rpartition(".")[0])
+            if files.get(module, "").endswith(".py"):
+                pending += modules_named_in(archive.read(files[module]))
+    assert files.keys() - reached == set()
 
 
 def test_it_runs_with_no_compiler_no_root_and_nothing_writable(wheel, tmp_path):

@@ -14,10 +14,13 @@ CLI = (sys.executable, "-m", "inferpool.cli")
 def started(command, *, env=None, **options):
     """A running command, with `env` added to the environment.
 
-    The end of the block waits for it, and an exception kills it first.
+    A variable that is None is removed. The end of the block waits for the command, and an
+    exception kills it first.
     """
+    merged = os.environ | (env or {})
+    variables = {name: value for name, value in merged.items() if value is not None}
     arguments = [str(part) for part in command]
-    with subprocess.Popen(arguments, env=os.environ | (env or {}), **options) as process:
+    with subprocess.Popen(arguments, env=variables, **options) as process:
         try:
             yield process
         except BaseException:

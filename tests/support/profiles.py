@@ -5,9 +5,9 @@ import struct
 import sys
 import textwrap
 
-from inferpool.bench._profile.header import NO_LIMIT, Header
-from inferpool.bench._profile.records import Kind
-from inferpool.bench._profile.report import analyse, build_report
+from inferpool.profiler._header import NO_LIMIT, Header
+from inferpool.profiler._records import Kind
+from inferpool.profiler._report import analyse, build_report
 from support import run
 
 PRELUDE = "import os, sys, time, inferpool, numpy as np; MIB = 1 << 20\n"

@@ -1,14 +1,12 @@
 """One allocation and its free, timed in C. Run with `pytest tests/bench/micro/allocation.py`."""
 
-from contextlib import closing
-
 import pytest
 
 from inferpool._units import format_size
-from inferpool.bench._micro.timer import LoopProcess
 from inferpool.bench._suite.contenders import CONTENDERS, enter
 from support import GIB, KIB, MIB
 from support.bench import CLOCK
+from support.c_loop import loop_on
 
 SIZES = (64, 4 * KIB, 64 * KIB, MIB, 16 * MIB, 128 * MIB, GIB)
 
@@ -18,7 +16,7 @@ def loop(request):
     entry = enter(CONTENDERS[request.param], "", peer_folders=())
     if entry.missing:
         pytest.skip(entry.missing)
-    with closing(LoopProcess(entry)) as process:
+    with loop_on(entry) as process:
         yield process
 
 

@@ -1,6 +1,6 @@
 """Allocating and freeing from C, with the allocators in turn so that they share the machine's mood.
 
-python tests/bench/micro/interleaved.py [ROUNDS [WORDS]]
+PYTHONPATH=tests python tests/bench/micro/interleaved.py [ROUNDS [WORDS]]
 
 Each cell is a median in nanoseconds. In brackets is the median of the pool's time over that one's.
 """
@@ -8,11 +8,11 @@ Each cell is a median in nanoseconds. In brackets is the median of the pool's ti
 import random
 import statistics
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 from inferpool._units import format_size
-from inferpool.bench._micro.timer import LoopProcess
 from inferpool.bench._suite.contenders import CONTENDERS, enter
+from support.c_loop import loop_on
 
 NAMES = ("pool", "default", "tcmalloc", "mimalloc", "jemalloc")
 # Size, live blocks, threads. Cases of one group are interleaved with each other too.
@@ -66,7 +66,7 @@ def main(rounds=15, words=""):
             continue
         with ExitStack() as stack:
             loops = {
-                entry.name: stack.enter_context(closing(LoopProcess(entry)))
+                entry.name: stack.enter_context(loop_on(entry))
                 for entry in entries
                 if not entry.missing
             }

@@ -2,8 +2,8 @@
 
 import pytest
 
-from inferpool.bench._onednn_overhead import measure
 from support.bench import CLOCK
+from support.onednn_overhead import measure
 
 
 @pytest.fixture(scope="module")

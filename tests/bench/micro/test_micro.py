@@ -3,15 +3,14 @@
 import json
 import re
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from inferpool.bench._micro.timer import LoopProcess
 from inferpool.bench._suite.errors import BenchError
 from inferpool.bench._suite.results import Entry
 from support import MIB, run
+from support.c_loop import loop_on
 
 HERE = Path(__file__).parent
 
@@ -29,14 +28,14 @@ def test_the_microbenchmarks_run(tmp_path):
 
 
 def test_the_loop_allocates_from_the_pool():
-    with closing(LoopProcess(Entry(name="pool", environment={"INFERPOOL_LIMIT": "8MiB"}))) as loop:
+    with loop_on(Entry(name="pool", environment={"INFERPOOL_LIMIT": "8MiB"})) as loop:
         assert loop.time_pair(MIB, touched=True, threads=2) > 0
         with pytest.raises(BenchError, match="failed to allocate"):
             loop.time_pair(16 * MIB, touched=False, threads=2)
 
 
 def test_live_blocks_are_held_at_once_and_then_freed():
-    with closing(LoopProcess(Entry(name="pool", environment={"INFERPOOL_LIMIT": "8MiB"}))) as loop:
+    with loop_on(Entry(name="pool", environment={"INFERPOOL_LIMIT": "8MiB"})) as loop:
         with pytest.raises(BenchError, match="failed to allocate"):
             loop.time_pair(MIB, touched=False, threads=1, live_blocks=9)
         assert loop.time_pair(MIB, touched=False, threads=1, live_blocks=3) > 0
@@ -56,5 +55,5 @@ def test_the_lock_is_timed_on_a_scenario():
 
 def test_a_peer_that_does_not_load_is_not_timed():
     entry = Entry(name="jemalloc", environment={"LD_PRELOAD": __file__})
-    with closing(LoopProcess(entry)) as loop, pytest.raises(BenchError, match="did not load"):
+    with loop_on(entry) as loop, pytest.raises(BenchError, match="did not load"):
         loop.time_pair(64, touched=False, threads=1)

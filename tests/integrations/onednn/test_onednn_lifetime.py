@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 
 import inferpool
-from inferpool.bench._onednn_overhead import measure
 from inferpool.integrations import onednn
 from inferpool.integrations.onednn import _call, _plans
 from inferpool.integrations.onednn._api import Dnnl, dims
 from inferpool.integrations.onednn._library import Handle, library
 from inferpool.integrations.onednn._primitive import CACHE_CAPACITY, primitive_for
 from support.dnnl_kit import assert_close, library_path, noise, output_of, tensor_of
+from support.onednn_overhead import measure
 
 IMAGE, KERNEL = noise(4, 4, 8, 8), noise(6, 4, 3, 3)
 

@@ -1,13 +1,12 @@
 """Run options under the hook, and what the profiler sees of runs."""
 
-import contextlib
-
 import numpy as np
 import onnxruntime
 import pytest
 
 import inferpool
-from inferpool.integrations.onnxruntime._runs import observe_runs, shapes_of
+from inferpool.integrations.onnxruntime._runs import shapes_of
+from inferpool.profiler._reader import read_profile
 from support import run_python
 from support.onnx_models import WIDTH, rows
 from support.onnx_sessions import (
@@ -60,32 +59,26 @@ def test_the_arena_shrinkage_option():
 
 
 @in_fresh_process
-def test_the_observer_sees_each_synchronous_run():
-    @contextlib.contextmanager
-    def observer(shapes):
-        before = inferpool.stats().allocations
-        try:
-            yield
-        finally:
-            seen.append((shapes, inferpool.stats().allocations > before))
-
-    seen = []
+def test_a_profile_marks_each_synchronous_run(tmp_path):
     inferpool.install("onnxruntime")
     session = new_session()
     by_address, x = session.io_binding(), rows(9)["x"]
     by_address.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
     by_address.bind_output("y")
 
-    observe_runs(observer)
-    for count, way in enumerate(WAYS_TO_RUN, 1):
-        way(session, rows(count))
-    session.run_with_iobinding(by_address)
-    by_address.clear_binding_inputs()
-    with pytest.raises(Exception, match=r"[Mm]issing|feed"):
+    with inferpool.profile(tmp_path / "run.ipool"):
+        for count, way in enumerate(WAYS_TO_RUN, 1):
+            way(session, rows(count))
         session.run_with_iobinding(by_address)
-    observe_runs(None)
-    run_plainly(session, rows())
-    assert seen == [*(({"x": (count, WIDTH)}, True) for count in (1, 2, 3, 9)), ({}, False)]
+        by_address.clear_binding_inputs()
+        with pytest.raises(Exception, match=r"[Mm]issing|feed"):
+            session.run_with_iobinding(by_address)
+        inferpool.uninstall()
+        run_plainly(session, rows())
+    profile = read_profile(tmp_path / "run.ipool")
+    shaped = [f"onnxruntime run x={count}x{WIDTH}" for count in (1, 2, 3, 9)]
+    assert list(profile.names_of(profile.marks)) == [*shaped, "onnxruntime run"]
+    assert list(profile.marks.end > profile.marks.begin) == [True] * 4 + [False]
 
 
 def test_inputs_without_a_shape_are_left_out():
@@ -93,7 +86,7 @@ def test_inputs_without_a_shape_are_left_out():
     assert shapes_of(inputs) == {"scalar": ()}
 
 
-def test_observing_imports_no_runtime():
+def test_marking_imports_no_runtime():
     run_python("""
         import sys, inferpool.integrations.onnxruntime._runs
         assert "onnxruntime" not in sys.modules

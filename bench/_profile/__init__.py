@@ -1,1 +1,0 @@
-"""The memory profiler. Importing it loads nothing: `recording` runs inside users' programs."""

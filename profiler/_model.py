@@ -1,0 +1,142 @@
+"""A profile in memory. Allocations and frees are its events; everything else points into them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferpool.profiler._header import Header
+from inferpool.profiler._records import Ints, read_text
+
+# The `died` of a block that the profile never frees.
+NEVER = np.iinfo(np.int64).max
+
+_Table = TypeVar("_Table", bound="Table")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of equal length."""
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def where(self: _Table, rows: NDArray[Any]) -> _Table:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class Blocks(Table):
+    """In order of birth. A block is live at the moments from `born` up to, not at, `died`."""
+
+    born: Ints
+    died: Ints
+    size: Ints
+    thread: NDArray[np.uint32]
+    label: NDArray[np.uint32]  # tag and site, as in the file
+
+    def live_at(self, moment: int) -> Blocks:
+        return self.where((self.born <= moment) & (self.died > moment))
+
+
+@dataclass(frozen=True)
+class Samples(Table):
+    time: Ints
+    moment: Ints
+    resident: Ints
+    process: Ints
+
+
+@dataclass(frozen=True)
+class Marks(Table):
+    """In order of beginning. One that never ended lasts to the end of the profile."""
+
+    begin_time: Ints
+    end_time: Ints
+    begin: Ints
+    end: Ints
+    finished: NDArray[np.bool_]
+    thread: Ints
+    depth: Ints
+    record: Ints
+    name_length: Ints
+
+
+@dataclass(frozen=True)
+class Refusals(Table):
+    time: Ints
+    moment: Ints
+    size: Ints
+    thread: Ints
+    label: Ints
+
+
+class Site(NamedTuple):
+    line: str
+    is_mark: bool  # the line of the thread's latest mark, not of the allocation itself
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Moment n is the state after n events, so `time` and `live` start with the prior state."""
+
+    path: Path
+    header: Header
+    ending: str
+    duration: int
+    time: Ints
+    live: Ints
+    blocks: Blocks
+    samples: Samples
+    marks: Marks
+    refusals: Refusals
+    import_times: Ints
+    limits: list[tuple[int, int | None]]  # from each time on
+    high_water: int  # the kernel's peak for the process, if it was reached while recording
+    sites: dict[int, Site]
+    tags: dict[int, str]
+    settings: dict[str, str]
+
+    @property
+    def process_peak(self) -> int:
+        return max(self.high_water, int(self.samples.process.max(initial=0)))
+
+    def setting(self, name: str) -> int:
+        text = self.settings.get(name, "")
+        return int(text) if text.isascii() and text.isdigit() else 0
+
+    def runtime_of(self, label: int) -> str:
+        return self.tags.get(label & 0xFF, "untagged")
+
+    def site_of(self, label: int) -> Site | None:
+        return self.sites.get(label >> 8)
+
+    def names_of(self, marks: Marks) -> list[str]:
+        """Read on demand: a profile may hold millions."""
+        with self.path.open("rb") as file:
+            places = zip(marks.record.tolist(), marks.name_length.tolist(), strict=True)
+            return [read_text(file, record, length) for record, length in places]
+
+    def name_of(self, marks: Marks, row: int) -> str:
+        return self.names_of(marks.where(np.array([row])))[0]
+
+    def peak_live_between(self, begin: Ints, end: Ints) -> Ints:
+        """The most live bytes over each range of moments, both ends included."""
+        edges, places = np.unique(np.concatenate([begin, end]), return_inverse=True)
+        peaks = self.live[end]
+        if not len(edges):
+            return peaks
+        # Ranges may overlap, so each is covered by two runs of 2^k of the gaps between edges.
+        first, last = places[: len(begin)], places[len(begin) :]
+        gaps = last - first
+        runs, width = np.maximum.reduceat(self.live, edges), 1
+        while width <= gaps.max():
+            rows = (gaps >= width) & (gaps < 2 * width)
+            covered = np.maximum(runs[first[rows]], runs[last[rows] - width])
+            peaks[rows] = np.maximum(peaks[rows], covered)
+            runs, width = np.maximum(runs[:-width], runs[width:]), 2 * width
+        return peaks

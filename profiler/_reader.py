@@ -1,0 +1,134 @@
+"""Reading a profile as far as it goes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from inferpool.profiler._header import (
+    ENDINGS,
+    LAYOUT,
+    Header,
+    is_being_recorded,
+    read_header,
+)
+from inferpool.profiler._model import Marks, Profile, Refusals, Samples, Site
+from inferpool.profiler._pairing import Pairing
+from inferpool.profiler._records import (
+    CHUNK_RECORDS,
+    MAX_BYTES,
+    RECORD,
+    Kind,
+    Records,
+    RecordStream,
+    kinds_of,
+    read_text,
+)
+
+# A record that is no event, with its number in the file and the moment at which it stands.
+_NOTE = np.dtype([(name, np.int64) for name in (*(RECORD.names or ()), "record", "moment")])
+
+
+def read_profile(path: Path, chunk_records: int = CHUNK_RECORDS) -> Profile:
+    header = read_header(path)
+    # A file that is being recorded grows meanwhile; what it holds now is enough.
+    room = (path.stat().st_size - LAYOUT.size) // RECORD.itemsize
+    pairing = Pairing(room, min(header.prior_live_bytes, MAX_BYTES))
+    with path.open("rb") as file:
+        stream = RecordStream(file, chunk_records)
+        parts = [
+            _split(chunk[: max(room - first, 0)], first, pairing) for first, chunk in stream
+        ] or [np.empty(0, _NOTE)]
+        notes = {
+            kind: np.concatenate([part[kinds_of(part) == kind] for part in parts]) for kind in Kind
+        }
+        time, live, blocks = pairing.result()
+        samples, bounds = notes[Kind.SAMPLE], notes[Kind.BOUNDS]
+        return Profile(
+            path=path,
+            header=header,
+            ending=_ending(path, header, stream),
+            duration=stream.last_time,
+            time=time,
+            live=live,
+            blocks=blocks,
+            samples=Samples(samples["time"], samples["moment"], samples["a"], samples["b"]),
+            marks=_marks(notes, stream.last_time, pairing.moment),
+            refusals=_refusals(notes[Kind.REFUSE]),
+            import_times=notes[Kind.IMPORT]["time"],
+            limits=_limits(bounds),
+            high_water=_high_water(bounds),
+            sites={
+                int(note["label"]) >> 8: Site(text, bool(note["a"]))
+                for note, text in _texts(file, notes[Kind.SITE])
+            },
+            tags={int(note["label"]): text for note, text in _texts(file, notes[Kind.TAG])},
+            settings=dict(
+                text.partition("=")[::2] for _, text in _texts(file, notes[Kind.SETTING])
+            ),
+        )
+
+
+def _split(chunk: Records, first: int, pairing: Pairing) -> Records:
+    """Hand the chunk's events to `pairing`, and return its notes."""
+    kinds = kinds_of(chunk)
+    is_event = kinds <= Kind.FREE
+    rows = np.flatnonzero(~is_event & (kinds != Kind.TEXT))
+    notes = np.empty(len(rows), _NOTE)
+    for name in RECORD.names or ():
+        notes[name] = chunk[name][rows]
+    notes["record"] = first + rows
+    notes["moment"] = pairing.moment + np.cumsum(is_event)[rows]
+    pairing.add(chunk[is_event])
+    return notes
+
+
+def _texts(file: BinaryIO, notes: Records) -> list[tuple[Records, str]]:
+    return [(note, read_text(file, int(note["record"]), int(note["b"]))) for note in notes]
+
+
+def _ending(path: Path, header: Header, stream: RecordStream) -> str:
+    if stream.damaged or header.ending >= len(ENDINGS):
+        return "damaged"
+    if stream.count < header.record_count:
+        return "truncated"
+    if ENDINGS[header.ending] == "unfinished" and is_being_recorded(path):
+        return "recording"
+    return ENDINGS[header.ending]
+
+
+def _marks(notes: dict[Kind, Records], last_time: int, last_moment: int) -> Marks:
+    begins, ends = notes[Kind.MARK_BEGIN], notes[Kind.MARK_END]
+    _, ended, enders = np.intersect1d(begins["a"], ends["a"], return_indices=True)
+    end_time, end = np.full(len(begins), last_time), np.full(len(begins), last_moment)
+    finished = np.zeros(len(begins), bool)
+    end_time[ended], end[ended] = ends["time"][enders], ends["moment"][enders]
+    finished[ended] = True
+    return Marks(
+        begin_time=begins["time"],
+        end_time=np.maximum(end_time, begins["time"]),
+        begin=begins["moment"],
+        end=np.maximum(end, begins["moment"]),
+        finished=finished,
+        thread=begins["head"] >> 8,
+        depth=begins["label"] & 0xFF,
+        record=begins["record"],
+        name_length=begins["b"],
+    )
+
+
+def _refusals(notes: Records) -> Refusals:
+    sizes = np.where(notes["b"] < 0, MAX_BYTES, notes["b"].clip(0, MAX_BYTES))
+    return Refusals(notes["time"], notes["moment"], sizes, notes["head"] >> 8, notes["label"])
+
+
+def _limits(bounds: Records) -> list[tuple[int, int | None]]:
+    changes = bounds[np.diff(bounds["a"], prepend=-1) != 0]
+    return [(int(note["time"]), int(note["a"]) if note["a"] >= 0 else None) for note in changes]
+
+
+def _high_water(bounds: Records) -> int:
+    peaks = bounds["b"]
+    return int(peaks.max()) if len(peaks) and peaks.max() > peaks[0] else 0

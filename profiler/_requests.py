@@ -1,0 +1,58 @@
+"""What each marked request needed, and which request a block belongs to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from inferpool.profiler._model import Marks, Profile
+from inferpool.profiler._records import Ints
+
+# Fewer than this cannot show what is usual.
+_ENOUGH_REQUESTS = 3
+
+
+@dataclass(frozen=True)
+class Requests:
+    marks: Marks
+    peak: Ints  # the pool's live bytes, those of requests that overlap included
+    added: Ints  # the peak less the live bytes at the request's beginning
+
+    @classmethod
+    def measure(cls, profile: Profile, marks: Marks) -> Requests:
+        peak = profile.peak_live_between(marks.begin, marks.end)
+        return cls(marks, peak, peak - profile.live[marks.begin])
+
+    def __len__(self) -> int:
+        return len(self.marks)
+
+    @property
+    def are_comparable(self) -> bool:
+        return len(self) >= _ENOUGH_REQUESTS
+
+
+def find_requests(profile: Profile) -> Requests:
+    """The outermost level of marks that repeats: one mark around a whole loop is no request."""
+    marks = profile.marks
+    repeating = np.flatnonzero(np.bincount(marks.depth) >= _ENOUGH_REQUESTS)
+    depth = repeating[0] if len(repeating) else marks.depth.min(initial=255)
+    return Requests.measure(profile, marks.where(marks.depth == depth))
+
+
+def describe_marks(profile: Profile, moment: int, thread: int, time: int) -> str | None:
+    """The marks that `thread` was inside, outermost first.
+
+    A runtime's worker threads have none of their own, and take those of the only thread that has.
+    """
+    marks = profile.marks
+    is_open = (marks.begin_time <= time) & (marks.end_time >= time)
+    is_open &= (marks.begin <= moment) & (marks.end >= moment)
+    if (marks.thread == thread).any():
+        is_open &= marks.thread == thread
+    marks = marks.where(is_open)
+    if len(np.unique(marks.thread)) != 1:
+        return None
+    # Coroutines share a thread, so several may be open at one depth: take the latest.
+    latest = {depth: row for row, depth in enumerate(marks.depth.tolist())}
+    return " > ".join(profile.name_of(marks, latest[depth]) for depth in sorted(latest))

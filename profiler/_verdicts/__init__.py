@@ -1,0 +1,42 @@
+"""The verdicts, one a module. docs/profiler.md gives their rules."""
+
+from __future__ import annotations
+
+from inferpool.profiler._model import Profile
+from inferpool.profiler._requests import Requests
+from inferpool.profiler._verdicts.cache import find_retained_cache
+from inferpool.profiler._verdicts.finding import Finding
+from inferpool.profiler._verdicts.leak import find_leak
+from inferpool.profiler._verdicts.outside import find_outside_growth
+from inferpool.profiler._verdicts.oversized import find_oversized_request, find_refusal
+
+
+def judge(profile: Profile, requests: Requests) -> list[Finding]:
+    """Every finding, gravest first; never none."""
+    findings = [
+        find_leak(profile, requests),
+        find_outside_growth(profile, requests),
+        refusal := find_refusal(profile),
+        find_retained_cache(profile),
+        None if refusal else find_oversized_request(profile, requests),
+    ]
+    return [finding for finding in findings if finding] or [_nothing_found(profile)]
+
+
+def _nothing_found(profile: Profile) -> Finding:
+    if not len(profile.blocks):
+        return Finding(
+            kind="no_data",
+            title="Nothing to judge",
+            summary="The pool served no block while this was recorded.",
+            advice=[
+                "Put a runtime on the pool: use `inferpool profile`, set INFERPOOL_ENABLE=1 or "
+                "call inferpool.install(). `inferpool doctor` shows what can be hooked."
+            ],
+        )
+    return Finding(
+        kind="healthy",
+        title="Healthy",
+        summary="No steady growth inside or outside the pool, no request far above the others, "
+        "and no cache kept past its use.",
+    )

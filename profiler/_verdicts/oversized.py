@@ -1,0 +1,130 @@
+"""One request that needs far more than the others."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from inferpool._units import format_size
+from inferpool.profiler._model import Profile
+from inferpool.profiler._peak import last_peak_moment
+from inferpool.profiler._recording import RUN_MARK
+from inferpool.profiler._records import Ints
+from inferpool.profiler._requests import Requests, describe_marks
+from inferpool.profiler._verdicts.finding import MIB, SECOND, Finding, describe_origin
+
+_LEAST_EXCESS = 16 * MIB
+_TIMES_THE_MEDIAN = 4
+_TIMES_THE_LARGE = 2  # the 95th percentile of the others
+
+_KIND, _TITLE = "oversized_request", "One oversized request"
+_BOUND_INPUTS = "Bound the batch size and the input length, or split large inputs."
+
+
+def find_refusal(profile: Profile) -> Finding | None:
+    refusals = profile.refusals
+    if not len(refusals):
+        return None
+    row = int((profile.live[refusals.moment] + refusals.size).argmax())
+    moment, size, label = (int(c[row]) for c in (refusals.moment, refusals.size, refusals.label))
+    request = describe_marks(profile, moment, int(refusals.thread[row]), int(refusals.time[row]))
+    live = int(profile.live[moment])
+    return Finding(
+        kind=_KIND,
+        title=_TITLE,
+        summary=f"{_subject(request, int(refusals.time[row]))} was refused {format_size(size)} on "
+        f"top of {format_size(live)}, asked for {describe_origin(profile, label)}. "
+        f"Refusals in all: {len(refusals):,}.",
+        advice=[
+            _BOUND_INPUTS,
+            f"To serve it instead, the pool needs more than {format_size(live + size)}.",
+        ],
+        size=size,
+        site=profile.site_of(label),
+        request=request,
+    )
+
+
+def find_oversized_request(profile: Profile, requests: Requests) -> Finding | None:
+    moment = last_peak_moment(profile)
+    marks = requests.marks
+    in_flight = (marks.begin < moment) & (marks.end >= moment)
+    if requests.are_comparable and in_flight.any():
+        return _among_requests(profile, requests, moment, np.flatnonzero(in_flight))
+    if any(name.startswith(RUN_MARK) for name in profile.names_of(marks.where(in_flight))):
+        return None  # the layers of one run are no requests to compare
+    return _among_allocations(profile, moment)
+
+
+def _among_requests(
+    profile: Profile, requests: Requests, moment: int, rows: Ints
+) -> Finding | None:
+    marks = requests.marks
+    row = rows[requests.added[rows].argmax()]
+    others = (marks.end <= marks.begin[rows].min()) | (marks.begin >= marks.end[rows].max())
+    if others.sum() < 2:
+        return None
+    # What stays through all later requests was a model being loaded.
+    floor = profile.live[marks.begin[row]]
+    if marks.begin[-1] >= marks.end[row] and row < len(marks) - 2:
+        floor = max(floor, profile.live[marks.end[row] : marks.begin[-1] + 1].min())
+    added = int(requests.peak[row] - floor)
+    median, large = np.percentile(requests.added[others], [50, 95])
+    if added < max(_TIMES_THE_MEDIAN * median, _TIMES_THE_LARGE * large, large + _LEAST_EXCESS):
+        return None
+    # Its input or output may still be live in a neighbour, so peaks near its own are left out.
+    usual = requests.peak[others & (requests.peak < floor + added // _TIMES_THE_LARGE)]
+    comparison = f"the median request added {format_size(median)}"
+    return _describe(profile, moment, int(marks.begin[row]), added, usual, comparison)
+
+
+def _among_allocations(profile: Profile, moment: int) -> Finding | None:
+    """Without marks: one short burst far above the rest, in a program that was already at work."""
+    blocks, live = profile.blocks, profile.live
+    if not len(blocks):
+        return None
+    floor = int(live[blocks.born[len(blocks) // 2] - 1 : blocks.born[-1] + 1].min())
+    added = int(live[moment]) - floor
+    if added < 2 * _LEAST_EXCESS:
+        return None
+    high = np.flatnonzero(live > floor + added // _TIMES_THE_MEDIAN)
+    warm, first, last = np.searchsorted(blocks.born, [(live >= floor).argmax(), high[0], high[-1]])
+    count = len(blocks) - warm
+    finished_before = int((blocks.died[warm:first] < high[0]).sum())
+    if last - first > count / 5 or finished_before < max(3, count / 20):
+        return None
+    usual = np.array([live[: high[0]].max(), live[high[-1] + 1 :].max(initial=0)])
+    comparison = f"at no other time were more than {format_size(usual.max())} live"
+    return _describe(profile, moment, int(high[0]) - 1, added, usual, comparison)
+
+
+def _describe(
+    profile: Profile, moment: int, begin: int, added: int, usual: Ints, comparison: str
+) -> Finding | None:
+    blocks = profile.blocks.live_at(moment)
+    blocks = blocks.where(blocks.born > begin)
+    if not len(blocks) or not len(usual):
+        return None
+    largest = int(blocks.size.argmax())
+    born, label = int(blocks.born[largest]), int(blocks.label[largest])
+    request = describe_marks(profile, born, int(blocks.thread[largest]), int(profile.time[born]))
+    return Finding(
+        kind=_KIND,
+        title=_TITLE,
+        summary=f"{_subject(request, int(profile.time[moment]))} added {format_size(added)} and "
+        f"set the peak; {comparison}. Its largest block, {format_size(blocks.size[largest])}, "
+        f"was allocated {describe_origin(profile, label)}.",
+        advice=[
+            _BOUND_INPUTS,
+            "With the limit below, such a request raises an exception "
+            "(inferpool.is_limit_error) and the others go on. To serve it instead, the pool "
+            f"needs more than {format_size(profile.live[moment])}.",
+        ],
+        size=added,
+        site=profile.site_of(label),
+        request=request,
+        usual_peak=int(usual.max()),
+    )
+
+
+def _subject(request: str | None, time: int) -> str:
+    return f'"{request}"' if request else f"The work at {time / SECOND:.2f} s"

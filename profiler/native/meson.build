@@ -1,0 +1,11 @@
+python.extension_module(
+  '_recorder',
+  'recorder.c',
+  'python_line.c',
+  dependencies: [core, dependency('dl')],
+  limited_api: '3.10',
+  link_args: never_unload,
+  install: true,
+  install_rpath: '$ORIGIN/../lib',
+  subdir: 'inferpool/profiler',
+)

@@ -1,0 +1,129 @@
+"""Reading profiles: whole, in chunks, cut short, damaged, and as version 1 wrote them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from inferpool.profiler._header import ProfileError
+from inferpool.profiler._page import render_page
+from inferpool.profiler._reader import read_profile
+from inferpool.profiler._report import analyse, build_report
+from inferpool.profiler._text import render_text
+from inferpool.profiler._timeline import thin
+from support import MIB, run_python
+from support.profiles import report_of, write_events
+from support.synthetic_profile import write_synthetic
+
+SAMPLE = Path(__file__).with_name("version-1.ipool")
+
+events = st.lists(st.tuples(st.integers(0, 6), st.integers(-50, 100)), max_size=60)
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("reader") / "run.ipool"
+
+
+@given(events, st.integers(0, 200), st.integers(1, 70))
+def test_live_bytes_agree_with_a_dict_at_any_chunk_size(scratch, events, prior, chunk):
+    write_events(scratch, events, prior)
+    live, expected = {}, [prior]
+    for address, size in events:
+        if size >= 0:
+            live[address] = size
+        elif live.pop(address, None) is None:
+            prior = max(prior - ~size, 0)
+        expected.append(prior + sum(live.values()))
+    profile = read_profile(scratch, chunk)
+    assert profile.live.tolist() == expected
+    assert sorted(profile.blocks.live_at(len(events)).size) == sorted(live.values())
+    peak = report_of(scratch)["at_peak"]
+    assert peak["long_lived_bytes"] + peak["activation_bytes"] == max(expected)
+
+
+@given(events, st.lists(st.tuples(st.integers(0, 60), st.integers(0, 60)), max_size=30))
+def test_peaks_of_overlapping_ranges(scratch, events, pairs):
+    write_events(scratch, events)
+    profile = read_profile(scratch)
+    begin, end = np.sort(np.array(pairs, int).reshape(-1, 2).clip(0, len(events))).T
+    expected = [profile.live[a : b + 1].max() for a, b in zip(begin, end, strict=True)]
+    assert profile.peak_live_between(begin, end).tolist() == expected
+
+
+def test_version_1_stays_readable():
+    report = report_of(SAMPLE)
+    assert (report["verdict"], report["ending"]) == ("oversized_request", "complete")
+    assert report["limit_bytes"] == 256 * MIB
+    assert report["requests"]["count"] == 8
+    block = report["at_peak"]["largest_blocks"][0]
+    assert (block["bytes"], block["runtime"]) == (64 * MIB, "numpy")
+    assert (block["line"], block["request"]) == ("app.py:5 in <module>", "request 5")
+
+
+def test_a_truncated_file_is_read_as_far_as_it_goes(scratch):
+    whole, data = read_profile(SAMPLE).live, SAMPLE.read_bytes()
+    lengths = []
+    for size in range(128, len(data), 53):
+        scratch.write_bytes(data[:size])
+        live = read_profile(scratch).live
+        assert live.tolist() == whole[: len(live)].tolist()
+        assert "truncated" in render_text(report_of(scratch))
+        lengths.append(len(live))
+    assert lengths == sorted(lengths)
+    assert lengths[-1] > len(whole) - 4
+
+
+@settings(max_examples=200)
+@given(st.lists(st.tuples(st.floats(0, 1, exclude_max=True), st.binary(min_size=1, max_size=8))))
+def test_damage_gives_a_report_or_a_message(scratch, damage):
+    data = bytearray(SAMPLE.read_bytes())
+    for place, noise in damage:
+        start = 20 + int(place * (len(data) - 28))
+        data[start : start + len(noise)] = noise
+    scratch.write_bytes(data)
+    analysis = analyse(scratch)
+    report = build_report(analysis)
+    assert render_text(report).startswith("Verdict: ")
+    assert report["title"] in render_page(report, analysis.profile, "")
+    assert json.loads(json.dumps(report, allow_nan=False)) == report
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"", "is empty: no process used the pool"),
+        (b"id,lower,upper,size\n", "is not an inferpool profile"),
+        (b"inferpool tr", "cut off inside its header"),
+        (b"inferpool trace\n\2" + bytes(200), "format version 2"),
+    ],
+)
+def test_a_wrong_file_is_named(scratch, contents, message):
+    scratch.write_bytes(contents)
+    with pytest.raises(ProfileError, match=message):
+        read_profile(scratch)
+
+
+def test_thinning_keeps_every_extreme():
+    values = np.full(100_003, 50)
+    values[[17, 55_555, 100_002]] = 99, 1, 98
+    rows = thin(values, buckets=100)
+    assert len(rows) < 1500
+    assert {17, 55_555, 100_002} <= set(rows.tolist())
+
+
+def test_a_million_events_fit_in_500_mib(tmp_path):
+    write_synthetic(tmp_path / "big.ipool", 1_000_000)
+    source = """
+        import pathlib, sys
+        from support.profiles import report_of
+        report = report_of(pathlib.Path(sys.argv[1]))
+        status = pathlib.Path("/proc/self/status").read_text()
+        print(report["events"], report["verdict"], status.split("VmHWM:")[1].split()[0])
+    """
+    count, verdict, kibibytes = run_python(source, tmp_path / "big.ipool").stdout.split()
+    assert (int(count), verdict) == (1_000_000, "healthy")
+    assert int(kibibytes) << 10 < 500 * MIB
