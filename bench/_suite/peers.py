@@ -94,7 +94,6 @@ TCMALLOC = Peer(
     "gperftools",
     _tcmalloc_version,
 )
-PEERS = {peer.name: peer for peer in (TCMALLOC, MIMALLOC, JEMALLOC)}
 
 
 def _search_path(folders: Sequence[Path]) -> Iterator[Path]:
