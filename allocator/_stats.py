@@ -25,7 +25,7 @@ class _FrozenCounts(dict[str, int]):
 
 @dataclass(frozen=True, kw_only=True)
 class Stats:
-    """A pool's counters at one moment. `resident_bytes` is capacity plus cache."""
+    """A pool's counters at one moment. Resident plus overdrawn is capacity plus cache."""
 
     live_bytes: int
     capacity_bytes: int
@@ -40,6 +40,7 @@ class Stats:
     released_bytes: int
     refusals: int
     by_runtime: Mapping[str, int]
+    overdrawn_bytes: int = 0
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""

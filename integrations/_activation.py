@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from inferpool._errors import ConfigError, HookError
+from inferpool._ffi import lib
 from inferpool._pool import default_pool
 from inferpool._settings import effective_settings, parse_switch
 from inferpool.integrations._import_watch import ImportWatch
@@ -71,7 +72,11 @@ def _hook(runtime: str) -> None:
         from inferpool.profiler._recording import attach
 
         attach()
-    hook_of(runtime).install()
+    lib.inferpool_private_begin_probe()
+    try:
+        hook_of(runtime).install()
+    finally:
+        lib.inferpool_private_end_probe(default_pool()._handle)
     _hooked.add(runtime)
 
 

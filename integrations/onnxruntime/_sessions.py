@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from inferpool._ffi import lib
-from inferpool._pool import trim
+from inferpool._pool import default_pool
 from inferpool.integrations.onnxruntime import _denormals, _native
 from inferpool.integrations.onnxruntime._patching import Method, entry_or_none, wrap_method
 
@@ -75,9 +75,9 @@ def _create_from_package(original: Method, component: object, sess_options: Any 
 
 def _adopt(session: object) -> None:
     pooled.add(session)
-    # This runs after the session's destructor. Its weights would otherwise lie in the pool's cache
-    # and in libc's heap while the next model loads.
-    weakref.finalize(session, trim).atexit = False
+    # This runs after the session's destructor, which leaves its weights free in libc's heap.
+    dropped = lib.inferpool_private_model_dropped
+    weakref.finalize(session, dropped, default_pool()._handle).atexit = False
 
 
 def _warn_of_miss(reason: str) -> None:
@@ -119,4 +119,4 @@ def _pool_on_offer(session: object) -> Iterator[None]:
             if not _initializing:
                 _native.share(session, with_pool=False)
         # The weights have been repacked into the pool, and their originals freed.
-        lib.inferpool_private_trim_libc()
+        lib.inferpool_private_model_loaded(default_pool()._handle)

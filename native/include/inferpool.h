@@ -63,6 +63,20 @@ inferpool_status inferpool_allocate_at_least(inferpool_pool *pool, size_t size, 
 /* Keeps the tag and the leading bytes, up to the smaller of the old capacity and `size`.
  * A block that moves is 64-byte aligned. A failure leaves the block intact. */
 inferpool_status inferpool_reallocate(inferpool_pool *pool, size_t size, void **block);
+
+typedef enum inferpool_option {
+    INFERPOOL_ZEROED = 1,  /* for a new block */
+    INFERPOOL_OVERDRAW = 2 /* serve it past the limit: for callers that cannot survive a refusal */
+} inferpool_option;
+
+/* The same calls with a sum of options. `capacity` may be NULL. What is held past the limit counts
+ * in `overdrawn_bytes`, and until it is freed every request that may be refused is. */
+inferpool_status inferpool_allocate_with(inferpool_pool *pool, size_t size, size_t alignment,
+                                         inferpool_tag tag, unsigned options, void **block,
+                                         size_t *capacity);
+inferpool_status inferpool_reallocate_with(inferpool_pool *pool, size_t size, unsigned options,
+                                           void **block);
+
 /* NULL is ignored. A double, interior or foreign free changes nothing, prints one line on
  * standard error and returns INFERPOOL_ERROR_ARGUMENT. */
 inferpool_status inferpool_free(inferpool_pool *pool, void *block);
@@ -89,6 +103,7 @@ typedef struct inferpool_stats {
     uint64_t moved_bytes;
     uint64_t released_bytes;
     uint64_t refusals;
+    uint64_t overdrawn_bytes; /* held past the limit now, and no part of resident_bytes */
 } inferpool_stats;
 
 /* `live_by_tag` may be NULL; else it receives the live bytes of tags 0 to `tag_count` - 1. */

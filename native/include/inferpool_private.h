@@ -11,6 +11,8 @@ extern "C" {
 
 #define INFERPOOL_PRIVATE_MAX_TAGS 32
 #define INFERPOOL_PRIVATE_SETTING_COUNT 11
+/* An inferpool_option: the runtime's own allocator would ask for huge pages for this block. */
+#define INFERPOOL_PRIVATE_HUGE 256
 
 /* The text of a setting in force and where it came from. */
 typedef struct inferpool_private_setting {
@@ -51,8 +53,14 @@ typedef struct inferpool_private_system {
 } inferpool_private_system;
 
 void inferpool_private_get_system(inferpool_private_system *system);
-/* Asks libc to give its free memory back: runtimes load weights through malloc. */
-void inferpool_private_trim_libc(void);
+
+/* Runtimes load weights through malloc, so libc has memory to give back after a model is loaded
+ * or dropped, unless another is about to be loaded. */
+void inferpool_private_model_loaded(inferpool_pool *pool);
+void inferpool_private_model_dropped(inferpool_pool *pool);
+/* Around a hook's test allocations, which must leave neither a thread nor a cache behind. */
+void inferpool_private_begin_probe(void);
+void inferpool_private_end_probe(inferpool_pool *pool);
 
 typedef struct inferpool_private_lock_times {
     uint64_t holds, total_ns, longest_ns;

@@ -20,7 +20,7 @@ def test_stats_are_frozen_plain_data():
     assert set(json.loads(json.dumps(stats.as_dict()))) == {
         *("live_bytes", "capacity_bytes", "resident_bytes", "cached_bytes", "peak_live_bytes"),
         *("peak_resident_bytes", "limit_bytes", "allocations", "frees", "moved_bytes"),
-        *("released_bytes", "refusals", "by_runtime"),
+        *("released_bytes", "refusals", "by_runtime", "overdrawn_bytes"),
     }
     assert pickle.loads(pickle.dumps(stats)) == copy.deepcopy(stats) == stats
     with pytest.raises(dataclasses.FrozenInstanceError):

@@ -1,13 +1,14 @@
 test_core = static_library(
   'core',
   core_sources,
+  c_args: core_arguments,
   include_directories: [core_headers, core_internals],
   dependencies: threads,
 )
 harness = static_library('harness', 'harness.c', include_directories: core_headers)
 
 # The linker sends the core's system calls through this test, which makes them fail.
-wrapped = ['mmap64', 'munmap', 'mprotect', 'madvise', 'mremap', 'pthread_create']
+wrapped = ['syscall', 'munmap', 'mprotect', 'madvise', 'pthread_create']
 link_arguments = {'faults': ['-Wl,--wrap=' + ',--wrap='.join(wrapped)]}
 link_arguments += {'gaps': ['-Wl,--wrap=sched_yield']}
 
@@ -30,6 +31,7 @@ foreach name : names
     'test_' + name,
     'test_' + name + '.c',
     include_directories: [core_headers, core_internals],
+    c_args: core_arguments,
     link_with: harness,
     link_whole: test_core,
     link_args: link_arguments.get(name, []),

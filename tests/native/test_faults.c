@@ -6,10 +6,10 @@
 #include <pthread.h>
 #include <stdarg.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-void *__real_mmap64(void *start, size_t size, int protection, int flags, int file, off_t offset);
-void *__real_mremap(void *from, size_t size, size_t new_size, int flags, ...);
+long __real_syscall(long number, ...);
 int __real_munmap(void *start, size_t size);
 int __real_mprotect(void *start, size_t size, int protection);
 int __real_madvise(void *start, size_t size, int advice);
@@ -43,36 +43,41 @@ static bool fails(void) {
 }
 
 /* The stranger may come before the pool has lifted the sanitizer's poison. */
-__attribute__((no_sanitize_address)) static void *damage(void *target, size_t size) {
+__attribute__((no_sanitize_address)) static long damage(void *target, size_t size) {
     if (fault.damage == UNMAPS_IT)
         __real_munmap(target, size);
     if (fault.damage == LETS_A_STRANGER_IN) {
         EXPECT(fault.stranger_count < MAX_STRANGERS);
-        EXPECT(__real_mmap64(target, size, PROT_READ | PROT_WRITE,
-                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == target);
+        EXPECT(mmap(target, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+                    -1, 0) == target);
         *(char *)target = STRANGER_BYTE;
         fault.stranger_sizes[fault.stranger_count] = size;
         fault.strangers[fault.stranger_count++] = target;
     }
     errno = ENOMEM;
-    return MAP_FAILED;
+    return -1;
 }
 
-void *__wrap_mmap64(void *start, size_t size, int protection, int flags, int file, off_t offset) {
-    /* Under an emulator a large reservation is slow, and hundreds of pools are made here. */
-    if (size > 300 * MIB)
-        return MAP_FAILED;
-    if (fails())
-        return flags & MAP_FIXED ? damage(start, size) : MAP_FAILED;
-    return __real_mmap64(start, size, protection, flags, file, offset);
-}
-
-void *__wrap_mremap(void *from, size_t size, size_t new_size, int flags, ...) {
+long __wrap_syscall(long number, ...) {
+    long given[6];
     va_list arguments;
-    va_start(arguments, flags);
-    void *to = va_arg(arguments, void *);
+    va_start(arguments, number);
+    size_t count = number == SYS_gettid   ? 0
+                   : number == SYS_tgkill ? 3
+                   : number == SYS_mremap ? 5
+                                          : 6;
+    for (size_t i = 0; i < 6; i++)
+        given[i] = i < count ? va_arg(arguments, long) : 0;
     va_end(arguments);
-    return fails() ? damage(to, size) : __real_mremap(from, size, new_size, flags, to);
+    size_t size = (size_t)given[1];
+    /* Under an emulator a large reservation is slow, and hundreds of pools are made here. */
+    if (number == SYS_mmap && size > 300 * MIB)
+        return -1;
+    if (number == SYS_mmap && fails())
+        return given[3] & MAP_FIXED ? damage((void *)given[0], size) : -1;
+    if (number == SYS_mremap && fails())
+        return damage((void *)given[4], size);
+    return __real_syscall(number, given[0], given[1], given[2], given[3], given[4], given[5]);
 }
 
 int __wrap_munmap(void *start, size_t size) {

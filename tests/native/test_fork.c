@@ -1,5 +1,5 @@
 /* An argument gives the number of forks under load. */
-#include "base/machine.h"
+#include "base/process.h"
 #include "harness.h"
 
 #include <pthread.h>
@@ -82,12 +82,12 @@ static void expect_release_works(void *unused) {
 }
 
 static void release_works_on_both_sides_with_no_thread_at_the_fork(void) {
-    size_t own_threads = machine_thread_count();
+    size_t own_threads = process_thread_count();
     set_up("1h");
-    EXPECT(machine_thread_count() == own_threads + 1);
+    EXPECT(process_thread_count() == own_threads + 1);
     EXPECT_OK(CONFIGURE(pool, "release_after", "100ms"));
     EXPECT(run_in_child(expect_release_works, NULL) == 0);
-    EXPECT(own_threads > 1 || machine_thread_count() == 1);
+    EXPECT(own_threads > 1 || process_thread_count() == 1);
     EXPECT(resident_falls_to(pool, 4 * MIB + 64 * KIB));
     expect_release_works(NULL);
     tear_down();
@@ -134,7 +134,7 @@ static void forks_amid_busy_threads_do_not_hang(void) {
 int main(int count, char **arguments) {
     forks = count > 1 ? strtoull(arguments[1], NULL, 10) : forks;
     /* An emulator's own thread hides from the reaper that it is the program's last. */
-    bool is_emulated = machine_thread_count() > 1;
+    bool is_emulated = process_thread_count() > 1;
     RUN(a_child_inherits_blocks_but_not_the_cache);
     RUN(a_child_preallocates_when_it_first_needs_to);
     if (strcmp(WINDOW, "never") != 0) {

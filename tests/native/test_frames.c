@@ -77,8 +77,9 @@ static void sizes_that_alternate_are_packed(void) {
 static void untouched_blocks_stay_out_of_memory(void) {
     inferpool_pool *pool = PLAIN_POOL();
     void *plain = allocate(pool, 64 * MIB), *zeroed, *modest;
+    EXPECT(bytes_in_memory(plain, 64 * MIB) == 0);
     EXPECT_OK(inferpool_allocate_zeroed(pool, 3 * MIB, 0, 0, &modest));
-    EXPECT(bytes_in_memory(plain, 64 * MIB) == 0 && bytes_in_memory(modest, 3 * MIB) == 0);
+    EXPECT(bytes_in_memory(modest, 3 * MIB) == 0);
     inferpool_free(pool, memset(plain, 1, 64 * MIB));
     EXPECT_OK(inferpool_allocate_zeroed(pool, 64 * MIB, 0, 0, &zeroed));
     EXPECT(zeroed == plain && bytes_in_memory(zeroed, 64 * MIB) == 0);

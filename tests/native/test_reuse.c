@@ -1,7 +1,7 @@
 /* A block that waits to be reused is free to everyone who can tell. Reading the statistics ends
  * that wait, so each test does its reuse before it looks. */
 #include "harness.h"
-#include "pool/pool.h"
+#include "pool/lookup.h"
 
 #include <sched.h>
 #include <unistd.h>
@@ -9,9 +9,14 @@
 static const size_t sizes[] = {200, 3 * MIB};
 #define FOR_EACH_SIZE() for (size_t at = 0, size = sizes[0]; at < 2; size = sizes[++at % 2])
 
+/* The first blocks of a size need new pages or a reset, and so are not kept. */
+static void warm_up(inferpool_pool *pool, size_t size) {
+    for (size_t i = 0; i < FREES_WITH_RESET; i++)
+        inferpool_free(pool, allocate(pool, size));
+}
+
 static char *make_idle(inferpool_pool *pool, size_t size) {
-    /* The first small block needs a page, and so is not remembered. */
-    inferpool_free(pool, allocate(pool, size));
+    warm_up(pool, size);
     char *block = allocate(pool, size);
     EXPECT_OK(inferpool_free(pool, block));
     size_t lane = own_lane();
@@ -47,6 +52,7 @@ static Errand on_another_thread(void *(*body)(void *), Errand errand) {
 
 static void the_block_freed_last_comes_back_first_and_without_the_shared_lock(void) {
     inferpool_pool *pool = PLAIN_POOL();
+    warm_up(pool, MIB);
     char *low = allocate(pool, MIB), *high = allocate(pool, MIB);
     inferpool_private_lock_times times;
     inferpool_private_time_lock(pool, &times);
@@ -210,11 +216,11 @@ static void an_idle_block_costs_no_memory_to_any_thread(void) {
 static void idle_blocks_are_released_with_nobody_looking(void) {
     FOR_EACH_SIZE () {
         inferpool_pool *pool = POOL("release_after", "40ms");
-        for (int i = 0; i < 3; i++)
-            inferpool_free(pool, allocate(pool, size));
-        for (int polls = 0; polls < 10000 && pool->budget.resident; polls++)
+        warm_up(pool, size);
+        inferpool_free(pool, allocate(pool, size));
+        for (int polls = 0; polls < 10000 && pool->budget.charged; polls++)
             usleep(2000);
-        EXPECT(pool->budget.resident == 0);
+        EXPECT(pool->budget.charged == 0);
         finish(pool);
     }
 }
@@ -226,10 +232,11 @@ static void allocate_a_large_block(void *pool) {
 
 static void a_shelf_that_was_locked_at_a_fork_is_open_in_the_child(void) {
     inferpool_pool *pool = PLAIN_POOL();
+    warm_up(pool, MIB);
     BriefLock *lock = &pool->large.shelves[own_lane()].lock;
-    brief_lock(lock);
+    lock->held = 1;
     EXPECT(run_in_child(allocate_a_large_block, pool) == 0);
-    brief_unlock(lock);
+    lock->held = 0;
     finish(pool);
 }
 

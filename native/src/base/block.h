@@ -2,10 +2,8 @@
 #ifndef BASE_BLOCK_H
 #define BASE_BLOCK_H
 
-#include "base/budget.h"
-#include "inferpool_private.h"
-
-#include <pthread.h>
+#include "base/atomics.h"
+#include "base/tags.h"
 
 /* Keeps a function out of the callers that inline everything. */
 #define OFF_THE_WARM_PATH __attribute__((noinline))
@@ -15,7 +13,6 @@
 /* Blocks from this size on are large. */
 #define LARGE_MIN ((size_t)1 << LARGE_SHIFT)
 #define GUARD_BYTES ((size_t)64)
-#define MAX_TAGS INFERPOOL_PRIVATE_MAX_TAGS
 /* Unused memory is released once it has sat through this many ticks of the reaper. */
 #define TICKS_PER_WINDOW 8
 
@@ -24,6 +21,7 @@ typedef struct BlockRequest {
     size_t alignment;
     inferpool_tag tag;
     bool zeroed;
+    bool huge;    /* its runtime would ask for huge pages, however sparsely it is written */
     bool guarded; /* GUARD_BYTES follow the block */
 } BlockRequest;
 
@@ -70,15 +68,6 @@ static inline bool usage_matches(const Usage *kept, const Usage *counted) {
             return false;
     return kept->live == counted->live && kept->capacity == counted->capacity &&
            kept->allocations - kept->frees == counted->allocations;
-}
-
-/* Heap locks are held briefly, so a waiter spins before it sleeps. */
-static inline void heap_lock_init(pthread_mutex_t *lock) {
-#ifdef PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP
-    *lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
-#else
-    pthread_mutex_init(lock, NULL);
-#endif
 }
 
 #endif

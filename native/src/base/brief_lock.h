@@ -4,6 +4,7 @@
 #define BASE_BRIEF_LOCK_H
 
 #include "base/checkers.h"
+#include "base/lock.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -16,13 +17,15 @@ typedef struct BriefLock {
 __attribute__((noinline)) void brief_lock_wait(BriefLock *lock);
 __attribute__((noinline)) void brief_lock_wake(BriefLock *lock);
 
-static inline void brief_lock(BriefLock *lock) {
+static inline void brief_lock(BriefLock *lock, LockRank rank) {
+    lock_order_enter(rank);
     if (__builtin_expect(atomic_exchange_explicit(&lock->held, 1, memory_order_acquire), false))
         brief_lock_wait(lock);
     checkers_note_lock(lock, true);
 }
 
-static inline void brief_unlock(BriefLock *lock) {
+static inline void brief_unlock(BriefLock *lock, LockRank rank) {
+    lock_order_leave(rank);
     checkers_note_lock(lock, false);
     atomic_store_explicit(&lock->held, 0, memory_order_release);
     atomic_signal_fence(memory_order_seq_cst);

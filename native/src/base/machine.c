@@ -42,8 +42,9 @@ static void probe_frames(void) {
     machine.frame_shift = lowest_bit(machine.frame);
     machine.pages_per_frame = machine.frame / machine.page;
     machine.huge_page_mode = suits ? read_huge_page_mode() : "unavailable";
-    machine.huge_pages = strcmp(machine.huge_page_mode, "always") == 0 ||
-                         strcmp(machine.huge_page_mode, "madvise") == 0;
+    machine.huge_pages_always = strcmp(machine.huge_page_mode, "always") == 0;
+    machine.huge_pages =
+        machine.huge_pages_always || strcmp(machine.huge_page_mode, "madvise") == 0;
 }
 
 static void probe_memory(void) {
@@ -77,25 +78,4 @@ size_t machine_address_share(size_t wanted, size_t parts_of_limit) {
     if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
         return wanted;
     return smaller(wanted, round_up(limit.rlim_cur / parts_of_limit, machine.frame));
-}
-
-static size_t count_threads(bool *first_has_ended) {
-    char status[4096];
-    const char *label = "\nThreads:";
-    if (!os_read_file("/proc/self/status", status, sizeof status))
-        return 0;
-    *first_has_ended = strstr(status, "\nState:\tZ");
-    const char *line = strstr(status, label);
-    return line ? strtoull(line + strlen(label), NULL, 10) : 0;
-}
-
-size_t machine_thread_count(void) {
-    bool ignored;
-    return count_threads(&ignored);
-}
-
-bool machine_is_last_thread(void) {
-    /* The first thread is counted until the process ends. */
-    bool first_has_ended = false;
-    return count_threads(&first_has_ended) == 2 && first_has_ended;
 }

@@ -16,7 +16,7 @@ typedef struct MachineFacts {
     size_t largest_request;
     size_t max_mappings;
     const char *huge_page_mode;
-    bool huge_pages;
+    bool huge_pages, huge_pages_always;
     bool page_moves;
 } MachineFacts;
 
@@ -26,9 +26,5 @@ extern MachineFacts machine;
 void machine_probe(void);
 /* `wanted`, or less under `ulimit -v`, so that the rest of the program keeps its share. */
 size_t machine_address_share(size_t wanted, size_t parts_of_limit);
-/* The threads in this process, or 0 if that cannot be told. */
-size_t machine_thread_count(void);
-/* For a thread other than the first. */
-bool machine_is_last_thread(void);
 
 #endif

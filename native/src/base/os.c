@@ -2,10 +2,10 @@
 
 #include "base/bits.h"
 #include "base/cancellation.h"
-#include "base/machine.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <malloc.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -31,8 +31,9 @@
 
 static uintptr_t map(uintptr_t start, size_t size, int protection, int flags) {
     flags |= MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-    void *mapped = mmap((void *)start, size, protection, flags, -1, 0);
-    return mapped == MAP_FAILED ? 0 : (uintptr_t)mapped;
+    /* Not through libc, where memory profilers would take a reservation for an allocation. */
+    long mapped = syscall(SYS_mmap, start, size, (long)protection, (long)flags, -1L, 0L);
+    return mapped == -1 ? 0 : (uintptr_t)mapped;
 }
 
 static bool advise(uintptr_t start, size_t size, int advice) {
@@ -95,41 +96,57 @@ bool os_wipe_on_fork(uintptr_t start, size_t size, bool wipe) {
     return advise(start, size, wipe ? MADV_WIPEONFORK : MADV_KEEPONFORK);
 }
 
-size_t os_resident_bytes(uintptr_t start, size_t size) {
-    unsigned char present[MAX_PAGES_PER_FRAME];
-    size_t page = page_size(), resident = 0;
-    if (mincore((void *)start, size, present) != 0)
-        return 0;
-    for (size_t i = 0; i < size / page; i++)
-        resident += present[i] & 1;
-    return resident * page;
+bool os_is_locked(uintptr_t start, size_t size) {
+    DEFER_CANCELLATION();
+    return msync((void *)start, size, MS_ASYNC | MS_INVALIDATE) != 0 && errno == EBUSY;
+}
+
+/* Only where there is a lock: a filter may forbid the call to a program that never takes one. */
+void os_unlock(uintptr_t start, size_t size) {
+    if (os_is_locked(start, size))
+        munlock((void *)start, size);
+}
+
+void os_reset_attributes(uintptr_t start, size_t size) {
+    static const int ordinary[] = {MADV_DOFORK, MADV_KEEPONFORK, MADV_DODUMP, MADV_NORMAL};
+    os_make_writable(start, size);
+    for (size_t i = 0; i < sizeof ordinary / sizeof *ordinary; i++)
+        advise(start, size, ordinary[i]);
+}
+
+/* A futex compares a word, and with no waiter to wake or move does nothing else. */
+bool os_word_differs(uintptr_t address, uint32_t value) {
+    return syscall(SYS_futex, address, (long)FUTEX_CMP_REQUEUE_PRIVATE, 0L, 0L, address,
+                   (long)value) != 0 &&
+           errno == EAGAIN;
 }
 
 /* Opened in steps so that mlockall(MCL_FUTURE) does not fault it in. */
-static bool open_fresh(uintptr_t start, size_t size, bool huge) {
-    munlock((void *)start, size);
-    os_advise_huge(start, size, huge);
+static bool open_fresh(uintptr_t start, size_t size) {
+    os_unlock(start, size);
+    os_advise_huge(start, size, false);
     return os_make_writable(start, size);
 }
 
 /* A failed call may have unmapped its target, and another thread may have mapped something there
  * since. That looks the same as a target left alone, so only an open gap is taken back. */
-static OsOutcome reclaim(uintptr_t start, size_t size, bool huge) {
+static OsOutcome reclaim(uintptr_t start, size_t size) {
     uintptr_t mapped = map(start, size, PROT_NONE, MAP_FIXED_NOREPLACE);
     if (mapped == start)
-        return open_fresh(start, size, huge) ? OS_FAILED : OS_LOST;
+        return open_fresh(start, size) ? OS_FAILED : OS_LOST;
     if (mapped)
         os_unmap(mapped, size);
     return OS_LOST;
 }
 
+/* Not through libc, whose mremap UCX replaces with one that drops the target. */
 static bool move_pages(uintptr_t from, uintptr_t to, size_t size) {
-    int flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
-    return mremap((void *)from, size, size, flags, (void *)to) != MAP_FAILED;
+    long flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
+    return (uintptr_t)syscall(SYS_mremap, from, size, size, flags, to) == to;
 }
 
-OsOutcome os_move(uintptr_t from, uintptr_t to, size_t size, bool huge) {
-    return move_pages(from, to, size) ? OS_DONE : reclaim(to, size, huge);
+OsOutcome os_move(uintptr_t from, uintptr_t to, size_t size) {
+    return move_pages(from, to, size) ? OS_DONE : reclaim(to, size);
 }
 
 bool os_can_move(size_t page) {
@@ -142,17 +159,16 @@ bool os_can_move(size_t page) {
         return false;
     }
     /* An emulator may accept the call and yet unmap the source. */
-    unsigned char present;
-    bool works = mincore((void *)from, page, &present) == 0 && *(volatile char *)from == 0 &&
-                 *(volatile char *)to == 1;
+    bool works =
+        os_make_writable(from, page) && *(volatile char *)from == 0 && *(volatile char *)to == 1;
     os_unmap(from, 2 * page);
     return works;
 }
 
-OsOutcome os_map_afresh(uintptr_t start, size_t size, bool huge) {
+OsOutcome os_map_afresh(uintptr_t start, size_t size) {
     if (!map(start, size, PROT_NONE, MAP_FIXED))
-        return reclaim(start, size, huge);
-    return open_fresh(start, size, huge) ? OS_DONE : OS_LOST;
+        return reclaim(start, size);
+    return open_fresh(start, size) ? OS_DONE : OS_LOST;
 }
 
 bool os_read_file(const char *path, char *text, size_t size) {
@@ -171,10 +187,14 @@ bool os_read_file(const char *path, char *text, size_t size) {
     return got >= 0;
 }
 
+uint64_t os_clock_ns(clockid_t clock) {
+    struct timespec now = {0};
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
 uint64_t os_now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    return os_clock_ns(CLOCK_MONOTONIC);
 }
 
 void os_await_thread_gone(pid_t thread_id, uint64_t patience_ns) {
@@ -186,5 +206,17 @@ void os_await_thread_gone(pid_t thread_id, uint64_t patience_ns) {
 void os_trim_libc(void) {
 #ifdef __GLIBC__
     malloc_trim(0);
+#endif
+}
+
+LibcHeap os_walk_libc_heap(void) {
+#if __GLIBC__ > 2 || __GLIBC_MINOR__ >= 33
+    struct mallinfo2 heap = mallinfo2();
+    return (LibcHeap){heap.ordblks, heap.fordblks};
+#elif defined(__GLIBC__)
+    struct mallinfo heap = mallinfo();
+    return (LibcHeap){(unsigned)heap.ordblks, (unsigned)heap.fordblks};
+#else
+    return (LibcHeap){0};
 #endif
 }

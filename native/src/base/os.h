@@ -7,6 +7,10 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#define MILLISECOND UINT64_C(1000000)
+#define SECOND (1000 * MILLISECOND)
+#define NEVER UINT64_MAX
+
 /* Address space that cannot be touched yet, or 0. A writable reservation would be faulted in
  * whole by mlockall, count against RLIMIT_DATA and fill core files. */
 uintptr_t os_reserve(size_t size, size_t alignment);
@@ -23,26 +27,40 @@ bool os_release(uintptr_t start, size_t size);
 void os_split_huge_page(uintptr_t unused_page);
 void os_populate(uintptr_t start, size_t size);
 bool os_wipe_on_fork(uintptr_t start, size_t size, bool wipe);
-/* How much of a frame is in memory; what cannot be asked counts as not. */
-size_t os_resident_bytes(uintptr_t start, size_t size);
+bool os_is_locked(uintptr_t start, size_t size);
+void os_unlock(uintptr_t start, size_t size);
+/* Undoes mprotect, and the advice that changes what a fork, a core file or a swap does. */
+void os_reset_attributes(uintptr_t start, size_t size);
+/* Looks at a word of a block that is in use: its owner may have made it unreadable, and then the
+ * answer is no. */
+bool os_word_differs(uintptr_t address, uint32_t value);
 
 typedef enum OsOutcome {
     OS_DONE,
-    OS_FAILED, /* the target is still ours, writable and empty */
+    OS_FAILED, /* the target is still ours: writable, empty, and without huge pages */
     OS_LOST    /* the target may now be someone else's mapping: never touch it again */
 } OsOutcome;
 
 /* Moves the pages of one mapping, and leaves `from` mapped and empty. */
-OsOutcome os_move(uintptr_t from, uintptr_t to, size_t size, bool huge);
+OsOutcome os_move(uintptr_t from, uintptr_t to, size_t size);
 bool os_can_move(size_t page);
 /* Replaces the mappings of an empty range with one, which merges with its neighbours. */
-OsOutcome os_map_afresh(uintptr_t start, size_t size, bool huge);
+OsOutcome os_map_afresh(uintptr_t start, size_t size);
 
 /* Reads up to `size` - 1 bytes and ends them with a NUL. */
 bool os_read_file(const char *path, char *text, size_t size);
+uint64_t os_clock_ns(clockid_t clock);
 uint64_t os_now_ns(void);
 /* The kernel goes on counting a thread for a moment after it has ended. */
 void os_await_thread_gone(pid_t thread_id, uint64_t patience_ns);
+
+/* These two hold each of libc's heap locks for as long as they work on it. */
+
+typedef struct LibcHeap {
+    size_t free_chunks, free_bytes;
+} LibcHeap;
+
 void os_trim_libc(void);
+LibcHeap os_walk_libc_heap(void);
 
 #endif

@@ -47,6 +47,16 @@ void ranges_remove(Ranges *ranges, size_t slot) {
     os_unmap(start, end - start);
 }
 
+size_t ranges_overlap(const Ranges *ranges, uintptr_t start, size_t size) {
+    size_t overlap = 0;
+    for (size_t slot = 0, count = ranges_count(ranges); slot < count; slot++) {
+        AddressRun run = ranges_at(ranges, slot);
+        overlap +=
+            excess_over(smaller(start + size, run.start + run.size), larger(start, run.start));
+    }
+    return overlap;
+}
+
 bool ranges_can_lose(const Ranges *ranges) {
     return ranges->lost_count < MAX_LOST_RUNS;
 }

@@ -37,6 +37,9 @@ bool ranges_add(Ranges *ranges, AddressRun run, void *metadata);
 /* Unmaps the slot's range, but for what was lost of it. */
 void ranges_remove(Ranges *ranges, size_t slot);
 
+/* How many of these addresses lie in the ranges. Takes no lock. */
+size_t ranges_overlap(const Ranges *ranges, uintptr_t start, size_t size);
+
 bool ranges_can_lose(const Ranges *ranges);
 void ranges_lose(Ranges *ranges, AddressRun run);
 /* The lowest lost run that overlaps these addresses, or NULL. */

@@ -1,5 +1,8 @@
+#include "large/backing.h"
+
 #include "base/checkers.h"
-#include "large/frames.h"
+#include "large/huge.h"
+#include "large/release.h"
 
 #define REFILLS_BEFORE_SLACK 3
 #define REFILLS_BEFORE_DOUBLE_SLACK 200
@@ -17,47 +20,49 @@ static bool may_use_slack(const Frames *frames, const Frame *target) {
     return target->refills >= REFILLS_BEFORE_SLACK && frames->resident + machine.frame <= most;
 }
 
-static BackingResult make_whole(Region *region, size_t index) {
+static void make_newborn(Region *region, size_t index) {
     bit_put(region->whole, index, true);
     bit_put(region->pristine, index, true);
-    return BACKING_DONE;
+    bit_put(region->newborn, index, true);
+    bit_put(region->on_loan, index, false);
 }
 
-static BackingResult fault_new(Frames *frames, Region *region, size_t index) {
-    return frames_charge(frames, machine.frame) ? make_whole(region, index) : BACKING_OVER_LIMIT;
+static bool fault_new(Frames *frames, Region *region, size_t index, Credit *credit) {
+    if (credit->left < machine.frame)
+        return false;
+    frames_charge(frames, credit, machine.frame);
+    make_newborn(region, index);
+    return true;
 }
 
-/* An absent frame takes the place of a cached one, so that the total follows what is needed. */
-static BackingResult fill_absent(Frames *frames, Region *region, size_t index, bool fresh) {
+/* An absent frame takes the place of an unused one, so that the total follows what is needed.
+ * Returns false if the frame is lost. It may stay absent. */
+static bool take_donor(Frames *frames, Region *region, size_t index, BackingStyle style) {
     struct Region *donor;
     size_t donor_index;
-    if (!frames_find_cached(frames, &donor, &donor_index))
-        return fault_new(frames, region, index);
     Frame *target = &region->frames[index];
-    if (may_use_slack(frames, target) && fault_new(frames, region, index) == BACKING_DONE)
-        return BACKING_DONE;
+    if (!frames_find_unused(frames, false, &donor, &donor_index) &&
+        !(style.credit->last_offer && frames_find_unused(frames, true, &donor, &donor_index)))
+        return true;
+    if (may_use_slack(frames, target) && fault_new(frames, region, index, style.credit))
+        return true;
     target->refills += target->refills < UINT8_MAX;
-    if (!fresh && frames_can_move(frames)) {
+    if (!style.fresh && frames_can_move(frames)) {
         OsOutcome outcome = frames_move(frames, donor, donor_index, region, index);
         if (outcome != OS_FAILED)
-            return outcome == OS_DONE ? BACKING_DONE : BACKING_LOST;
+            return outcome == OS_DONE;
     }
-    if (frames_empty(frames, donor, donor_index, donor_index + 1) == SIZE_MAX)
-        return fault_new(frames, region, index);
-    frames->budget->released += machine.frame;
-    return make_whole(region, index);
+    credit_add(style.credit, frames_release(frames, donor, donor_index, donor_index + 1));
+    return true;
 }
 
-static size_t unbacked_bytes(const Frame *frame, BitRun pages) {
-    size_t backed = bits_count(frame->backed, pages.first, pages.end);
-    return (pages.end - pages.first - backed) << machine.page_shift;
-}
-
-static BackingResult fill_pages(Frames *frames, Frame *frame, BitRun pages) {
-    if (!frames_charge(frames, unbacked_bytes(frame, pages)))
-        return BACKING_OVER_LIMIT;
-    bits_put(frame->backed, pages.first, pages.end, true);
-    return BACKING_DONE;
+/* On the last offer, what the credit lacks comes from the heap's own spare pages. */
+static bool pay(Frames *frames, Credit *credit, size_t bytes) {
+    if (credit->last_offer && credit->left < bytes)
+        credit_add(credit, frames_shed_cached(frames, bytes - credit->left, 0));
+    if (credit->last_offer && credit->left < bytes)
+        credit_add(credit, frames_shed_partial(frames, bytes - credit->left, 0));
+    return frames_charge(frames, credit, bytes);
 }
 
 /* Whether the pages are all that is used of a frame. */
@@ -66,64 +71,135 @@ static bool is_alone(const Frame *frame, BitRun pages) {
            bits_count(frame->used, 0, MAX_PAGES_PER_FRAME) == pages.end - pages.first;
 }
 
-static BackingResult fill(Frames *frames, Span span, size_t index, BackingStyle style) {
-    Region *region = span.region;
+static BackingResult fill_pages(Frames *frames, Region *region, size_t index, BitRun pages,
+                                Credit *credit) {
     Frame *frame = &region->frames[index];
-    BitRun pages = span_pages(span, index);
-    bool by_page = style.frugal && !covers_frame(pages);
-    /* A split frame that nothing else uses starts over, and gets its huge page back. */
-    if (bit_get(region->split, index) && !by_page && is_alone(frame, pages))
-        frames_release(frames, region, index, index + 1);
-    if (by_page && frame_is_absent(region, index) && frames_split(frames, region, index))
-        bit_put(region->pristine, index, true);
-    if (bit_get(region->split, index))
-        return fill_pages(frames, frame, pages);
-    return fill_absent(frames, region, index, style.fresh);
-}
-
-/* A lower bound on the growth, so that a hopeless request moves and charges nothing. */
-static size_t least_growth(const Frames *frames, Span span) {
-    BitRun touched = span_frames(span);
-    size_t missing = 0;
-    for (size_t index = touched.first; index < touched.end; index++)
-        if (!bit_get(span.region->whole, index))
-            missing += unbacked_bytes(&span.region->frames[index], span_pages(span, index));
-    return excess_over(missing, frames_cached_count(frames) << machine.frame_shift);
-}
-
-static void replace_stale_frames(Frames *frames, Span span) {
-    Region *region = span.region;
-    BitRun full = span_full_frames(span);
-    for (size_t first = full.first, end; first < full.end; first = end) {
-        first = bits_find(region->whole, first, full.end, true);
-        end = bits_find(region->whole, first, full.end, false);
-        size_t size = (end - first) << machine.frame_shift;
-        if (!bits_all(region->pristine, first, end, true) &&
-            os_release(frame_start(region, first), size)) {
-            bits_put(region->pristine, first, end, true);
-            bits_put(region->all_touched, first, end, false);
-            frames->budget->released += size;
-        }
+    if (!pay(frames, credit, frame_unbacked_bytes(frame, pages)))
+        return BACKING_SHORT;
+    bits_put(frame->backed, pages.first, pages.end, true);
+    /* Whole again, it can move like any other. */
+    if (frame_charge(region, index) == machine.frame) {
+        bits_put(frame->backed, 0, machine.pages_per_frame, false);
+        bit_put(region->split, index, false);
+        bit_put(region->whole, index, true);
     }
-}
-
-BackingResult frames_back(Frames *frames, Span span, BackingStyle style) {
-    const uint64_t *whole = span.region->whole;
-    BitRun touched = span_frames(span);
-    size_t index = bits_find(whole, touched.first, touched.end, false);
-    if (!budget_has_room(frames->budget, index < touched.end ? least_growth(frames, span) : 0))
-        return BACKING_OVER_LIMIT;
-    for (; index < touched.end; index = bits_find(whole, index + 1, touched.end, false)) {
-        BackingResult result = fill(frames, span, index, style);
-        if (result != BACKING_DONE)
-            return result;
-    }
-    if (style.fresh)
-        replace_stale_frames(frames, span);
     return BACKING_DONE;
 }
 
-static bool preallocate_in(Frames *frames, Region *region) {
+static BackingResult fill(Frames *frames, Span span, size_t index, BackingStyle style) {
+    Region *region = span.region;
+    const Frame *frame = &region->frames[index];
+    BitRun pages = span_pages(span, index);
+    bool by_page = style.frugal && !covers_frame(pages);
+    /* A split frame that nothing else uses starts over, if that loses less than it would fault. */
+    if (bit_get(region->split, index) && !by_page && is_alone(frame, pages) &&
+        frame_charge(region, index) < frame_unbacked_bytes(frame, pages))
+        credit_add(style.credit, frames_release(frames, region, index, index + 1));
+    if (frame_is_absent(region, index) && !by_page && !take_donor(frames, region, index, style))
+        return BACKING_LOST;
+    if (frame_is_absent(region, index) &&
+        (by_page || !fault_new(frames, region, index, style.credit))) {
+        if (!covers_frame(pages) && frames_split(frames, region, index))
+            bit_put(region->pristine, index, true);
+        else if (pay(frames, style.credit, machine.frame))
+            make_newborn(region, index);
+        else
+            return BACKING_SHORT;
+    }
+    return bit_get(region->split, index) ? fill_pages(frames, region, index, pages, style.credit)
+                                         : BACKING_DONE;
+}
+
+static size_t least_growth(const Frames *frames, size_t more_bytes) {
+    size_t used = more_bytes;
+    FOR_EACH_REGION (region, frames)
+        used += region->used_bytes;
+    return excess_over(used, frames->resident);
+}
+
+bool frames_may_afford(const Frames *frames, Credit *credit, size_t bytes) {
+    if (bytes <= credit->left || credit->overdrawn)
+        return true;
+    size_t least = least_growth(frames, bytes);
+    credit->need = (Need){least + 2 * machine.frame, least};
+    return least <= credit->left;
+}
+
+/* What an occupied span adds if every frame that it touches is left whole. */
+static size_t wanted_growth(const Frames *frames, Span span) {
+    BitRun touched = span_frames(span);
+    size_t absent = 0, of_split = 0;
+    for (size_t index = touched.first; index < touched.end; index++) {
+        if (bit_get(span.region->split, index))
+            of_split += frame_unbacked_bytes(&span.region->frames[index], span_pages(span, index));
+        absent += frame_is_absent(span.region, index);
+    }
+    return of_split + (excess_over(absent, frames_cached_count(frames)) << machine.frame_shift);
+}
+
+static BackingResult fill_run(Frames *frames, Span span, BitRun run, BackingStyle style) {
+    BackingResult result = BACKING_DONE;
+    for (size_t index = run.first; index < run.end && result == BACKING_DONE; index++)
+        if (!bit_get(span.region->whole, index))
+            result = fill(frames, span, index, style);
+    return result;
+}
+
+static BackingResult fill_span(Frames *frames, Span span, BackingStyle style) {
+    BitRun touched = span_frames(span);
+    Credit *credit = style.credit;
+    if (bits_all(span.region->whole, touched.first, touched.end, true))
+        return BACKING_DONE;
+    if (!credit->last_offer && credit->left < span.size + 2 * machine.frame) {
+        credit->need = (Need){wanted_growth(frames, span), least_growth(frames, 0)};
+        if (credit->left < credit->need.wanted)
+            return BACKING_SHORT;
+    }
+    /* The ends come last, since they can do with less than a frame. */
+    BackingResult result = fill_run(frames, span, span_full_frames(span), style);
+    if (result == BACKING_DONE)
+        result = fill_run(frames, span, touched, style);
+    if (result == BACKING_SHORT) {
+        size_t wanted = larger(wanted_growth(frames, span), credit->left + machine.page);
+        credit->need = (Need){wanted, credit->last_offer ? wanted : least_growth(frames, 0)};
+    }
+    return result;
+}
+
+static bool is_stale(Span span, size_t index) {
+    const Region *region = span.region;
+    return bit_get(region->whole, index) && !bit_get(region->pristine, index) &&
+           is_alone(&region->frames[index], span_pages(span, index));
+}
+
+static void replace_stale_frames(Frames *frames, Span span) {
+    BitRun touched = span_frames(span);
+    for (size_t first = touched.first, end; first < touched.end; first = end + 1) {
+        for (end = first; end < touched.end && is_stale(span, end);)
+            end++;
+        AddressRun stale = frame_addresses(span.region, (BitRun){first, end});
+        if (!stale.size || !os_release(stale.start, stale.size))
+            continue;
+        budget_renew(frames->budget, stale.size);
+        for (size_t index = first; index < end; index++)
+            make_newborn(span.region, index);
+    }
+}
+
+BackingResult frames_claim(Frames *frames, Span span, BackingStyle style) {
+    if (!span.size)
+        return BACKING_DONE;
+    span_occupy(span);
+    BackingResult result = fill_span(frames, span, style);
+    if (result == BACKING_DONE && style.fresh)
+        replace_stale_frames(frames, span);
+    huge_pages_deal(frames, span, style.huge);
+    if (result != BACKING_DONE)
+        span_vacate(span);
+    return result;
+}
+
+static bool preallocate_in(Frames *frames, Region *region, Credit *credit) {
     for (size_t index = 0; index < region->frame_count; index++) {
         uintptr_t start = frame_start(region, index);
         if (frames->resident >= frames->prealloc)
@@ -132,8 +208,9 @@ static bool preallocate_in(Frames *frames, Region *region) {
             continue;
         if (!region_make_writable(region, index + 1))
             return false;
-        if (fault_new(frames, region, index) != BACKING_DONE)
+        if (!fault_new(frames, region, index, credit))
             break;
+        huge_pages_deal(frames, (Span){region, start, machine.frame}, true);
         /* A freed block may have been here, and a checker would take the touch for its use. */
         checkers_note(start, machine.frame, true);
         os_populate(start, machine.frame);
@@ -142,9 +219,9 @@ static bool preallocate_in(Frames *frames, Region *region) {
     return true;
 }
 
-bool frames_preallocate(Frames *frames) {
+bool frames_preallocate(Frames *frames, Credit *credit) {
     FOR_EACH_REGION (region, frames)
-        if (!preallocate_in(frames, region))
+        if (!preallocate_in(frames, region, credit))
             return false;
     return true;
 }

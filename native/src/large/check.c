@@ -70,6 +70,7 @@ static inferpool_status check_region(LargeHeap *heap, const Region *region, Tall
     REQUIRE(next == frame_start(region, region->frame_count));
     TRY(check_frames(region, tally, &used_bytes));
     REQUIRE(used_bytes == tally->usage.capacity - capacity_before);
+    REQUIRE(used_bytes == region->used_bytes);
     return INFERPOOL_OK;
 }
 

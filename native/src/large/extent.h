@@ -2,8 +2,9 @@
 #ifndef LARGE_EXTENT_H
 #define LARGE_EXTENT_H
 
-#include "base/budget.h"
-#include "inferpool.h"
+#include "base/atomics.h"
+
+#include <stdint.h>
 
 typedef enum ExtentState {
     EXTENT_HOLE,
@@ -28,10 +29,11 @@ typedef struct Extent {
         };
         const struct Extent *keeper; /* of a gap: the block beside it */
     };
-    inferpool_tag tag;
+    uint8_t tag;
     uint8_t state; /* an ExtentState */
     bool guarded;
-    uint16_t born; /* of a block: the heap's `ticks` when it was placed or resized */
+    bool needs_reset; /* of what the program may have set on its pages */
+    uint16_t born;    /* of a block: the heap's `ticks` when it was placed or resized */
 } Extent;
 
 _Static_assert(sizeof(Extent) == CACHE_LINE, "an extent fills one cache line");

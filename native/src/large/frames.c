@@ -25,8 +25,8 @@ void frames_forget_mappings(Region *region, size_t first, size_t end) {
     bits_put(region->own_mapping, first, end, false);
 }
 
-bool frames_charge(Frames *frames, size_t bytes) {
-    if (!budget_charge(frames->budget, bytes))
+bool frames_charge(Frames *frames, Credit *credit, size_t bytes) {
+    if (!budget_spend(frames->budget, credit, bytes))
         return false;
     frames->resident += bytes;
     return true;
@@ -45,30 +45,14 @@ size_t frames_cached_count(const Frames *frames) {
     return count;
 }
 
-size_t frames_untouched(const Frames *frames) {
-    size_t untouched = 0;
-    FOR_EACH_REGION (region, frames) {
-        for (size_t index = bits_find(region->all_touched, 0, region->writable, false);
-             index < region->writable;
-             index = bits_find(region->all_touched, index + 1, region->writable, false)) {
-            if (frame_is_absent(region, index))
-                continue;
-            size_t present = os_resident_bytes(frame_start(region, index), machine.frame);
-            untouched += excess_over(frame_charge(region, index), present);
-            bit_put(region->all_touched, index,
-                    present == machine.frame && bit_get(region->whole, index));
-        }
-    }
-    return untouched;
-}
-
-bool frames_find_cached(const Frames *frames, Region **found, size_t *index) {
+bool frames_find_unused(const Frames *frames, bool split, Region **found, size_t *index) {
     FOR_EACH_REGION (region, frames) {
         for (size_t word = words_for(region->writable); word-- > 0;) {
-            uint64_t cached = region->whole[word] & ~region->occupied[word];
-            if (cached) {
+            uint64_t unused =
+                (split ? region->split : region->whole)[word] & ~region->occupied[word];
+            if (unused) {
                 *found = region;
-                *index = word * WORD_BITS + highest_bit(cached);
+                *index = word * WORD_BITS + highest_bit(unused);
                 return true;
             }
         }
@@ -76,23 +60,18 @@ bool frames_find_cached(const Frames *frames, Region **found, size_t *index) {
     return false;
 }
 
-static void clear_state(Region *region, size_t index) {
+static void make_absent(Region *region, size_t index) {
     memset(region->frames[index].backed, 0, sizeof region->frames[index].backed);
     bit_put(region->whole, index, false);
     bit_put(region->split, index, false);
-    bit_put(region->all_touched, index, false);
-}
-
-static void make_absent(const Frames *frames, Region *region, size_t index) {
-    if (bit_get(region->split, index) && frames->huge_pages)
-        os_advise_huge(frame_start(region, index), machine.frame, true);
-    clear_state(region, index);
+    bit_put(region->newborn, index, false);
+    bit_put(region->on_loan, index, false);
 }
 
 void frames_retire(Frames *frames, Region *region, BitRun run) {
     for (size_t index = run.first; index < run.end; index++) {
         frames_refund(frames, frame_charge(region, index));
-        clear_state(region, index);
+        make_absent(region, index);
     }
     frames_forget_mappings(region, run.first, run.end);
     AddressRun lost = frame_addresses(region, run);
@@ -100,22 +79,16 @@ void frames_retire(Frames *frames, Region *region, BitRun run) {
     ranges_lose(&frames->ranges, lost);
 }
 
-size_t frames_empty(Frames *frames, Region *region, size_t first, size_t end) {
+size_t frames_release(Frames *frames, Region *region, size_t first, size_t end) {
     if (!os_release(frame_start(region, first), (end - first) << machine.frame_shift))
-        return SIZE_MAX;
+        return 0;
     size_t charged = 0;
     for (size_t index = first; index < end; index++) {
         charged += frame_charge(region, index);
-        make_absent(frames, region, index);
+        make_absent(region, index);
     }
+    frames_refund(frames, charged);
     return charged;
-}
-
-bool frames_release(Frames *frames, Region *region, size_t first, size_t end) {
-    size_t charged = frames_empty(frames, region, first, end);
-    if (charged != SIZE_MAX)
-        frames_refund(frames, charged);
-    return charged != SIZE_MAX;
 }
 
 bool frames_split(Frames *frames, Region *region, size_t index) {
@@ -129,7 +102,8 @@ bool frames_split(Frames *frames, Region *region, size_t index) {
         bits_put(region->frames[index].backed, 0, machine.pages_per_frame, true);
     bit_put(region->whole, index, false);
     bit_put(region->split, index, true);
-    bit_put(region->all_touched, index, false);
+    bit_put(region->newborn, index, false);
+    bit_put(region->on_loan, index, false);
     return true;
 }
 
@@ -145,8 +119,7 @@ bool frames_can_move(Frames *frames) {
 OsOutcome frames_move(Frames *frames, Region *from, size_t from_index, Region *to,
                       size_t to_index) {
     uintptr_t target = frame_start(to, to_index);
-    OsOutcome outcome =
-        os_move(frame_start(from, from_index), target, machine.frame, frames->huge_pages);
+    OsOutcome outcome = os_move(frame_start(from, from_index), target, machine.frame);
     if (outcome == OS_LOST)
         frames_retire(frames, to, (BitRun){to_index, to_index + 1});
     if (outcome != OS_DONE) {
@@ -156,11 +129,26 @@ OsOutcome frames_move(Frames *frames, Region *from, size_t from_index, Region *t
     note_own_mapping(to, to_index);
     bit_put(to->whole, to_index, bit_get(from->whole, from_index));
     bit_put(to->split, to_index, bit_get(from->split, from_index));
+    bit_put(to->on_loan, to_index, bit_get(from->on_loan, from_index));
     bit_put(to->pristine, to_index, false);
     memcpy(to->frames[to_index].backed, from->frames[from_index].backed, sizeof to->frames->backed);
-    make_absent(frames, from, from_index);
+    make_absent(from, from_index);
     frames->moved_bytes += machine.frame;
     return OS_DONE;
+}
+
+/* Half of the allowance is kept for moves. */
+bool frames_can_mix_pages(void) {
+    return 2 * peek(&frames_with_own_mapping) < machine.max_mappings / MAPPING_LIMIT_SHARE;
+}
+
+void frames_advise(const Frames *frames, Region *region, BitRun run, bool huge) {
+    if (run.first == run.end)
+        return;
+    AddressRun advised = frame_addresses(region, run);
+    os_advise_huge(advised.start, advised.size, huge);
+    for (size_t index = run.first; index < run.end && huge != frames->always_huge; index++)
+        note_own_mapping(region, index);
 }
 
 static void advise_unsplit(const Frames *frames, Region *region) {
@@ -175,12 +163,14 @@ static void advise_unsplit(const Frames *frames, Region *region) {
     }
     for (BitRun run = {0, 0}; bits_next_run(region->scratch, region->frame_count, &run);)
         os_advise_huge(frame_start(region, run.first), (run.end - run.first) << machine.frame_shift,
-                       frames->huge_pages);
+                       frames->always_huge);
 }
 
-void frames_set_huge_pages(Frames *frames, bool huge_pages) {
-    if (frames->huge_pages == huge_pages)
+void frames_set_huge_pages(Frames *frames, bool huge_pages, bool always) {
+    always = always && huge_pages;
+    if (frames->huge_pages == huge_pages && frames->always_huge == always)
         return;
+    frames->always_huge = always;
     frames->huge_pages = huge_pages;
     FOR_EACH_REGION (region, frames)
         advise_unsplit(frames, region);

@@ -1,18 +1,13 @@
-/* Gaps: the unused pages that share a frame with long-lived blocks, such as a model's weights.
- * They cannot move, and the temporaries that best fit sends there would keep them resident for
- * good. So they are released, and closed to placement until the block beside them goes. */
+#include "large/gaps.h"
+
 #include "large/hole_tree.h"
-#include "large/large.h"
+#include "large/release.h"
+#include "large/site.h"
 
 typedef struct Gap {
     Span span;
     Extent *keeper; /* NULL if there is no gap */
 } Gap;
-
-static bool is_old(const LargeHeap *heap, const Extent *extent) {
-    return extent && extent->state == EXTENT_BLOCK &&
-           (uint16_t)(heap->ticks - extent->born) >= TICKS_PER_WINDOW;
-}
 
 static size_t least_gap(void) {
     return machine.frame / WORTH_SPLITTING_SHARE;
@@ -24,15 +19,15 @@ static Gap gap_if(bool kept, Span span, Extent *keeper) {
 
 static Gap lower_gap(const LargeHeap *heap, const Extent *hole) {
     size_t to_frame_end = round_up(hole->start, machine.frame) - hole->start;
-    bool kept =
-        is_old(heap, hole->below) && (hole->size >= to_frame_end || is_old(heap, hole->above));
+    bool kept = is_long_lived(heap, hole->below) &&
+                (hole->size >= to_frame_end || is_long_lived(heap, hole->above));
     return gap_if(kept, (Span){hole->region, hole->start, smaller(hole->size, to_frame_end)},
                   hole->below);
 }
 
 static Gap upper_gap(const LargeHeap *heap, const Extent *hole) {
     uintptr_t end = hole->start + hole->size, start = end & ~(machine.frame - 1);
-    return gap_if(start >= hole->start && is_old(heap, hole->above),
+    return gap_if(start >= hole->start && is_long_lived(heap, hole->above),
                   (Span){hole->region, start, end - start}, hole->above);
 }
 
@@ -85,7 +80,6 @@ static bool release_and_close(LargeHeap *heap, Gap gap) {
 }
 
 bool gaps_close_next(LargeHeap *heap, GapCursor *cursor) {
-    shelves_free_idle(heap);
     for (const Extent *hole; (hole = next_hole(heap, cursor));) {
         Gap lower = lower_gap(heap, hole), upper = upper_gap(heap, hole);
         if (!lower.keeper && !upper.keeper)
@@ -105,7 +99,7 @@ static void reopen(LargeHeap *heap, Extent *neighbour, const Extent *block) {
 }
 
 void gaps_reopen(LargeHeap *heap, const Extent *block) {
-    if (is_old(heap, block))
+    if (is_long_lived(heap, block))
         heap->settled_ticks = 0;
     reopen(heap, block->above, block);
     reopen(heap, block->below, block);

@@ -2,6 +2,7 @@
 #ifndef LARGE_HOLE_TREE_H
 #define LARGE_HOLE_TREE_H
 
+#include "inferpool.h"
 #include "large/extent.h"
 
 void hole_tree_insert(Extent **root, Extent *hole);

@@ -2,19 +2,17 @@
 
 #include "base/checkers.h"
 
-#include <sched.h>
-
 /* A zeroed request of this size takes fresh pages, which cost nothing until they are touched.
  * A smaller one clears warm frames, which is faster than faulting. */
 #define FRESH_ZEROS_MIN ((size_t)16 << 20)
 
 void large_init(LargeHeap *heap, Budget *budget) {
-    heap_lock_init(&heap->lock);
+    mutex_init_spinning(&heap->lock);
     heap->frames.budget = budget;
 }
 
 void large_lock(LargeHeap *heap) {
-    pthread_mutex_lock(&heap->lock);
+    mutex_lock(&heap->lock, LOCK_LARGE);
     heap->locked_at_ns = heap->timed ? os_now_ns() : 0;
 }
 
@@ -25,30 +23,7 @@ void large_unlock(LargeHeap *heap) {
         heap->lock_times.total_ns += held;
         heap->lock_times.longest_ns = larger(heap->lock_times.longest_ns, held);
     }
-    pthread_mutex_unlock(&heap->lock);
-}
-
-void large_list(LargeHeap *heap, Extent *block) {
-    *region_block_at(block->region, block->start) = block;
-    block->born = heap->ticks;
-    usage_add(&heap->usage, block->requested, block->size, block->tag);
-    heap->frames.recent_need = larger(heap->frames.recent_need, peek(&heap->usage.capacity));
-}
-
-void large_unlist(LargeHeap *heap, const Extent *block) {
-    *region_block_at(block->region, block->start) = NULL;
-    gaps_reopen(heap, block);
-    usage_remove(&heap->usage, block->requested, block->size, block->tag);
-}
-
-BackingResult large_claim(LargeHeap *heap, Span span, BackingStyle style) {
-    if (!span.size)
-        return BACKING_DONE;
-    span_occupy(span);
-    BackingResult result = frames_back(&heap->frames, span, style);
-    if (result != BACKING_DONE)
-        span_vacate(span);
-    return result;
+    mutex_unlock(&heap->lock, LOCK_LARGE);
 }
 
 static void find_stale_ends(Span span, BlockGrant *grant) {
@@ -62,9 +37,10 @@ static void find_stale_ends(Span span, BlockGrant *grant) {
             smaller(span.size, span.start + span.size - frame_start(span.region, last));
 }
 
-static bool takes_fresh_pages(const LargeHeap *heap, const BlockRequest *request) {
+static bool takes_fresh_pages(LargeHeap *heap, const BlockRequest *request, size_t size) {
+    bool sparse = habits_expect_sparse(&heap->habits, size);
     /* Pre-allocated memory is there so that nothing has to fault. */
-    return request->zeroed && request->size >= FRESH_ZEROS_MIN &&
+    return (sparse || (request->zeroed && request->size >= FRESH_ZEROS_MIN)) &&
            peek(&heap->usage.capacity) + request->size > heap->frames.prealloc;
 }
 
@@ -76,106 +52,57 @@ static void take_idle_blocks_back(LargeHeap *heap, size_t lane, SiteWish wish) {
         shelves_free_idle(heap);
 }
 
-inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, bool frugal,
+inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, BackingStyle style,
                                 bool shelve, BlockGrant *grant) {
     if (heap->prealloc_due)
-        large_preallocate(heap);
+        large_preallocate(heap, style.credit);
     SiteWish wish = {.size = round_up(larger(request_footprint(request), LARGE_MIN), machine.page),
                      .alignment = larger(request->alignment, machine.page)};
     size_t lane = own_lane();
     take_idle_blocks_back(heap, lane, wish);
-    if (!large_may_fit(heap, wish.size))
+    if (!frames_may_afford(&heap->frames, style.credit, wish.size))
         return INFERPOOL_ERROR_LIMIT;
-    BackingStyle style = {.frugal = frugal, .fresh = takes_fresh_pages(heap, request)};
+    style.fresh = takes_fresh_pages(heap, request, wish.size);
     size_t resident = heap->frames.resident;
     Extent *block;
     for (;;) {
         block = large_place(heap, wish);
         if (!block)
             return INFERPOOL_ERROR_NO_MEMORY;
-        BackingResult result = large_claim(heap, span_of(block), style);
+        BackingResult result = frames_claim(&heap->frames, span_of(block), style);
         if (result == BACKING_DONE)
             break;
         placement_free(&heap->placement, block);
-        if (result == BACKING_OVER_LIMIT)
+        if (result == BACKING_SHORT)
             return INFERPOOL_ERROR_LIMIT;
     }
     block->requested = request->size;
-    block->tag = request->tag;
+    block->tag = (uint8_t)request->tag;
     block->guarded = request->guarded;
+    block->needs_reset = habits_need_reset(&heap->habits, block->size);
     large_list(heap, block);
     heap->usage.allocations++;
     checkers_note(block->start, block->size, true);
+    habits_note_block(&heap->habits, block, request->zeroed);
     *grant = (BlockGrant){.start = block->start,
                           .capacity = block->size,
                           .grown = excess_over(heap->frames.resident, resident)};
     if (request->zeroed)
         find_stale_ends(span_of(block), grant);
-    if (shelve)
+    if (shelve && !block->needs_reset)
         shelf_stock(heap, lane, block);
     return INFERPOOL_OK;
 }
 
-static const Region *region_of(const LargeHeap *heap, uintptr_t address) {
-    int slot = ranges_find(&heap->frames.ranges, address);
-    return slot < 0 ? NULL : heap->frames.ranges.metadata[slot];
-}
-
-Extent *large_find(const LargeHeap *heap, uintptr_t address) {
-    const Region *region = region_of(heap, address);
-    if (!region)
-        return NULL;
-    /* A free needs the frame and the neighbours next, and these misses can overlap. */
-    __builtin_prefetch(&region->frames[(address - region->start) >> machine.frame_shift]);
-    Extent *block = *region_block_at(region, address);
-    if (!block || block->start != address)
-        return NULL;
-    __builtin_prefetch(block->below);
-    __builtin_prefetch(block->above);
-    return block;
-}
-
-const Extent *large_find_around(const LargeHeap *heap, uintptr_t address) {
-    const Region *region = region_of(heap, address);
-    for (const Extent *each = region ? region->lowest : NULL; each; each = each->above)
-        if (address - each->start < each->size)
-            return each->state == EXTENT_BLOCK ? each : NULL;
-    return NULL;
-}
-
 void large_free(LargeHeap *heap, Extent *block) {
+    /* A long-lived block is freed seldom, and is the kind that gets locked or registered. */
+    if (block->needs_reset || is_long_lived(heap, block))
+        span_reset(span_of(block));
     checkers_note(block->start, block->size, false);
     large_remove(heap, block);
 }
 
-void large_remove(LargeHeap *heap, Extent *block) {
-    heap->usage.frees++;
-    large_unlist(heap, block);
-    span_vacate(span_of(block));
-    placement_free(&heap->placement, block);
-}
-
-static void let_others_in(LargeHeap *heap) {
-    large_unlock(heap);
-    sched_yield();
-    large_lock(heap);
-}
-
-bool large_tick(LargeHeap *heap) {
-    large_lock(heap);
-    shelves_clear(heap);
-    bool waiting = frames_age(&heap->frames);
-    if (gaps_age(heap))
-        for (GapCursor cursor = {0, 0}; gaps_close_next(heap, &cursor);)
-            let_others_in(heap);
-    for (ReleaseCursor cursor = {0, SIZE_MAX}; frames_release_idle(&heap->frames, &cursor);)
-        let_others_in(heap);
-    large_tidy(heap);
-    large_unlock(heap);
-    return waiting;
-}
-
-inferpool_status large_preallocate(LargeHeap *heap) {
+inferpool_status large_preallocate(LargeHeap *heap, Credit *credit) {
     Frames *frames = &heap->frames;
     heap->prealloc_due = false;
     size_t reserved = 0;
@@ -183,5 +110,5 @@ inferpool_status large_preallocate(LargeHeap *heap) {
         reserved += region->frame_count << machine.frame_shift;
     if (reserved < frames->prealloc && !large_add_region(heap, frames->prealloc))
         return INFERPOOL_ERROR_NO_MEMORY;
-    return frames_preallocate(frames) ? INFERPOOL_OK : INFERPOOL_ERROR_NO_MEMORY;
+    return frames_preallocate(frames, credit) ? INFERPOOL_OK : INFERPOOL_ERROR_NO_MEMORY;
 }

@@ -2,7 +2,7 @@
 
 #include "base/os.h"
 
-#define BITMAP_COUNT 8
+#define BITMAP_COUNT 9
 
 Region *region_create(AddressRun run) {
     size_t frame_count = run.size >> machine.frame_shift, words = words_for(frame_count);
@@ -14,9 +14,9 @@ Region *region_create(AddressRun run) {
     if (!made)
         return NULL;
     *made = (Region){.start = run.start, .frame_count = frame_count, .metadata_size = size};
-    uint64_t **bitmaps[BITMAP_COUNT] = {&made->occupied,    &made->whole,       &made->split,
-                                        &made->pristine,    &made->own_mapping, &made->used_lately,
-                                        &made->all_touched, &made->scratch};
+    uint64_t **bitmaps[BITMAP_COUNT] = {&made->occupied, &made->whole,       &made->split,
+                                        &made->pristine, &made->own_mapping, &made->used_lately,
+                                        &made->newborn,  &made->on_loan,     &made->scratch};
     uint64_t *next = (uint64_t *)(made + 1);
     for (size_t i = 0; i < BITMAP_COUNT; i++, next += words)
         *bitmaps[i] = next;
@@ -49,6 +49,7 @@ static void mark_edge(Span span, size_t index, bool used) {
 
 static void mark(Span span, bool used) {
     BitRun touched = span_frames(span);
+    span.region->used_bytes += used ? span.size : -span.size;
     bits_put(span.region->occupied, touched.first, touched.end, used);
     bits_put(span.region->used_lately, touched.first, touched.end, true);
     mark_edge(span, touched.first, used);
@@ -64,6 +65,13 @@ void span_vacate(Span span) {
     mark(span, false);
     BitRun touched = span_frames(span);
     bits_put(span.region->pristine, touched.first, touched.end, false);
+}
+
+void span_reset(Span span) {
+    os_reset_attributes(span.start, span.size);
+    /* After mlockall, which has locked the region's records too, locked memory is ordinary. */
+    if (os_is_locked(span.start, span.size) && !os_is_locked((uintptr_t)span.region, machine.page))
+        os_unlock(span.start, span.size);
 }
 
 const uint64_t *region_unused_frames(Region *region) {

@@ -1,6 +1,6 @@
 /* One reserved range of the large heap, and the state of its frames. A frame is
  *   absent: no memory behind it;
- *   whole:  charged in full, and one huge page where the kernel gives them; or
+ *   whole:  charged in full, and perhaps one huge page; or
  *   split:  charged page by page, with huge pages turned off.
  * An occupied frame is never absent. A whole one that is not occupied is cached. */
 #ifndef LARGE_REGION_H
@@ -25,13 +25,15 @@ typedef struct Frame {
 typedef struct Region {
     uintptr_t start;
     size_t frame_count;
-    size_t writable; /* frames from the start that can be touched */
+    size_t writable;   /* frames from the start that can be touched */
+    size_t used_bytes; /* under occupied spans */
     /* A bit a frame: */
     uint64_t *occupied, *whole, *split;
     uint64_t *pristine;    /* nothing was freed here since it was absent: unused pages are zero */
     uint64_t *own_mapping; /* a move or advice may have made it a mapping of its own */
     uint64_t *used_lately; /* since the reaper's last tick */
-    uint64_t *all_touched; /* the kernel has said that all of it is in memory */
+    uint64_t *newborn;     /* fresh, and yet to be told which size of page to use */
+    uint64_t *on_loan;     /* a huge page that has not been seen written: see huge.c */
     uint64_t *scratch;
     Frame *frames;
     Extent **block_at; /* by offset / LARGE_MIN, since no two blocks start closer than that */
@@ -52,6 +54,8 @@ bool region_make_writable(Region *region, size_t frame_end);
 
 void span_occupy(Span span);
 void span_vacate(Span span);
+/* Makes ordinary memory of pages that the program may have protected, locked or given advice on. */
+void span_reset(Span span);
 
 /* Marks in `scratch`, and returns, the frames that hold no block and are not absent. */
 const uint64_t *region_unused_frames(Region *region);
@@ -108,6 +112,12 @@ static inline bool frame_is_partly_used(const Region *region, size_t index) {
     for (size_t word = 0; word < PAGE_WORDS; word++)
         any |= region->frames[index].used[word];
     return any != 0;
+}
+
+/* Of a frame that is not whole. */
+static inline size_t frame_unbacked_bytes(const Frame *frame, BitRun pages) {
+    size_t backed = bits_count(frame->backed, pages.first, pages.end);
+    return (pages.end - pages.first - backed) << machine.page_shift;
 }
 
 static inline size_t frame_charge(const Region *region, size_t index) {

@@ -1,7 +1,4 @@
-#include "large/frames.h"
-
-/* The reaper releases this many frames in one hold of the lock. */
-#define FRAMES_PER_STEP 8
+#include "large/release.h"
 
 /* Releases the top of a run of unused frames, for `bytes` or until only `keep` would be left. */
 static size_t release_top(Frames *frames, Region *region, BitRun run, size_t bytes, size_t keep) {
@@ -132,8 +129,10 @@ bool frames_release_idle(Frames *frames, ReleaseCursor *cursor) {
 
 static void map_afresh(Frames *frames, Region *region, BitRun run) {
     AddressRun fresh = frame_addresses(region, run);
-    if (os_map_afresh(fresh.start, fresh.size, frames->huge_pages) == OS_LOST)
+    if (os_map_afresh(fresh.start, fresh.size) == OS_LOST)
         frames_retire(frames, region, run);
+    else if (frames->always_huge)
+        frames_advise(frames, region, run, true);
     frames_forget_mappings(region, run.first, run.end);
 }
 

@@ -1,5 +1,6 @@
 /* Changing a large block's size without holding two copies of it. */
 #include "base/checkers.h"
+#include "large/gaps.h"
 #include "large/large.h"
 
 #include <string.h>
@@ -22,10 +23,12 @@ static inferpool_status resize_in_place(LargeHeap *heap, Extent *block, size_t c
         ranges_lost_within(&heap->frames.ranges, added.start, added.size) ||
         !region_make_writable(block->region, span_frames(added).end))
         return INFERPOOL_ERROR_NO_MEMORY;
-    BackingResult result = large_claim(heap, added, style);
+    BackingResult result = frames_claim(&heap->frames, added, style);
     if (result != BACKING_DONE)
         return status_of(result);
     vacate_if_any(added);
+    if (capacity < block->size)
+        span_reset((Span){block->region, block->start + capacity, block->size - capacity});
     span_vacate(span_of(block));
     checkers_note(block->start, block->size, false);
     placement_resize(&heap->placement, block, capacity);
@@ -47,20 +50,19 @@ static void bring_back(Frames *frames, Journey journey, size_t moved) {
         memcpy((void *)frame_start(journey.from, from), (void *)frame_start(journey.to, to),
                machine.frame);
         bit_put(journey.from->whole, from, true);
-        if (frames_empty(frames, journey.to, to, to + 1) == SIZE_MAX) {
-            frames->resident += machine.frame;
-            frames->budget->resident += machine.frame;
-        }
+        frames_release(frames, journey.to, to, to + 1);
+        /* The block must be whole again, whatever the budget says. */
+        frames_charge(frames, &(Credit){.left = machine.frame}, machine.frame);
     }
 }
 
 static bool move_frames(Frames *frames, Journey journey) {
     for (size_t i = 0; i < journey.count; i++) {
         size_t from = journey.from_first + i, to = journey.to_first + i;
-        bool moved =
-            frames_can_move(frames) &&
-            (frame_is_absent(journey.to, to) || frames_release(frames, journey.to, to, to + 1)) &&
-            frames_move(frames, journey.from, from, journey.to, to) == OS_DONE;
+        if (!frame_is_absent(journey.to, to))
+            frames_release(frames, journey.to, to, to + 1);
+        bool moved = frame_is_absent(journey.to, to) && frames_can_move(frames) &&
+                     frames_move(frames, journey.from, from, journey.to, to) == OS_DONE;
         if (!moved) {
             bring_back(frames, journey, i);
             return false;
@@ -80,10 +82,10 @@ static inferpool_status relocate(LargeHeap *heap, const Extent *block, const Ext
     Span head = {target->region, target->start, head_size};
     Span tail = {target->region, target->start + tail_offset, target->size - tail_offset};
 
-    inferpool_status status = status_of(large_claim(heap, head, style));
+    inferpool_status status = status_of(frames_claim(&heap->frames, head, style));
     if (status != INFERPOOL_OK)
         return status;
-    status = status_of(large_claim(heap, tail, style));
+    status = status_of(frames_claim(&heap->frames, tail, style));
     if (status == INFERPOOL_OK) {
         if (!move_frames(&heap->frames, journey))
             status = INFERPOOL_ERROR_NO_MEMORY;
@@ -110,6 +112,7 @@ static inferpool_status grow_by_moving(LargeHeap *heap, Extent **block, size_t c
     if (!target)
         return INFERPOOL_ERROR_NO_MEMORY;
     checkers_note(target->start, target->size, true);
+    span_reset(span_of(*block));
     inferpool_status status = relocate(heap, *block, target, style);
     Extent *left_behind = status == INFERPOOL_OK ? *block : target;
     if (status == INFERPOOL_OK) {
@@ -125,12 +128,12 @@ static inferpool_status grow_by_moving(LargeHeap *heap, Extent **block, size_t c
     return status;
 }
 
-inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, bool frugal,
+inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, BackingStyle style,
                               BlockGrant *grant) {
     size_t capacity = round_up(larger(size, LARGE_MIN), machine.page);
     size_t resident = heap->frames.resident;
-    BackingStyle style = {.frugal = frugal};
-    if (capacity > block->size && !large_may_fit(heap, capacity - block->size))
+    if (capacity > block->size &&
+        !frames_may_afford(&heap->frames, style.credit, capacity - block->size))
         return INFERPOOL_ERROR_LIMIT;
     large_unlist(heap, block);
     if (capacity > placement_room(block))
@@ -141,6 +144,7 @@ inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, bool 
         status = grow_by_moving(heap, &block, capacity, style);
     if (status == INFERPOOL_OK) {
         block->requested = size;
+        block->needs_reset = true;
         *grant = (BlockGrant){.start = block->start,
                               .capacity = block->size,
                               .grown = excess_over(heap->frames.resident, resident)};

@@ -2,8 +2,7 @@
  * its size and tag gets it back: without the heap's lock, and while it is still in the CPU's cache.
  *
  * To the heap an idle block is a live one. Blocks get onto a shelf and off it only under the
- * heap's lock, so once the shelves are cleared they do nothing until that lock is dropped.
- * Lock order: the heap, then one shelf. */
+ * heap's lock, so once the shelves are cleared they do nothing until that lock is dropped. */
 #ifndef LARGE_SHELF_H
 #define LARGE_SHELF_H
 
@@ -39,7 +38,7 @@ static inline void stack_remove(BlockStack *stack, size_t index) {
 
 static inline bool shelf_take(Shelf *shelf, size_t size, inferpool_tag tag, BlockGrant *grant) {
     bool found = false;
-    brief_lock(&shelf->lock);
+    brief_lock(&shelf->lock, LOCK_SHELF);
     for (size_t i = shelf->idle.count; !found && i-- > 0;) {
         Extent *block = shelf->idle.blocks[i];
         found = block->requested == size && block->tag == tag;
@@ -52,13 +51,13 @@ static inline bool shelf_take(Shelf *shelf, size_t size, inferpool_tag tag, Bloc
         *grant = (BlockGrant){.start = block->start, .capacity = block->size};
         checkers_note(block->start, block->size, true);
     }
-    brief_unlock(&shelf->lock);
+    brief_unlock(&shelf->lock, LOCK_SHELF);
     return found;
 }
 
 static inline bool shelf_put_back(Shelf *shelf, uintptr_t address) {
     bool found = false;
-    brief_lock(&shelf->lock);
+    brief_lock(&shelf->lock, LOCK_SHELF);
     for (size_t i = shelf->lent.count; !found && i-- > 0;) {
         Extent *block = shelf->lent.blocks[i];
         found = block->start == address;
@@ -69,7 +68,7 @@ static inline bool shelf_put_back(Shelf *shelf, uintptr_t address) {
         bump(&shelf->idle_bytes, block->requested);
         checkers_note(block->start, block->size, false);
     }
-    brief_unlock(&shelf->lock);
+    brief_unlock(&shelf->lock, LOCK_SHELF);
     return found;
 }
 

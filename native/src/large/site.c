@@ -1,7 +1,10 @@
-/* Choosing where a block goes, and reserving addresses when none are left. */
-#include "base/checkers.h"
-#include "large/large.h"
+#include "large/site.h"
 
+#include "base/checkers.h"
+#include "large/release.h"
+
+/* A process has room for only 4,096 full regions, and may have more pools than that. */
+#define FIRST_REGION_SIZE ((size_t)1 << 30)
 #define REGION_SIZE ((size_t)32 << 30)
 #define PARTS_OF_ADDRESS_LIMIT 16
 /* How many holes, in best-fit order, are tried for one that needs no new frame. */
@@ -48,17 +51,22 @@ void large_tidy(LargeHeap *heap) {
     frames_merge_mappings(&heap->frames);
 }
 
-void large_destroy(LargeHeap *heap) {
+void large_clear(LargeHeap *heap) {
+    frames_refund(&heap->frames, heap->frames.resident);
     FOR_EACH_REGION (region, &heap->frames)
         drop_region(heap, slot);
     placement_destroy(&heap->placement);
+    heap->placement = (Placement){0};
+    heap->frames.ranges.lost_count = 0;
 }
 
 bool large_add_region(LargeHeap *heap, size_t needed) {
     if (!placement_prepare(&heap->placement))
         return false;
+    bool modest = !heap->starts_large && !ranges_count(&heap->frames.ranges);
     /* Twice the size leaves a block that outgrew its region room to go on growing. */
-    size_t wanted = machine_address_share(larger(REGION_SIZE, 2 * needed), PARTS_OF_ADDRESS_LIMIT);
+    size_t wanted = machine_address_share(
+        larger(modest ? FIRST_REGION_SIZE : REGION_SIZE, 2 * needed), PARTS_OF_ADDRESS_LIMIT);
     AddressRun run = ranges_reserve(wanted, needed);
     Region *region = run.size ? region_create(run) : NULL;
     if (!region || !ranges_add(&heap->frames.ranges, run, region)) {
@@ -67,7 +75,7 @@ bool large_add_region(LargeHeap *heap, size_t needed) {
             region_destroy(region);
         return false;
     }
-    os_advise_huge(run.start, run.size, heap->frames.huge_pages);
+    os_advise_huge(run.start, run.size, heap->frames.always_huge);
     region->lowest = placement_add_region(&heap->placement, region, run.start, run.size);
     return true;
 }

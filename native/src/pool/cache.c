@@ -1,5 +1,6 @@
-/* Giving unused memory back on demand. The reaper does it by time. */
-#include "pool/pool.h"
+#include "pool/cache.h"
+
+#include "pool/stats.h"
 
 /* Each heap keeps this much cache however the other grows, so that small swings cost nothing. */
 #define EXCHANGE_MIN ((size_t)8 << 20)
@@ -21,16 +22,36 @@ size_t inferpool_trim(inferpool_pool *pool) {
     return released;
 }
 
-void inferpool_private_trim_libc(void) {
-    os_trim_libc();
+void pool_drop_cache(inferpool_pool *pool) {
+    pool_lock(pool);
+    frames_shed_cached(&pool->large.frames, SIZE_MAX, pool->large.frames.prealloc);
+    small_shed(&pool->small, SIZE_MAX);
+    pool_unlock(pool);
+}
+
+bool pool_clear_if_empty(inferpool_pool *pool) {
+    if (pool_live(pool))
+        return false;
+    pool_lock(pool);
+    bool empty = pool_capacity(pool) == 0;
+    if (empty) {
+        small_shed(&pool->small, SIZE_MAX);
+        large_clear(&pool->large);
+        mutex_lock(&pool->small.depot.lock, LOCK_DEPOT);
+        depot_clear(&pool->small.depot, &pool->budget);
+        mutex_unlock(&pool->small.depot.lock, LOCK_DEPOT);
+    }
+    pool_unlock(pool);
+    return empty;
 }
 
 size_t pool_cache_excess(const inferpool_pool *pool) {
-    size_t cap = peek(&pool->cache_cap);
+    size_t cap = peek(&pool->cache_cap), over_limit = budget_excess(&pool->budget);
     if (cap == UNBOUNDED)
-        return 0;
+        return over_limit;
     size_t unused_prealloc = excess_over(peek(&pool->prealloc), peek(&pool->large.usage.capacity));
-    return excess_over(peek(&pool->budget.resident), pool_capacity(pool) + unused_prealloc + cap);
+    size_t allowed = pool_capacity(pool) + unused_prealloc + cap;
+    return larger(over_limit, excess_over(peek(&pool->budget.charged), allowed));
 }
 
 void pool_cap_large_cache(inferpool_pool *pool, Span changed) {

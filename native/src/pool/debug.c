@@ -1,6 +1,6 @@
-/* INFERPOOL_DEBUG: guard bytes behind each block, and poison in freed ones. */
-#include "base/error.h"
-#include "pool/pool.h"
+#include "pool/debug.h"
+
+#include "pool/lookup.h"
 
 #include <stdlib.h>
 #include <string.h>

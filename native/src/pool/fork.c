@@ -1,39 +1,48 @@
 /* A fork happens with every lock held, so that the child starts from a consistent state. */
 #include "base/cancellation.h"
 #include "pool/reaper.h"
-#include "trace.h"
+#include "pool/registry.h"
 
 static void before_fork(void) {
     DEFER_CANCELLATION();
-    pthread_mutex_lock(&setup_lock);
+    mutex_lock(&setup_lock, LOCK_SETUP);
     trace_before_fork();
     reaper_suspend();
-    pthread_mutex_lock(&registry_lock);
-    for (inferpool_pool *pool = registered_pools; pool; pool = pool->next) {
-        pool_lock(pool);
-        pthread_mutex_lock(&pool->small.depot.lock);
+    mutex_lock(&registry_lock, LOCK_REGISTRY);
+    /* Rank by rank, to keep the order across pools. */
+    FOR_EACH_POOL (pool)
+        budget_lock(&pool->budget);
+    FOR_EACH_POOL (pool) {
+        large_lock(&pool->large);
+        shelves_clear(&pool->large);
         frames_before_fork(&pool->large.frames);
     }
+    FOR_EACH_POOL (pool)
+        small_lock_shards(&pool->small);
+    FOR_EACH_POOL (pool)
+        mutex_lock(&pool->small.depot.lock, LOCK_DEPOT);
     reaper_lock();
 }
 
 static void after_fork(bool in_child) {
     DEFER_CANCELLATION();
     reaper_unlock();
-    for (inferpool_pool *pool = registered_pools; pool; pool = pool->next) {
+    FOR_EACH_POOL (pool)
+        mutex_unlock(&pool->small.depot.lock, LOCK_DEPOT);
+    FOR_EACH_POOL (pool) {
         frames_after_fork(&pool->large.frames, in_child);
-        pthread_mutex_unlock(&pool->small.depot.lock);
         if (in_child) {
             shelves_after_fork_in_child(&pool->large);
             small_shed(&pool->small, SIZE_MAX);
             pool->large.prealloc_due = pool->large.frames.prealloc > 0;
         }
         pool_unlock(pool);
+        budget_unlock(&pool->budget);
     }
-    pthread_mutex_unlock(&registry_lock);
+    mutex_unlock(&registry_lock, LOCK_REGISTRY);
     reaper_resume(in_child);
     trace_after_fork(in_child);
-    pthread_mutex_unlock(&setup_lock);
+    mutex_unlock(&setup_lock, LOCK_SETUP);
 }
 
 static void after_fork_in_parent(void) {

@@ -1,6 +1,4 @@
-/* What a pointer is to the pool. */
-#include "base/error.h"
-#include "pool/pool.h"
+#include "pool/lookup.h"
 
 bool inferpool_owns(const inferpool_pool *pool, const void *address) {
     return large_owns(&pool->large, (uintptr_t)address) ||
@@ -12,7 +10,7 @@ static bool find_small(SmallHeap *heap, Slab *slab, uintptr_t address, BlockInfo
     if (!owner)
         return false;
     bool found = small_find_around(slab, address, block);
-    brief_unlock(&owner->lock);
+    brief_unlock(&owner->lock, LOCK_SHARD);
     return found;
 }
 

@@ -1,42 +1,18 @@
 /* Making, configuring and destroying pools. */
-#include "pool/pool.h"
-
-#include "base/error.h"
+#include "pool/cache.h"
 #include "pool/reaper.h"
-#include "trace.h"
+#include "pool/registry.h"
+#include "pool/stats.h"
 
-#include <stdio.h>
 #include <string.h>
 
-pthread_mutex_t setup_lock = PTHREAD_MUTEX_INITIALIZER;
-pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
-inferpool_pool *registered_pools;
-
 static _Atomic(inferpool_pool *) default_pool;
-
-void pool_lock(inferpool_pool *pool) {
-    large_lock(&pool->large);
-    shelves_clear(&pool->large);
-    small_lock_shards(&pool->small);
-}
-
-void pool_unlock(inferpool_pool *pool) {
-    small_unlock_shards(&pool->small);
-    large_unlock(&pool->large);
-}
-
-static void set_ceiling(inferpool_pool *pool, size_t ceiling, bool follows) {
-    pthread_mutex_lock(&pool->small.depot.lock);
-    pool->budget.ceiling = ceiling;
-    pool->budget.ceiling_follows = follows;
-    pthread_mutex_unlock(&pool->small.depot.lock);
-}
 
 static inferpool_status apply_locked(inferpool_pool *pool, const Settings *next) {
     Frames *frames = &pool->large.frames;
     bool more_prealloc = next->prealloc > pool->settings.prealloc;
     pool->settings = *next;
-    pool->next_tick_ns = 0;
+    pool->next_visit_ns = pool->next_tick_ns = 0;
     pool->cache_cap = next->release_after_ns == 0 ? 0 : next->max_cached;
     pool->needs_reaper = next->limit_auto || *pool->publish_folder ||
                          (next->release_after_ns != 0 && next->release_after_ns != UNBOUNDED);
@@ -46,28 +22,23 @@ static inferpool_status apply_locked(inferpool_pool *pool, const Settings *next)
     pool->oversize = next->oversize;
     pool->prealloc = frames->prealloc = round_up(next->prealloc, machine.frame);
     frames->move_pages = next->move_pages;
-    frames_set_huge_pages(frames, next->huge_pages);
+    frames_set_huge_pages(frames, next->huge_pages, next->always_huge);
 
-    set_ceiling(pool, next->limit, false);
-    pool_shed(pool,
-              larger(excess_over(pool->budget.resident, next->limit), pool_cache_excess(pool)),
-              true);
-    inferpool_status status = more_prealloc ? large_preallocate(&pool->large) : INFERPOOL_OK;
-    if (next->limit_auto) {
-        cgroup_locate(&pool->cgroup);
-        pool->container_limit = cgroup_tightest(&pool->cgroup).limit;
-        set_ceiling(pool, pool->budget.resident, true);
-    }
-    return status;
+    budget_set_ceiling(&pool->budget, next->limit, next->limit_auto);
+    pool_shed(pool, pool_cache_excess(pool), true);
+    Credit credit = {.left = excess_over(next->limit, pool->budget.charged)};
+    return more_prealloc ? large_preallocate(&pool->large, &credit) : INFERPOOL_OK;
 }
 
 static inferpool_status apply(inferpool_pool *pool, const Settings *next) {
-    pthread_mutex_lock(&registry_lock);
+    mutex_lock(&registry_lock, LOCK_REGISTRY);
+    budget_lock(&pool->budget);
     pool_lock(pool);
     inferpool_status status = apply_locked(pool, next);
-    bool has_cache = pool->budget.resident > pool_capacity(pool);
+    bool has_cache = pool->budget.charged > larger(pool_capacity(pool), pool->prealloc);
     pool_unlock(pool);
-    pthread_mutex_unlock(&registry_lock);
+    budget_unlock(&pool->budget);
+    mutex_unlock(&registry_lock, LOCK_REGISTRY);
     if (status != INFERPOOL_OK)
         return fail(status, "the system has no memory for INFERPOOL_PREALLOC (%s)",
                     format_size(next->prealloc).text);
@@ -78,34 +49,54 @@ static inferpool_status apply(inferpool_pool *pool, const Settings *next) {
 }
 
 static void destroy(inferpool_pool *pool) {
-    pthread_mutex_lock(&registry_lock);
-    inferpool_pool **link = &registered_pools;
-    while (*link != pool)
-        link = &(*link)->next;
-    *link = pool->next;
-    pthread_mutex_unlock(&registry_lock);
-    large_destroy(&pool->large);
-    depot_destroy(&pool->small.depot);
+    registry_remove(pool);
+    pool_clear_if_empty(pool);
     os_unmap((uintptr_t)pool, sizeof *pool);
 }
 
-static inferpool_status create(const Settings *settings, inferpool_pool **made) {
+static size_t overlap_with_pool(const void *owner, uintptr_t start, size_t size) {
+    const inferpool_pool *pool = owner;
+    return ranges_overlap(&pool->large.frames.ranges, start, size) +
+           ranges_overlap(&pool->small.depot.ranges, start, size);
+}
+
+static inferpool_status create(const Settings *settings, bool is_default, inferpool_pool **made) {
     inferpool_pool *pool = os_map(sizeof *pool);
     if (!pool)
         return fail(INFERPOOL_ERROR_NO_MEMORY, "the system has no memory for a pool");
     pool->references = 1;
+    budget_init(&pool->budget, overlap_with_pool, pool);
     large_init(&pool->large, &pool->budget);
     small_init(&pool->small, &pool->budget);
-    pthread_mutex_lock(&registry_lock);
-    pool->next = registered_pools;
-    registered_pools = pool;
-    pthread_mutex_unlock(&registry_lock);
+    pool->large.starts_large = is_default;
+    registry_add(pool);
     inferpool_status status = apply(pool, settings);
     if (status == INFERPOOL_OK)
         *made = pool;
     else
         destroy(pool);
     return status;
+}
+
+static inferpool_status load(Settings *settings, const char *const *pairs) {
+    return settings_load(settings, pairs, cgroup_available_memory);
+}
+
+static size_t held_bytes(const inferpool_pool *pool) {
+    return peek(&pool->budget.charged);
+}
+
+static TraceBounds bounds_of(inferpool_pool *pool) {
+    large_lock(&pool->large);
+    const Settings *now = &pool->settings;
+    TraceBounds bounds = {now->limit, now->prealloc, now->max_cached, now->release_after_ns};
+    large_unlock(&pool->large);
+    return bounds;
+}
+
+static inferpool_status start_trace(inferpool_pool *pool, const Settings *settings) {
+    TraceSource source = {pool, pool_live, held_bytes, inferpool_usable_size, bounds_of};
+    return trace_configure(source, settings->trace, settings->trace_limit);
 }
 
 static inferpool_status forbid_trace(const char *const *pairs) {
@@ -118,18 +109,18 @@ inferpool_status inferpool_create(const char *const *pairs, inferpool_pool **poo
     Settings loaded;
     TRY(forbid_trace(pairs));
     /* Under the lock, so that no fork comes in the middle of probing the machine. */
-    pthread_mutex_lock(&setup_lock);
-    inferpool_status status = settings_load(&loaded, pairs);
-    pthread_mutex_unlock(&setup_lock);
-    return status == INFERPOOL_OK ? create(&loaded, pool) : status;
+    mutex_lock(&setup_lock, LOCK_SETUP);
+    inferpool_status status = load(&loaded, pairs);
+    mutex_unlock(&setup_lock, LOCK_SETUP);
+    return status == INFERPOOL_OK ? create(&loaded, false, pool) : status;
 }
 
 static inferpool_status create_default(const char *const *pairs) {
     Settings loaded;
     inferpool_pool *pool = NULL;
-    TRY(settings_load(&loaded, pairs));
-    TRY(create(&loaded, &pool));
-    inferpool_status status = trace_configure(pool, loaded.trace, loaded.trace_limit);
+    TRY(load(&loaded, pairs));
+    TRY(create(&loaded, true, &pool));
+    inferpool_status status = start_trace(pool, &loaded);
     if (status == INFERPOOL_OK)
         default_pool = pool;
     else
@@ -139,9 +130,9 @@ static inferpool_status create_default(const char *const *pairs) {
 
 inferpool_status inferpool_default(inferpool_pool **pool) {
     if (!default_pool) {
-        pthread_mutex_lock(&setup_lock);
+        mutex_lock(&setup_lock, LOCK_SETUP);
         inferpool_status status = default_pool ? INFERPOOL_OK : create_default(NULL);
-        pthread_mutex_unlock(&setup_lock);
+        mutex_unlock(&setup_lock, LOCK_SETUP);
         TRY(status);
     }
     *pool = default_pool;
@@ -155,17 +146,17 @@ static inferpool_status reconfigure(inferpool_pool *pool, const char *const *pai
     TRY(settings_change(&next, pairs));
     inferpool_status status = apply(pool, &next);
     if (status == INFERPOOL_OK && strcmp(before.trace, next.trace) != 0)
-        status = trace_configure(pool, next.trace, next.trace_limit);
+        status = start_trace(pool, &next);
     if (status != INFERPOOL_OK)
         apply(pool, &before);
     return status;
 }
 
 inferpool_status inferpool_configure(inferpool_pool *pool, const char *const *pairs) {
-    pthread_mutex_lock(&setup_lock);
+    mutex_lock(&setup_lock, LOCK_SETUP);
     pool = pool ? pool : default_pool;
     inferpool_status status = pool ? reconfigure(pool, pairs) : create_default(pairs);
-    pthread_mutex_unlock(&setup_lock);
+    mutex_unlock(&setup_lock, LOCK_SETUP);
     return status;
 }
 
@@ -178,6 +169,7 @@ void inferpool_release(inferpool_pool *pool) {
         return;
     pool_lock(pool);
     bool empty = pool_capacity(pool) == 0;
+    pool->abandoned = !empty;
     pool_unlock(pool);
     if (empty)
         destroy(pool);
@@ -185,30 +177,16 @@ void inferpool_release(inferpool_pool *pool) {
 
 inferpool_status inferpool_private_get_settings(inferpool_private_setting *settings) {
     Settings loaded;
-    pthread_mutex_lock(&setup_lock);
+    mutex_lock(&setup_lock, LOCK_SETUP);
     inferpool_pool *pool = default_pool;
-    inferpool_status status = pool ? INFERPOOL_OK : settings_load(&loaded, NULL);
+    inferpool_status status = pool ? INFERPOOL_OK : load(&loaded, NULL);
     memcpy(settings, pool ? pool->settings.given : loaded.given, sizeof loaded.given);
-    pthread_mutex_unlock(&setup_lock);
+    mutex_unlock(&setup_lock, LOCK_SETUP);
     return status;
 }
 
 double inferpool_private_oversize(inferpool_pool *pool) {
     return pool->oversize;
-}
-
-void inferpool_private_get_system(inferpool_private_system *system) {
-    Cgroup group;
-    machine_probe();
-    cgroup_locate(&group);
-    *system = (inferpool_private_system){.page_bytes = machine.page,
-                                         .frame_bytes = machine.frame,
-                                         .physical_bytes = machine.physical,
-                                         .cgroup_limit_bytes = cgroup_limit(&group),
-                                         .huge_pages = machine.huge_pages,
-                                         .page_moves = machine.page_moves};
-    (void)snprintf(system->huge_page_mode, sizeof system->huge_page_mode, "%s",
-                   machine.huge_page_mode);
 }
 
 __attribute__((destructor)) static void summarize_at_exit(void) {

@@ -14,6 +14,11 @@ static inline void reaper_watch(inferpool_pool *pool) {
         reaper_wake_for(pool);
 }
 
+/* In between, nothing that the calling thread does starts the reaper. */
+void reaper_hold(void);
+void reaper_let_go(void);
+bool reaper_is_held(void);
+
 /* Ends the thread, and lets none start until reaper_resume. Under the set-up lock. */
 void reaper_suspend(void);
 /* Around the fork itself, after all other locks. */

@@ -1,5 +1,4 @@
-#include "base/error.h"
-#include "pool/pool.h"
+#include "pool/stats.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -24,7 +23,7 @@ size_t pool_capacity(const inferpool_pool *pool) {
 }
 
 OFF_THE_WARM_PATH static void raise_peak(inferpool_pool *pool) {
-    raise_to(&pool->peak_live, smaller(pool_live(pool), peek(&pool->budget.resident)));
+    raise_to(&pool->peak_live, smaller(pool_live(pool), peek(&pool->budget.charged)));
 }
 
 static bool is_within_peak(const inferpool_pool *pool, size_t drift) {
@@ -85,20 +84,24 @@ static void add_usage(const Usage *usage, inferpool_stats *stats, uint64_t *live
 
 static inferpool_stats snapshot(inferpool_pool *pool, uint64_t *live_by_tag) {
     inferpool_stats stats = {0};
+    budget_lock(&pool->budget);
     pool_lock(pool);
     add_usage(&pool->large.usage, &stats, live_by_tag);
     for (size_t i = 0; i < LANE_COUNT; i++)
         add_usage(&pool->small.shards[i].usage, &stats, live_by_tag);
     raise_to(&pool->peak_live, stats.live_bytes);
-    stats.resident_bytes = pool->budget.resident;
-    stats.cached_bytes = stats.resident_bytes - stats.capacity_bytes;
+    size_t charged = pool->budget.charged;
+    stats.resident_bytes = smaller(charged, pool->budget.covered);
+    stats.overdrawn_bytes = charged - stats.resident_bytes;
+    stats.cached_bytes = charged - stats.capacity_bytes;
     stats.peak_live_bytes = pool->peak_live;
     stats.peak_resident_bytes = larger(pool->budget.peak_resident, stats.resident_bytes);
-    stats.limit_bytes = pool->settings.limit_auto ? pool->container_limit : pool->settings.limit;
+    stats.limit_bytes = budget_limit(&pool->budget);
     stats.moved_bytes = pool->large.frames.moved_bytes;
     stats.released_bytes = pool->budget.released;
     stats.refusals = pool->refusals;
     pool_unlock(pool);
+    budget_unlock(&pool->budget);
     return stats;
 }
 
@@ -118,7 +121,7 @@ inferpool_status inferpool_get_stats(inferpool_pool *pool, inferpool_stats *stat
 void inferpool_reset_peak(inferpool_pool *pool) {
     pool_lock(pool);
     pool->peak_live = pool_live(pool);
-    pool->budget.peak_resident = pool->budget.resident;
+    pool->budget.peak_resident = budget_resident(&pool->budget);
     pool_unlock(pool);
 }
 
@@ -144,8 +147,8 @@ static inferpool_status check_locked(inferpool_pool *pool) {
     size_t small_resident, published = 0;
     TRY(large_check(&pool->large));
     TRY(small_check(&pool->small, &small_resident));
-    REQUIRE(pool->budget.resident == pool->large.frames.resident + small_resident);
-    REQUIRE(pool_capacity(pool) <= pool->budget.resident);
+    REQUIRE(pool->budget.charged == pool->large.frames.resident + small_resident);
+    REQUIRE(pool_capacity(pool) <= pool->budget.charged);
     for (size_t i = 0; i < LANE_COUNT; i++)
         published += pool->small.shards[i].live_published;
     REQUIRE(published == pool->small_live);
@@ -154,9 +157,9 @@ static inferpool_status check_locked(inferpool_pool *pool) {
 
 inferpool_status inferpool_check(inferpool_pool *pool) {
     pool_lock(pool);
-    pthread_mutex_lock(&pool->small.depot.lock);
+    mutex_lock(&pool->small.depot.lock, LOCK_DEPOT);
     inferpool_status status = check_locked(pool);
-    pthread_mutex_unlock(&pool->small.depot.lock);
+    mutex_unlock(&pool->small.depot.lock, LOCK_DEPOT);
     pool_unlock(pool);
     return status;
 }

@@ -1,11 +1,9 @@
 #include "settings/settings.h"
 
 #include "base/bits.h"
-#include "base/cgroup.h"
 #include "base/error.h"
 #include "base/machine.h"
 #include "settings/typos.h"
-#include "settings/units.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
@@ -14,9 +12,9 @@
 
 #define NO_BOUND "none unlimited off"
 
-static bool parse_bound(const char *text, uint64_t *bytes) {
+static bool parse_bound(const Settings *settings, const char *text, uint64_t *bytes) {
     *bytes = UNBOUNDED;
-    return is_one_of(text, NO_BOUND) || parse_size(text, bytes);
+    return is_one_of(text, NO_BOUND) || parse_size(text, settings->available_memory, bytes);
 }
 
 /* `on` insists, and fails where the machine cannot. */
@@ -29,16 +27,18 @@ static bool read_limit(Settings *settings, const char *text) {
     settings->limit = UNBOUNDED;
     settings->limit_auto = is_one_of(text, "auto");
     /* Some read 0 as "no limit" and some as "no memory", so it is neither. */
-    return settings->limit_auto || (parse_bound(text, &settings->limit) && settings->limit > 0);
+    return settings->limit_auto ||
+           (parse_bound(settings, text, &settings->limit) && settings->limit > 0);
 }
 
 static bool read_prealloc(Settings *settings, const char *text) {
     settings->prealloc = 0;
-    return is_one_of(text, "none off") || parse_size(text, &settings->prealloc);
+    return is_one_of(text, "none off") ||
+           parse_size(text, settings->available_memory, &settings->prealloc);
 }
 
 static bool read_max_cached(Settings *settings, const char *text) {
-    return !is_one_of(text, "off") && parse_bound(text, &settings->max_cached);
+    return !is_one_of(text, "off") && parse_bound(settings, text, &settings->max_cached);
 }
 
 static bool read_release_after(Settings *settings, const char *text) {
@@ -53,6 +53,8 @@ static bool read_oversize(Settings *settings, const char *text) {
 }
 
 static bool read_huge_pages(Settings *settings, const char *text) {
+    /* Where the kernel gives every program huge pages, sparse blocks have them anyway. */
+    settings->always_huge = !is_one_of(text, "auto") || machine.huge_pages_always;
     return parse_feature(text, machine.huge_pages, &settings->huge_pages);
 }
 
@@ -69,7 +71,7 @@ static bool read_trace(Settings *settings, const char *text) {
 }
 
 static bool read_trace_limit(Settings *settings, const char *text) {
-    return parse_bound(text, &settings->trace_limit) && settings->trace_limit > 0;
+    return parse_bound(settings, text, &settings->trace_limit) && settings->trace_limit > 0;
 }
 
 static bool read_debug(Settings *settings, const char *text) {
@@ -143,9 +145,7 @@ static inferpool_status assign_argument(Settings *settings, const char *name, co
 static inferpool_status check_prealloc(const Settings *settings) {
     if (!settings->prealloc)
         return INFERPOOL_OK;
-    Cgroup group;
-    cgroup_locate(&group);
-    uint64_t memory = smaller(cgroup_limit(&group), machine.physical);
+    uint64_t memory = settings->available_memory();
     if (settings->prealloc <= smaller(settings->limit, memory))
         return INFERPOOL_OK;
     return fail(INFERPOOL_ERROR_CONFIG, "INFERPOOL_PREALLOC (%s) is above %s (%s)",
@@ -181,10 +181,11 @@ static void warn_of_typos_once(void) {
     warn_of_typos(known);
 }
 
-inferpool_status settings_load(Settings *settings, const char *const *pairs) {
+inferpool_status settings_load(Settings *settings, const char *const *pairs,
+                               MemoryReader available_memory) {
     machine_probe();
     warn_of_typos_once();
-    memset(settings, 0, sizeof *settings);
+    *settings = (Settings){.available_memory = available_memory};
     for (size_t index = 0; index < SETTING_COUNT; index++) {
         /* A set-user-ID program must not be told where to write a trace. */
         const char *text = secure_getenv(table[index].variable);
@@ -196,15 +197,11 @@ inferpool_status settings_load(Settings *settings, const char *const *pairs) {
     return settings_change(settings, pairs);
 }
 
-inferpool_status inferpool_private_validate(const char *const *pairs) {
-    Settings loaded;
-    return settings_load(&loaded, pairs);
-}
-
-inferpool_status inferpool_private_parse_size(const char *label, const char *text,
-                                              uint64_t *bytes) {
+inferpool_status settings_parse_size(const char *label, const char *text,
+                                     MemoryReader available_memory, uint64_t *bytes) {
     char tidied[128];
-    bool understood = tidy(text, tidied, sizeof tidied) && parse_size(tidied, bytes);
+    bool understood =
+        tidy(text, tidied, sizeof tidied) && parse_size(tidied, available_memory, bytes);
     return understood ? INFERPOOL_OK : reject(label, text, SIZE_FORMS);
 }
 

@@ -3,6 +3,7 @@
 #define SETTINGS_SETTINGS_H
 
 #include "inferpool_private.h"
+#include "settings/units.h"
 
 #define UNBOUNDED UINT64_MAX
 #define SETTING_COUNT INFERPOOL_PRIVATE_SETTING_COUNT
@@ -14,16 +15,22 @@ typedef struct Settings {
     uint64_t max_cached;       /* or UNBOUNDED */
     uint64_t release_after_ns; /* or UNBOUNDED */
     double oversize;           /* 0: the largest seen so far */
+    bool always_huge;          /* if `huge_pages` */
     bool huge_pages, move_pages, debug, verbose;
     char trace[sizeof((inferpool_private_setting){0}.value)];
     uint64_t trace_limit;
     inferpool_private_setting given[SETTING_COUNT];
+    MemoryReader available_memory;
 } Settings;
 
 /* `pairs` is as for inferpool_create. On failure `settings` is left half filled. */
-inferpool_status settings_load(Settings *settings, const char *const *pairs);
+inferpool_status settings_load(Settings *settings, const char *const *pairs,
+                               MemoryReader available_memory);
 inferpool_status settings_change(Settings *settings, const char *const *pairs);
 /* Whether `pairs` gives the setting a value. */
 bool settings_given(const char *const *pairs, const char *name);
+/* `label` names the value in the error message. */
+inferpool_status settings_parse_size(const char *label, const char *text,
+                                     MemoryReader available_memory, uint64_t *bytes);
 
 #endif

@@ -1,8 +1,6 @@
 #include "settings/units.h"
 
 #include "base/bits.h"
-#include "base/cgroup.h"
-#include "base/machine.h"
 
 #include <string.h>
 
@@ -137,14 +135,7 @@ static bool apply_unit(long double value, const char *name, const Unit *units, s
     return false;
 }
 
-static uint64_t available_memory(void) {
-    Cgroup group;
-    cgroup_locate(&group);
-    machine_probe();
-    return smaller(cgroup_limit(&group), machine.physical);
-}
-
-bool parse_size(const char *text, uint64_t *bytes) {
+bool parse_size(const char *text, MemoryReader available_memory, uint64_t *bytes) {
     long double value;
     const char *name = take_number(text, &value);
     if (!name)

@@ -13,7 +13,10 @@ bool tidy(const char *text, char *tidied, size_t size);
 /* Whether `text` is one of the space-separated, lower-case `words`, in any letter case. */
 bool is_one_of(const char *text, const char *words);
 
-bool parse_size(const char *text, uint64_t *bytes);
+/* How much memory the process has: what a size in percent is a share of. */
+typedef uint64_t (*MemoryReader)(void);
+
+bool parse_size(const char *text, MemoryReader available_memory, uint64_t *bytes);
 bool parse_duration(const char *text, uint64_t *nanoseconds);
 bool parse_factor(const char *text, double *factor);
 bool parse_switch(const char *text, bool *on);

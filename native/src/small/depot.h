@@ -23,7 +23,8 @@ typedef struct Depot {
     _Alignas(CACHE_LINE) Ranges ranges; /* each one's metadata is a SlabRange */
 } Depot;
 
-void depot_destroy(Depot *depot);
+/* Unmaps all slabs, of which no shard has any. The depot stays usable. */
+void depot_clear(Depot *depot, Budget *budget);
 /* NULL if the system refuses. */
 Slab *depot_take(Depot *depot);
 void depot_give(Depot *depot, Slab *empty);

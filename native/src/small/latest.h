@@ -24,7 +24,7 @@ static inline bool small_take_latest(Shard *shard, size_t size, inferpool_tag ta
     Latest *latest = &shard->latest;
     if (!peek(&latest->idle))
         return false;
-    brief_lock(&shard->lock);
+    brief_lock(&shard->lock, LOCK_SHARD);
     uintptr_t start = peek(&latest->idle);
     bool taken = start && latest->size == size && latest->tag == tag;
     if (taken) {
@@ -36,7 +36,7 @@ static inline bool small_take_latest(Shard *shard, size_t size, inferpool_tag ta
         *grant = (BlockGrant){.start = start, .capacity = latest->capacity};
         checkers_note(start, latest->capacity, true);
     }
-    brief_unlock(&shard->lock);
+    brief_unlock(&shard->lock, LOCK_SHARD);
     return taken;
 }
 
@@ -44,7 +44,7 @@ static inline bool small_put_back_latest(Shard *shard, uintptr_t address) {
     Latest *latest = &shard->latest;
     if (peek(&latest->lent) != address)
         return false;
-    brief_lock(&shard->lock);
+    brief_lock(&shard->lock, LOCK_SHARD);
     bool is_latest = peek(&latest->lent) == address;
     if (is_latest) {
         atomic_store_explicit(&latest->lent, 0, memory_order_relaxed);
@@ -52,7 +52,7 @@ static inline bool small_put_back_latest(Shard *shard, uintptr_t address) {
         bump(&shard->usage.live, -latest->size);
         checkers_note(address, latest->capacity, false);
     }
-    brief_unlock(&shard->lock);
+    brief_unlock(&shard->lock, LOCK_SHARD);
     return is_latest;
 }
 

@@ -9,9 +9,9 @@ static size_t shed_slab(SmallHeap *heap, Shard *shard, Slab *slab) {
 }
 
 static size_t release_from_depot(SmallHeap *heap, size_t bytes, size_t idle_ticks) {
-    pthread_mutex_lock(&heap->depot.lock);
+    mutex_lock(&heap->depot.lock, LOCK_DEPOT);
     size_t released = depot_release(&heap->depot, heap->budget, bytes, idle_ticks);
-    pthread_mutex_unlock(&heap->depot.lock);
+    mutex_unlock(&heap->depot.lock, LOCK_DEPOT);
     return released;
 }
 
@@ -38,7 +38,7 @@ void small_shed_slab(SmallHeap *heap, Slab *slab) {
         return;
     }
     slab_release_spare(slab, heap->budget);
-    brief_unlock(&owner->lock);
+    brief_unlock(&owner->lock, LOCK_SHARD);
 }
 
 /* A slab's first tick only notes that it was used, so it is due at one more than the window. */
@@ -60,7 +60,7 @@ static bool tick_shard(SmallHeap *heap, Shard *shard) {
                 waiting = true;
         }
     }
-    brief_unlock(&shard->lock);
+    brief_unlock(&shard->lock, LOCK_SHARD);
     return waiting;
 }
 
@@ -68,12 +68,12 @@ bool small_tick(SmallHeap *heap) {
     bool waiting = false;
     for (size_t i = 0; i < LANE_COUNT; i++)
         waiting |= tick_shard(heap, &heap->shards[i]);
-    pthread_mutex_lock(&heap->depot.lock);
+    mutex_lock(&heap->depot.lock, LOCK_DEPOT);
     for (Slab *each = heap->depot.warm; each; each = each->next) {
         each->idle_ticks += each->idle_ticks < DUE;
         waiting |= each->idle_ticks < DUE;
     }
-    pthread_mutex_unlock(&heap->depot.lock);
+    mutex_unlock(&heap->depot.lock, LOCK_DEPOT);
     while (release_from_depot(heap, DEPOT_STEP, DUE) >= DEPOT_STEP) {
     }
     return waiting;

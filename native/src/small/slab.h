@@ -5,6 +5,7 @@
 #include "base/bits.h"
 #include "base/block.h"
 #include "base/machine.h"
+#include "budget/budget.h"
 
 #define SLAB_SHIFT 18
 #define SLAB_SIZE ((size_t)1 << SLAB_SHIFT)

@@ -4,7 +4,7 @@
 
 void small_init(SmallHeap *heap, Budget *budget) {
     heap->budget = budget;
-    heap_lock_init(&heap->depot.lock);
+    mutex_init_spinning(&heap->depot.lock);
 }
 
 /* All of a free but for the live bytes, which an idle block has already left. */
@@ -28,7 +28,7 @@ OFF_THE_WARM_PATH static void free_idle(SmallHeap *heap, Shard *shard) {
 }
 
 void small_lock(SmallHeap *heap, Shard *shard) {
-    brief_lock(&shard->lock);
+    brief_lock(&shard->lock, LOCK_SHARD);
     atomic_store_explicit(&shard->latest.lent, 0, memory_order_relaxed);
     if (peek(&shard->latest.idle))
         free_idle(heap, shard);
@@ -41,7 +41,7 @@ void small_lock_shards(SmallHeap *heap) {
 
 void small_unlock_shards(SmallHeap *heap) {
     for (size_t i = 0; i < LANE_COUNT; i++)
-        brief_unlock(&heap->shards[i].lock);
+        brief_unlock(&heap->shards[i].lock, LOCK_SHARD);
 }
 
 Shard *small_lock_owner(SmallHeap *heap, Slab *slab) {
@@ -49,7 +49,7 @@ Shard *small_lock_owner(SmallHeap *heap, Slab *slab) {
         small_lock(heap, owner);
         if (slab->owner == owner)
             return owner;
-        brief_unlock(&owner->lock);
+        brief_unlock(&owner->lock, LOCK_SHARD);
     }
     return NULL;
 }
@@ -63,9 +63,9 @@ static size_t class_for(const BlockRequest *request) {
 }
 
 static Slab *adopt_slab(SmallHeap *heap, Shard *shard, size_t size_class) {
-    pthread_mutex_lock(&heap->depot.lock);
+    mutex_lock(&heap->depot.lock, LOCK_DEPOT);
     Slab *adopted = depot_take(&heap->depot);
-    pthread_mutex_unlock(&heap->depot.lock);
+    mutex_unlock(&heap->depot.lock, LOCK_DEPOT);
     if (!adopted)
         return NULL;
     slab_format(adopted, size_class);
@@ -89,11 +89,9 @@ static void hand_out(Shard *shard, Slab *slab, size_t slot, const BlockRequest *
     checkers_note(grant->start, grant->capacity, true);
 }
 
-bool small_take_warm(SmallHeap *heap, Shard *shard, const BlockRequest *request,
-                     BlockGrant *grant) {
+bool small_take_warm(Shard *shard, const BlockRequest *request, BlockGrant *grant) {
     Slab *slab = shard->open[class_for(request)];
-    /* With no growth there is still no room if the limit was lowered under what is resident. */
-    if (!slab || !budget_has_room(heap->budget, 0))
+    if (!slab)
         return false;
     size_t slot = slab_first_free(slab);
     if (slab_slot_pages(slab, slot) & ~slab->backed)
@@ -103,7 +101,7 @@ bool small_take_warm(SmallHeap *heap, Shard *shard, const BlockRequest *request,
 }
 
 inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockRequest *request,
-                                BlockGrant *grant) {
+                                Credit *credit, BlockGrant *grant) {
     size_t size_class = class_for(request);
     Slab *slab = shard->open[size_class];
     if (!slab)
@@ -113,8 +111,10 @@ inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockReques
     size_t slot = slab_first_free(slab);
     uint64_t new_pages = slab_slot_pages(slab, slot) & ~slab->backed;
     size_t grown = new_pages ? bytes_of_pages(new_pages) : 0;
-    if (!(grown ? budget_charge(heap->budget, grown) : budget_has_room(heap->budget, 0)))
+    if (grown && !budget_spend(heap->budget, credit, grown)) {
+        credit->need = (Need){grown, grown};
         return INFERPOOL_ERROR_LIMIT;
+    }
     slab->backed |= new_pages;
     hand_out(shard, slab, slot, request, grant);
     grant->grown = grown;
@@ -134,9 +134,9 @@ bool small_find_around(const Slab *slab, uintptr_t address, BlockInfo *block) {
 void small_return_slab(SmallHeap *heap, Shard *shard, Slab *empty) {
     slab_unlink(&shard->open[empty->size_class], empty);
     empty->owner = NULL;
-    pthread_mutex_lock(&heap->depot.lock);
+    mutex_lock(&heap->depot.lock, LOCK_DEPOT);
     depot_give(&heap->depot, empty);
-    pthread_mutex_unlock(&heap->depot.lock);
+    mutex_unlock(&heap->depot.lock, LOCK_DEPOT);
 }
 
 bool small_free(SmallHeap *heap, Shard *shard, Slab *slab, uintptr_t address) {

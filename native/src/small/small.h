@@ -1,6 +1,6 @@
 /* The heap of small blocks. Each lane has a shard, with its own lock and slabs;
- * a block is freed into the shard that it came from. Failures set no message.
- * Lock order: shards, lowest first, then the depot. */
+ * a block is freed into the shard that it came from. Failures set no message, and
+ * INFERPOOL_ERROR_LIMIT means that the credit, whose need is then set, is too small. */
 #ifndef SMALL_SMALL_H
 #define SMALL_SMALL_H
 
@@ -44,9 +44,9 @@ Shard *small_lock_owner(SmallHeap *heap, Slab *slab);
 /* Under the shard's lock. */
 
 inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockRequest *request,
-                                BlockGrant *grant);
+                                Credit *credit, BlockGrant *grant);
 /* The same, but only if it takes no new slab and no new page. */
-bool small_take_warm(SmallHeap *heap, Shard *shard, const BlockRequest *request, BlockGrant *grant);
+bool small_take_warm(Shard *shard, const BlockRequest *request, BlockGrant *grant);
 /* The live block that `address` lies inside, if there is one. */
 bool small_find_around(const Slab *slab, uintptr_t address, BlockInfo *block);
 /* Returns whether a live block started at `address`. */

@@ -1,7 +1,9 @@
 #include "trace/notes.h"
 
+#include "base/bits.h"
 #include "base/os.h"
-#include "pool/pool.h"
+#include "base/process.h"
+#include "base/tags.h"
 #include "trace/log.h"
 
 #include <inttypes.h>
@@ -67,22 +69,22 @@ static uint64_t read_number(const char *path, const char *key) {
     return found ? strtoull(found + strlen(key), NULL, 10) : 0;
 }
 
-void note_sample(const inferpool_pool *pool) {
+void note_sample(const TraceSource *source) {
     /* Read on both sides, or what the pool releases meanwhile would seem to lie outside it. */
-    size_t resident = pool->budget.resident;
-    uint64_t process = read_number("/proc/self/statm", " ") * machine.page;
-    log_append(RECORD_SAMPLE, 0, larger(resident, pool->budget.resident), process);
+    size_t resident = source->held_bytes(source->pool);
+    uint64_t process = process_memory().resident;
+    log_append(RECORD_SAMPLE, 0, larger(resident, source->held_bytes(source->pool)), process);
     noted.sampled_at = log_time();
 }
 
-void note_possible_peak(const inferpool_pool *pool) {
+void note_possible_peak(const TraceSource *source) {
     /* A pool that only reuses its pages sets no new peak, so the timer's samples will do. */
-    size_t resident = peek(&pool->budget.resident);
+    size_t resident = source->held_bytes(source->pool);
     if (resident == noted.resident_at_last_peak)
         return;
     if (noted.grown >= SAMPLE_AFTER_BYTES ||
         (noted.grown && log_time() - noted.sampled_at >= SAMPLE_AFTER_NS)) {
-        note_sample(pool);
+        note_sample(source);
         noted.grown = 0;
         noted.resident_at_last_peak = resident;
     }
@@ -113,15 +115,11 @@ void note_high_water(void) {
     note_limit(noted.limit);
 }
 
-void note_bounds(inferpool_pool *pool) {
-    pthread_mutex_lock(&pool->large.lock);
-    Settings *now = &pool->settings;
-    uint64_t limit = now->limit, prealloc = now->prealloc, max_cached = now->max_cached,
-             release_after_ns = now->release_after_ns;
-    pthread_mutex_unlock(&pool->large.lock);
-    note_setting("prealloc_bytes", prealloc, &noted.prealloc);
-    note_setting("max_cached_bytes", max_cached, &noted.max_cached);
-    note_setting("release_after_ns", release_after_ns, &noted.release_after_ns);
+void note_bounds(const TraceSource *source) {
+    TraceBounds now = source->bounds(source->pool);
+    note_setting("prealloc_bytes", now.prealloc, &noted.prealloc);
+    note_setting("max_cached_bytes", now.max_cached, &noted.max_cached);
+    note_setting("release_after_ns", now.release_after_ns, &noted.release_after_ns);
     noted.has_settings = true;
-    note_limit(limit);
+    note_limit(now.limit);
 }

@@ -3,7 +3,7 @@
 #ifndef TRACE_NOTES_H
 #define TRACE_NOTES_H
 
-#include "inferpool.h"
+#include "trace/source.h"
 
 /* For a new file. */
 void notes_reset(void);
@@ -11,12 +11,12 @@ void notes_reset(void);
 /* The number of a line of source, or 0 if there are too many. */
 uint32_t note_site(const char *line, size_t length, bool of_mark);
 void note_tag(inferpool_tag tag);
-void note_sample(const inferpool_pool *pool);
+void note_sample(const TraceSource *source);
 /* Samples if memory may be at a peak that the next sample would miss. Call before a free. */
-void note_possible_peak(const inferpool_pool *pool);
+void note_possible_peak(const TraceSource *source);
 void note_growth(size_t bytes);
 /* The limit, the settings that the report explains, and the kernel's peak, where they changed. */
-void note_bounds(inferpool_pool *pool);
+void note_bounds(const TraceSource *source);
 /* The kernel's peak alone, which needs none of the pool's locks. */
 void note_high_water(void);
 

@@ -1,5 +1,6 @@
 #include "trace/sampler.h"
 
+#include "base/lock.h"
 #include "base/os.h"
 
 #include <linux/futex.h>
@@ -31,7 +32,7 @@ static void *sample(void *unused) {
 }
 
 void sampler_start(bool (*tick)(void)) {
-    pthread_mutex_lock(&sampler.lock);
+    mutex_lock(&sampler.lock, LOCK_SAMPLER);
     if (!sampler.started) {
         /* The program's signals are for its own threads; SIGBUS must reach the guard. */
         sigset_t blocked, before;
@@ -43,11 +44,11 @@ void sampler_start(bool (*tick)(void)) {
         sampler.started = pthread_create(&sampler.thread, NULL, sample, NULL) == 0;
         pthread_sigmask(SIG_SETMASK, &before, NULL);
     }
-    pthread_mutex_unlock(&sampler.lock);
+    mutex_unlock(&sampler.lock, LOCK_SAMPLER);
 }
 
 void sampler_forbid(void) {
-    pthread_mutex_lock(&sampler.lock);
+    mutex_lock(&sampler.lock, LOCK_SAMPLER);
     if (!sampler.started)
         return;
     sampler.stopping = 1;
@@ -58,5 +59,5 @@ void sampler_forbid(void) {
 }
 
 void sampler_allow(void) {
-    pthread_mutex_unlock(&sampler.lock);
+    mutex_unlock(&sampler.lock, LOCK_SAMPLER);
 }

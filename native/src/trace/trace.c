@@ -1,10 +1,13 @@
-/* The recorder. Lock order: the sampler's, the recorder's, the pool's. No lock is held while the
- * line source runs and none of their holders needs the GIL, so recording cannot deadlock. */
-#include "trace.h"
+/* The recorder. No lock is held while the line source runs, and no holder of one needs the GIL, so
+ * recording cannot deadlock. */
+#include "trace/trace.h"
 
+#include "base/bits.h"
 #include "base/error.h"
+#include "base/lock.h"
+#include "base/process.h"
+#include "budget/cgroup.h"
 #include "inferpool_trace.h"
-#include "pool/pool.h"
 #include "trace/claim.h"
 #include "trace/log.h"
 #include "trace/notes.h"
@@ -24,12 +27,13 @@
 _Atomic(inferpool_pool *) traced_pool;
 
 static _Atomic(inferpool_private_line_source) line_source;
+static _Atomic(size_t (*)(inferpool_pool *, const void *)) capacity_of;
 static atomic_bool sampler_is_due;
 static atomic_bool has_prior_blocks;
 
 static struct {
     pthread_mutex_t lock;
-    inferpool_pool *pool; /* set while a recording is asked for, even once it has had to end */
+    TraceSource source; /* it has a pool while a recording is asked for, even once that has ended */
     char path[PATH_MAX];
     uint64_t size_cap, prior_live;
     bool file_is_due; /* a forked child opens its own on its first event; many only exec */
@@ -57,8 +61,8 @@ static void find_line(Line *line) {
     }
 }
 
-static void note_prior_blocks(inferpool_pool *pool) {
-    recorder.prior_live = pool_live(pool);
+static void note_prior_blocks(void) {
+    recorder.prior_live = recorder.source.live_bytes(recorder.source.pool);
     has_prior_blocks = recorder.prior_live > 0;
 }
 
@@ -70,8 +74,8 @@ static void begin_file(int descriptor, bool is_sibling) {
                          .container_limit_bytes = cgroup_limit(&group)};
     log_open(descriptor, header, recorder.size_cap);
     notes_reset();
-    note_bounds(recorder.pool);
-    note_sample(recorder.pool);
+    note_bounds(&recorder.source);
+    note_sample(&recorder.source);
     recorder.file_number++;
     sampler_is_due = true;
 }
@@ -79,7 +83,7 @@ static void begin_file(int descriptor, bool is_sibling) {
 static void end_file(void) {
     if (log_is_open()) {
         note_high_water();
-        note_sample(recorder.pool);
+        note_sample(&recorder.source);
         log_close();
     }
     recorder.file_is_due = false;
@@ -87,13 +91,13 @@ static void end_file(void) {
 }
 
 static bool tick(void) {
-    pthread_mutex_lock(&recorder.lock);
+    mutex_lock(&recorder.lock, LOCK_RECORDER);
     if (log_is_open()) {
-        note_bounds(recorder.pool);
-        note_sample(recorder.pool);
+        note_bounds(&recorder.source);
+        note_sample(&recorder.source);
     }
     bool go_on = log_is_open();
-    pthread_mutex_unlock(&recorder.lock);
+    mutex_unlock(&recorder.lock, LOCK_RECORDER);
     return go_on;
 }
 
@@ -104,7 +108,7 @@ void inferpool_private_trace_resume(void) {
 
 /* Returns whether there is a file to write to. Follow it with `leave` either way. */
 static bool enter(void) {
-    pthread_mutex_lock(&recorder.lock);
+    mutex_lock(&recorder.lock, LOCK_RECORDER);
     if (recorder.file_is_due) {
         int descriptor;
         recorder.file_is_due = false;
@@ -119,7 +123,7 @@ static bool enter(void) {
 static void leave(void) {
     if (!log_is_open() && !recorder.file_is_due)
         traced_pool = NULL;
-    pthread_mutex_unlock(&recorder.lock);
+    mutex_unlock(&recorder.lock, LOCK_RECORDER);
     inferpool_private_trace_resume();
 }
 
@@ -141,7 +145,7 @@ static void record_request(RecordKind kind, const void *block, size_t size, infe
         note_tag(tag);
         log_append(kind, tag | site_of(&line) << 8, (uintptr_t)block, size);
         if (kind == RECORD_REFUSE)
-            note_bounds(recorder.pool);
+            note_bounds(&recorder.source);
         else
             note_growth(size);
     }
@@ -151,9 +155,9 @@ static void record_request(RecordKind kind, const void *block, size_t size, infe
 static void record_free(const void *block) {
     /* The file may have no allocation for this block, and then needs its size from here. */
     inferpool_pool *pool = traced_pool;
-    size_t capacity = pool && has_prior_blocks ? inferpool_usable_size(pool, block) : 0;
+    size_t capacity = pool && has_prior_blocks ? capacity_of(pool, block) : 0;
     if (enter()) {
-        note_possible_peak(recorder.pool);
+        note_possible_peak(&recorder.source);
         log_append(RECORD_FREE, 0, (uintptr_t)block, capacity);
     }
     leave();
@@ -188,15 +192,15 @@ uint64_t inferpool_private_trace_begin_mark(const char *name, size_t length, uns
 void inferpool_private_trace_end_mark(uint64_t mark) {
     if (enter()) {
         log_append(RECORD_MARK_END, 0, mark, 0);
-        note_possible_peak(recorder.pool);
+        note_possible_peak(&recorder.source);
     }
     leave();
 }
 
 void inferpool_private_trace_note_import(void) {
-    pthread_mutex_lock(&recorder.lock);
+    mutex_lock(&recorder.lock, LOCK_RECORDER);
     log_append(RECORD_IMPORT, 0, 0, 0);
-    pthread_mutex_unlock(&recorder.lock);
+    mutex_unlock(&recorder.lock, LOCK_RECORDER);
 }
 
 void inferpool_private_trace_set_line_source(inferpool_private_line_source source) {
@@ -204,10 +208,10 @@ void inferpool_private_trace_set_line_source(inferpool_private_line_source sourc
 }
 
 bool inferpool_private_trace_path(char *path, size_t size) {
-    pthread_mutex_lock(&recorder.lock);
-    bool is_asked_for = recorder.pool;
+    mutex_lock(&recorder.lock, LOCK_RECORDER);
+    bool is_asked_for = recorder.source.pool;
     (void)snprintf(path, size, "%s", recorder.path);
-    pthread_mutex_unlock(&recorder.lock);
+    mutex_unlock(&recorder.lock, LOCK_RECORDER);
     return is_asked_for;
 }
 
@@ -219,23 +223,24 @@ static void remember_path(const char *path) {
                    relative ? "/" : "", path);
 }
 
-inferpool_status trace_configure(inferpool_pool *pool, const char *path, uint64_t limit_bytes) {
+inferpool_status trace_configure(TraceSource source, const char *path, uint64_t limit_bytes) {
     int descriptor = -1;
     bool is_sibling = false;
     /* First, so that a failure leaves the present recording as it is. */
     if (*path)
         TRY(claim_file(path, &descriptor, &is_sibling));
     sampler_forbid();
-    pthread_mutex_lock(&recorder.lock);
+    mutex_lock(&recorder.lock, LOCK_RECORDER);
     end_file();
     sampler_is_due = false;
-    recorder.pool = *path ? pool : NULL;
+    recorder.source = *path ? source : (TraceSource){0};
+    capacity_of = source.capacity_of;
     if (*path) {
         remember_path(path);
         recorder.size_cap = limit_bytes;
         has_prior_blocks = true;
-        traced_pool = pool;
-        note_prior_blocks(pool);
+        traced_pool = source.pool;
+        note_prior_blocks();
         begin_file(descriptor, is_sibling);
     }
     sampler_allow();
@@ -245,22 +250,22 @@ inferpool_status trace_configure(inferpool_pool *pool, const char *path, uint64_
 
 void trace_before_fork(void) {
     sampler_forbid();
-    pthread_mutex_lock(&recorder.lock);
+    mutex_lock(&recorder.lock, LOCK_RECORDER);
 }
 
 void trace_after_fork(bool in_child) {
     if (in_child) {
         log_abandon();
-        recorder.file_is_due = recorder.pool;
-        traced_pool = recorder.pool;
-        if (recorder.pool)
-            note_prior_blocks(recorder.pool);
+        recorder.file_is_due = recorder.source.pool;
+        traced_pool = recorder.source.pool;
+        if (recorder.source.pool)
+            note_prior_blocks();
     }
     sampler_is_due = log_is_open();
-    pthread_mutex_unlock(&recorder.lock);
+    mutex_unlock(&recorder.lock, LOCK_RECORDER);
     sampler_allow();
     /* Python is about to count threads, and would warn of ours. */
-    if (sampler_is_due && (!line_source || machine_thread_count() != 1))
+    if (sampler_is_due && (!line_source || process_thread_count() != 1))
         inferpool_private_trace_resume();
 }
 

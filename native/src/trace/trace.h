@@ -1,8 +1,8 @@
 /* Recording the default pool's events to a file. */
-#ifndef TRACE_H
-#define TRACE_H
+#ifndef TRACE_TRACE_H
+#define TRACE_TRACE_H
 
-#include "inferpool.h"
+#include "trace/source.h"
 
 #include <stdatomic.h>
 
@@ -18,7 +18,7 @@ __attribute__((noinline)) void trace_event(trace_kind kind, const void *block, s
 
 /* Called with no lock held, when the default pool is made and whenever its `trace` setting
  * changes. An empty `path` ends the recording that the setting began. */
-inferpool_status trace_configure(inferpool_pool *pool, const char *path, uint64_t limit_bytes);
+inferpool_status trace_configure(TraceSource source, const char *path, uint64_t limit_bytes);
 
 /* trace_before_fork runs before the pools are locked, and trace_after_fork once they are free. */
 void trace_before_fork(void);

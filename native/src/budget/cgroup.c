@@ -1,7 +1,8 @@
-#include "base/cgroup.h"
+#include "budget/cgroup.h"
 
 #include "base/bits.h"
 #include "base/cancellation.h"
+#include "base/machine.h"
 #include "base/os.h"
 #include "inferpool_private.h"
 
@@ -197,6 +198,13 @@ uint64_t cgroup_limit(const Cgroup *group) {
     for (; reading.level; reading.level = parent_level(group, reading.level))
         lowest = smaller(lowest, read_limit(&reading));
     return lowest;
+}
+
+uint64_t cgroup_available_memory(void) {
+    Cgroup group;
+    cgroup_locate(&group);
+    machine_probe();
+    return smaller(cgroup_limit(&group), machine.physical);
 }
 
 static CgroupRoom read_machine_room(Reading *reading) {

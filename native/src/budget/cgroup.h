@@ -1,6 +1,6 @@
 /* The memory limits of the cgroups, v1 or v2, that this process is in. */
-#ifndef BASE_CGROUP_H
-#define BASE_CGROUP_H
+#ifndef BUDGET_CGROUP_H
+#define BUDGET_CGROUP_H
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -17,6 +17,8 @@ typedef struct Cgroup {
 void cgroup_locate(Cgroup *group);
 /* The lowest limit of the group and its ancestors, or INFERPOOL_NO_LIMIT. */
 uint64_t cgroup_limit(const Cgroup *group);
+/* What this process can have at most: that limit, or the machine's memory. */
+uint64_t cgroup_available_memory(void);
 
 typedef struct CgroupRoom {
     uint64_t limit;

@@ -1,6 +1,8 @@
-#include "base/error.h"
-#include "pool/pool.h"
+#include "base/tags.h"
 
+#include "base/error.h"
+
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,0 +1,67 @@
+#include "base/process.h"
+
+#include "base/bits.h"
+#include "base/cancellation.h"
+#include "base/machine.h"
+#include "base/os.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+ProcessMemory process_memory(void) {
+    char text[160], *next = text;
+    if (!os_read_file("/proc/self/statm", text, sizeof text))
+        return (ProcessMemory){0};
+    (void)strtoull(next, &next, 10);
+    size_t resident = strtoull(next, &next, 10), of_files = strtoull(next, &next, 10);
+    return (ProcessMemory){resident * machine.page, excess_over(resident, of_files) * machine.page};
+}
+
+/* Not mincore, which systemd's filter kills for and gVisor answers with "all", nor pagemap, which
+ * a process cannot open once it has changed its user. */
+bool process_resident_within(Overlap overlap, const void *owner, size_t *resident) {
+    DEFER_CANCELLATION();
+    FILE *mappings = fopen("/proc/self/smaps", "re");
+    if (!mappings)
+        return false;
+    char line[512], *rest;
+    size_t owned = 0;
+    *resident = 0;
+    while (fgets(line, sizeof line, mappings)) {
+        uintptr_t start = strtoull(line, &rest, 16);
+        if (*rest == '-')
+            owned = overlap(owner, start, excess_over(strtoull(rest + 1, NULL, 16), start));
+        else if (strncmp(line, "Rss:", strlen("Rss:")) == 0)
+            *resident += smaller(owned, strtoull(line + strlen("Rss:"), NULL, 10) << 10);
+    }
+    (void)fclose(mappings);
+    return true;
+}
+
+uint64_t process_others_cpu_ns(void) {
+    uint64_t own = os_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    return excess_over(os_clock_ns(CLOCK_PROCESS_CPUTIME_ID), own);
+}
+
+static size_t count_threads(bool *first_has_ended) {
+    char status[4096];
+    const char *label = "\nThreads:";
+    if (!os_read_file("/proc/self/status", status, sizeof status))
+        return 0;
+    *first_has_ended = strstr(status, "\nState:\tZ");
+    const char *line = strstr(status, label);
+    return line ? strtoull(line + strlen(label), NULL, 10) : 0;
+}
+
+size_t process_thread_count(void) {
+    bool ignored;
+    return count_threads(&ignored);
+}
+
+bool process_is_last_thread(void) {
+    /* The first thread is counted until the process ends. */
+    bool first_has_ended = false;
+    return count_threads(&first_has_ended) == 2 && first_has_ended;
+}

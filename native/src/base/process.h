@@ -1,0 +1,29 @@
+/* What the kernel says about this process now. */
+#ifndef BASE_PROCESS_H
+#define BASE_PROCESS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct ProcessMemory {
+    size_t resident;
+    size_t anonymous; /* the part of that which belongs to no file */
+} ProcessMemory;
+
+/* Zero if it cannot be told. */
+ProcessMemory process_memory(void);
+
+/* How many bytes of these addresses are the owner's. */
+typedef size_t (*Overlap)(const void *owner, uintptr_t start, size_t size);
+/* How much of the owner's addresses is in memory. Takes milliseconds. */
+bool process_resident_within(Overlap overlap, const void *owner, size_t *resident);
+
+/* The processor time of all threads but the caller. */
+uint64_t process_others_cpu_ns(void);
+/* 0 if it cannot be told. */
+size_t process_thread_count(void);
+/* For a thread other than the first. */
+bool process_is_last_thread(void);
+
+#endif

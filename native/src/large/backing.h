@@ -1,0 +1,28 @@
+/* Putting memory behind addresses. Under the large heap's lock. */
+#ifndef LARGE_BACKING_H
+#define LARGE_BACKING_H
+
+#include "large/frames.h"
+
+typedef struct BackingStyle {
+    Credit *credit; /* pays for new memory */
+    bool frugal;    /* charge partly covered frames by the page */
+    bool fresh;     /* take zero pages from the kernel rather than warm frames */
+    bool huge;      /* give every fresh frame a huge page */
+} BackingStyle;
+
+typedef enum BackingResult {
+    BACKING_DONE,
+    BACKING_SHORT, /* of credit */
+    BACKING_LOST   /* part of the span can never be used again */
+} BackingResult;
+
+/* Whether the credit can be enough for `bytes` more under blocks. Asked before placing, which
+ * makes addresses writable: mlockall and RLIMIT_DATA count those. */
+bool frames_may_afford(const Frames *frames, Credit *credit, size_t bytes);
+/* Occupies a span and puts memory behind it, or leaves it vacant. */
+BackingResult frames_claim(Frames *frames, Span span, BackingStyle style);
+/* Faults in absent frames, lowest first, until `prealloc` bytes are resident. */
+bool frames_preallocate(Frames *frames, Credit *credit);
+
+#endif

@@ -1,0 +1,31 @@
+/* Giving the large heap's memory back, under its lock. `keep` is the resident size not to go
+ * below. */
+#ifndef LARGE_RELEASE_H
+#define LARGE_RELEASE_H
+
+#include "large/frames.h"
+
+/* Background releases take this many frames in one hold of the lock. */
+#define FRAMES_PER_STEP 8
+/* The reaper breaks up a huge page that is in use only for this share of it or more. */
+#define WORTH_SPLITTING_SHARE 8
+
+size_t frames_shed_cached(Frames *frames, size_t bytes, size_t keep);
+size_t frames_shed_partial(Frames *frames, size_t bytes, size_t keep);
+size_t frames_shed_edges(Frames *frames, Span span, size_t keep);
+/* One tick of the reaper. Returns whether some spare memory is still within the window. */
+bool frames_age(Frames *frames);
+
+typedef struct ReleaseCursor {
+    size_t slot, index;
+} ReleaseCursor;
+
+/* Releases a little of what has outlived the window. Returns whether to call again. */
+bool frames_release_idle(Frames *frames, ReleaseCursor *cursor);
+/* Maps absent frames afresh, since releasing leaves the mappings that moves made. */
+void frames_merge_mappings(Frames *frames);
+/* Keeps cached frames out of a child, so that neither side pays to copy them. */
+void frames_before_fork(Frames *frames);
+void frames_after_fork(Frames *frames, bool in_child);
+
+#endif

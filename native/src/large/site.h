@@ -1,0 +1,22 @@
+/* Choosing where a block goes, and reserving addresses when none are left. */
+#ifndef LARGE_SITE_H
+#define LARGE_SITE_H
+
+#include "large/heap.h"
+
+typedef struct SiteWish {
+    size_t size;
+    size_t alignment, phase; /* the start is `phase` past a multiple of `alignment` */
+} SiteWish;
+
+/* Places a block on writable addresses, with no memory behind it yet. NULL if there are none. */
+Extent *large_place(LargeHeap *heap, SiteWish wish);
+bool large_has_warm_site(const LargeHeap *heap, SiteWish wish);
+bool large_addresses_are_scarce(void);
+bool large_add_region(LargeHeap *heap, size_t needed);
+/* After a release: gives back the mappings, and under `ulimit -v` the addresses, left empty. */
+void large_tidy(LargeHeap *heap);
+/* Gives back all memory and addresses of a heap with no blocks, which stays usable. */
+void large_clear(LargeHeap *heap);
+
+#endif

@@ -1,0 +1,26 @@
+/* Giving unused memory back on demand. The reaper does it by time. */
+#ifndef POOL_CACHE_H
+#define POOL_CACHE_H
+
+#include "pool/pool.h"
+
+/* Under pool_lock: releases `bytes` or a little more, the cheapest first. */
+size_t pool_shed(inferpool_pool *pool, size_t bytes, bool keep_prealloc);
+/* What is over the cache cap or the limit. */
+size_t pool_cache_excess(const inferpool_pool *pool);
+/* Under the large heap's lock: releases that. A span that has just been freed, if one is given,
+ * spares it a search. */
+void pool_cap_large_cache(inferpool_pool *pool, Span changed);
+
+/* With no lock. */
+
+/* The same after a small block's free. */
+OFF_THE_WARM_PATH void pool_cap_small_cache(inferpool_pool *pool, Slab *freed_in);
+/* One heap has grown, so the other gives up as much of its cache. */
+void pool_exchange_cache(inferpool_pool *pool, size_t grown, bool small_grew);
+/* Releases all of the cache that costs no live block its huge page. */
+void pool_drop_cache(inferpool_pool *pool);
+/* If no block is live, gives back all memory and addresses and returns true. */
+OFF_THE_WARM_PATH bool pool_clear_if_empty(inferpool_pool *pool);
+
+#endif

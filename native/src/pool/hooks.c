@@ -1,0 +1,70 @@
+/* What the package's integrations tell the pool, beyond blocks. */
+#include "pool/cache.h"
+#include "pool/libc_trim.h"
+#include "pool/publish.h"
+#include "pool/reaper.h"
+#include "pool/registry.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+/* A model that is loaded this soon after another was dropped is taken to replace it. */
+#define SWAP_NS (10 * SECOND)
+
+static _Atomic uint64_t swapping_until_ns;
+
+static void trim_once_settled(inferpool_pool *pool) {
+    large_lock(&pool->large);
+    uint64_t window = pool->settings.release_after_ns;
+    large_unlock(&pool->large);
+    if (window == 0 || window == UNBOUNDED) {
+        libc_trim_after_load();
+        return;
+    }
+    libc_trim_put_off(os_now_ns() + window);
+    reaper_wake_for(pool);
+}
+
+void inferpool_private_model_loaded(inferpool_pool *pool) {
+    if (os_now_ns() < swapping_until_ns)
+        trim_once_settled(pool);
+    else
+        libc_trim_after_load();
+}
+
+void inferpool_private_model_dropped(inferpool_pool *pool) {
+    if (reaper_is_held())
+        return;
+    swapping_until_ns = os_now_ns() + SWAP_NS;
+    trim_once_settled(pool);
+}
+
+void inferpool_private_begin_probe(void) {
+    reaper_hold();
+}
+
+void inferpool_private_end_probe(inferpool_pool *pool) {
+    if (!pool->watched)
+        pool_drop_cache(pool);
+    reaper_let_go();
+}
+
+inferpool_status inferpool_private_publish_to(inferpool_pool *pool, const char *folder) {
+    if (strlen(folder) >= sizeof pool->publish_folder)
+        return fail(INFERPOOL_ERROR_CONFIG, "the path '%.200s...' is too long", folder);
+    mutex_lock(&registry_lock, LOCK_REGISTRY);
+    (void)snprintf(pool->publish_folder, sizeof pool->publish_folder, "%s", folder);
+    int error = pool_publish(pool) ? 0 : errno;
+    if (error)
+        pool->publish_folder[0] = '\0';
+    else
+        pool->needs_reaper = true;
+    pool->next_visit_ns = 0;
+    mutex_unlock(&registry_lock, LOCK_REGISTRY);
+    if (error)
+        return fail(INFERPOOL_ERROR_CONFIG, "cannot write statistics to '%.200s': %s", folder,
+                    strerror(error));
+    reaper_wake_for(pool);
+    return INFERPOOL_OK;
+}

@@ -1,0 +1,95 @@
+/* Without the pool, memory that a program frees is there for whatever it allocates next. So while
+ * there is a cache, the process is held to the size that it had when the cache appeared. */
+#include "pool/outside.h"
+
+#include "base/process.h"
+#include "pool/registry.h"
+#include "pool/stats.h"
+
+#define TOLERANCE_SHARE 12
+/* A program that writes this fast grows by a sixteenth between two polls. */
+#define FASTEST_BYTES_PER_NS 4
+#define POLL_SHARE 16
+#define SHORTEST_POLL (5 * MILLISECOND)
+#define LONGEST_POLL (50 * MILLISECOND)
+
+typedef struct Totals {
+    size_t charged, released, cached;
+} Totals;
+
+static struct {
+    Totals totals;
+    size_t resident; /* of the process; 0 if there was no cache */
+    size_t allowed;
+} last;
+
+void outside_forget(void) {
+    last.resident = 0;
+}
+
+static bool gives_way(const inferpool_pool *pool) {
+    return pool->watched && pool->settings.release_after_ns != UNBOUNDED;
+}
+
+static Totals add_up(void) {
+    Totals totals = {0};
+    FOR_EACH_POOL (pool) {
+        size_t charged = peek(&pool->budget.charged);
+        totals.charged += charged;
+        totals.released += peek(&pool->budget.released);
+        if (gives_way(pool))
+            totals.cached += excess_over(charged, larger(pool_live(pool), peek(&pool->prealloc)));
+    }
+    return totals;
+}
+
+static void shed_all_pools(size_t bytes) {
+    FOR_EACH_POOL (pool) {
+        if (!gives_way(pool))
+            continue;
+        bytes = excess_over(bytes, large_shed_gently(&pool->large, bytes));
+        bytes = excess_over(bytes, small_shed_depot(&pool->small, bytes));
+    }
+}
+
+/* It rises with the pools, and falls with the process, but not for pages that a pool has only
+ * swapped for fresh ones: those are about to be written again. */
+static size_t next_allowed(Totals now, size_t resident) {
+    size_t refunded = excess_over(last.totals.charged, now.charged);
+    size_t renewed = excess_over(now.released, last.totals.released + refunded);
+    return excess_over(last.allowed + excess_over(now.charged, last.totals.charged),
+                       excess_over(last.resident, resident + renewed));
+}
+
+static void hold_process_down(Totals now) {
+    size_t resident = process_memory().resident;
+    last.allowed = last.resident ? next_allowed(now, resident) : resident;
+    size_t excess = excess_over(resident, last.allowed);
+    if (excess > larger(OUTSIDE_TOLERANCE_MIN, last.allowed / TOLERANCE_SHARE)) {
+        shed_all_pools(excess);
+        /* Measured by the pools, since the program may have gone on growing meanwhile. */
+        Totals after = add_up();
+        resident = excess_over(resident, excess_over(after.released, now.released));
+        now = after;
+    }
+    last.totals = now;
+    last.resident = resident;
+}
+
+uint64_t outside_poll(uint64_t now) {
+    size_t polled = 0;
+    FOR_EACH_POOL (pool) {
+        size_t charged = peek(&pool->budget.charged);
+        pool->polled = charged >= OUTSIDE_TOLERANCE_MIN && pool->watched;
+        polled += pool->polled && gives_way(pool) ? charged : 0;
+    }
+    Totals totals = add_up();
+    if (totals.cached >= OUTSIDE_TOLERANCE_MIN)
+        hold_process_down(totals);
+    else
+        outside_forget();
+    if (!polled)
+        return NEVER;
+    uint64_t gap = larger(polled, last.resident) / POLL_SHARE / FASTEST_BYTES_PER_NS;
+    return now + smaller(larger(gap, SHORTEST_POLL), LONGEST_POLL);
+}

@@ -1,0 +1,21 @@
+/* The cache gives way when the process grows outside the pools. */
+#ifndef POOL_OUTSIDE_H
+#define POOL_OUTSIDE_H
+
+#include "pool/pool.h"
+
+/* A cache of less is not worth watching the process for. */
+#define OUTSIDE_TOLERANCE_MIN ((size_t)16 << 20)
+
+/* For the reaper, under the registry's lock. Returns when to come again. */
+uint64_t outside_poll(uint64_t now);
+/* For a thread that starts to poll. */
+void outside_forget(void);
+
+/* After a pool has grown: whether the reaper must be woken, since its next tick may be too late. */
+static inline bool outside_needs_polling(inferpool_pool *pool) {
+    return peek(&pool->budget.charged) >= OUTSIDE_TOLERANCE_MIN && pool->needs_reaper &&
+           !pool->polled && !atomic_exchange(&pool->polled, true);
+}
+
+#endif

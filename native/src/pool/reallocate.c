@@ -1,0 +1,96 @@
+/* Changing a block's size. */
+#include "pool/blocks.h"
+#include "pool/cache.h"
+#include "pool/lookup.h"
+#include "pool/stats.h"
+
+#include <string.h>
+
+static inferpool_status attempt_resize(inferpool_pool *pool, Job *job) {
+    shelves_clear(&pool->large);
+    Extent *block = large_find(&pool->large, job->resized);
+    if (!block)
+        return INFERPOOL_ERROR_ARGUMENT;
+    TRY(large_resize(&pool->large, block, job->request.size, job_backing(pool, job), &job->grant));
+    pool_note_large_live(pool);
+    pool_cap_large_cache(pool, (Span){0});
+    return INFERPOOL_OK;
+}
+
+static inferpool_status resize_small(inferpool_pool *pool, Slab *slab, Job *job) {
+    Shard *owner = small_lock_owner(&pool->small, slab);
+    if (!owner)
+        return INFERPOOL_ERROR_ARGUMENT;
+    BlockInfo block;
+    bool live = small_find_around(slab, job->resized, &block);
+    if (live) {
+        small_resize(owner, slab, &block, job->request.size);
+        pool_note_small_live(pool, owner);
+        job->grant.start = block.start;
+    }
+    brief_unlock(&owner->lock, LOCK_SHARD);
+    return live ? INFERPOOL_OK : INFERPOOL_ERROR_ARGUMENT;
+}
+
+/* INFERPOOL_ERROR_NO_MEMORY means that it takes a copy. */
+static inferpool_status resize_without_copy(inferpool_pool *pool, const BlockInfo *old, Job *job) {
+    size_t size = job->request.size;
+    Slab *slab = depot_slab_at(&pool->small.depot, old->start);
+    if (old->guarded || (slab && (size > old->capacity || size >= LARGE_MIN)))
+        return INFERPOOL_ERROR_NO_MEMORY;
+    /* Another thread may take the old address as soon as the block has moved, so the record has
+     * the free first, and the block back if it stayed. */
+    if (pool_is_traced(pool))
+        trace_event(TRACE_FREE, (void *)old->start, 0, 0);
+    job->shard = NULL;
+    job->shrinks = size <= old->capacity;
+    inferpool_status status =
+        slab ? resize_small(pool, slab, job) : job_carry_out(pool, job, attempt_resize);
+    if (pool_is_traced(pool)) {
+        bool done = status == INFERPOOL_OK;
+        trace_event(TRACE_ALLOCATE, (void *)(done ? job->grant.start : old->start),
+                    done ? size : old->size, old->tag);
+    }
+    return status;
+}
+
+static inferpool_status resize_by_copy(inferpool_pool *pool, const BlockInfo *old, Job *job) {
+    TRY(pool_obtain(pool, job));
+    memcpy((void *)job->grant.start, (void *)old->start,
+           smaller(job->request.size, old->guarded ? old->size : old->capacity));
+    return inferpool_free(pool, (void *)old->start);
+}
+
+static inferpool_status resize(inferpool_pool *pool, const BlockInfo *old, Job *job) {
+    /* A much smaller block is worth a copy, but at the limit it must still be able to shrink. */
+    size_t size = larger(job->request.size, MIN_ALIGNMENT);
+    if (size < LARGE_MIN && size <= old->capacity / 2 && !old->guarded &&
+        resize_by_copy(pool, old, job) == INFERPOOL_OK)
+        return INFERPOOL_OK;
+    inferpool_status status = resize_without_copy(pool, old, job);
+    return status == INFERPOOL_ERROR_NO_MEMORY ? resize_by_copy(pool, old, job) : status;
+}
+
+inferpool_status inferpool_reallocate_with(inferpool_pool *pool, size_t size, unsigned options,
+                                           void **block) {
+    if (!*block)
+        return inferpool_allocate_with(pool, size, 0, INFERPOOL_UNTAGGED, options, block, NULL);
+    if (options & INFERPOOL_ZEROED)
+        return fail(INFERPOOL_ERROR_ARGUMENT, "only a new block can be zeroed");
+    BlockInfo old;
+    if (!pool_describe(pool, (uintptr_t)*block, &old))
+        return pool_report_misuse(pool, "reallocate", (uintptr_t)*block);
+    Job job = {.request = {.size = size, .tag = old.tag}, .resized = old.start};
+    TRY(job_begin(pool, &job, options));
+    inferpool_status status = resize(pool, &old, &job);
+    if (status == INFERPOOL_ERROR_ARGUMENT)
+        return pool_report_misuse(pool, "reallocate", old.start);
+    if (status != INFERPOOL_OK)
+        return job_report_failure(pool, &job, status);
+    *block = (void *)job.grant.start;
+    return INFERPOOL_OK;
+}
+
+inferpool_status inferpool_reallocate(inferpool_pool *pool, size_t size, void **block) {
+    return inferpool_reallocate_with(pool, size, 0, block);
+}

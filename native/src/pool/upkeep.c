@@ -1,0 +1,82 @@
+#include "pool/upkeep.h"
+
+#include "pool/cache.h"
+#include "pool/libc_trim.h"
+#include "pool/outside.h"
+#include "pool/publish.h"
+#include "pool/registry.h"
+
+#define CONTAINER_POLL (100 * MILLISECOND)
+#define PUBLISH_GAP (250 * MILLISECOND)
+
+/* Returns whether there is still a cache to give back if the container fills up. */
+static bool yield_to_container(inferpool_pool *pool) {
+    bool tight = container_is_tight(&pool->budget.container.group);
+    pool_lock(pool);
+    if (tight)
+        pool_shed(pool, SIZE_MAX, true);
+    const Frames *frames = &pool->large.frames;
+    bool cached = (frames->resident > frames->prealloc && frames_cached_count(frames)) ||
+                  peek(&pool->small.depot.warm_bytes);
+    pool_unlock(pool);
+    return cached && !tight;
+}
+
+/* Returns when to come again, given `next` for all else. */
+static uint64_t publish(inferpool_pool *pool, uint64_t now, uint64_t next) {
+    if (now >= pool->next_publish_ns) {
+        pool_publish(pool);
+        pool->next_publish_ns = now + PUBLISH_GAP;
+        /* Only a pool that is no longer watched tells the reaper of its next change. */
+        if (next == NEVER)
+            return NEVER;
+    }
+    return smaller(next, pool->next_publish_ns);
+}
+
+static uint64_t release_by_time(inferpool_pool *pool, uint64_t now, uint64_t window) {
+    if (now < pool->next_tick_ns)
+        return pool->next_tick_ns;
+    pool->next_tick_ns = now + larger(window / TICKS_PER_WINDOW, MILLISECOND);
+    size_t charged = pool->budget.charged;
+    bool waiting = large_tick(&pool->large);
+    waiting |= small_tick(&pool->small);
+    if (pool->budget.charged < charged)
+        libc_trim_suggest();
+    /* Or else ticks and publications, out of step, would keep each other going. */
+    if (!waiting)
+        pool->next_publish_ns = now;
+    return waiting ? pool->next_tick_ns : NEVER;
+}
+
+/* Returns when to come again. */
+static uint64_t visit(inferpool_pool *pool, uint64_t now) {
+    uint64_t window = pool->settings.release_after_ns, next = NEVER;
+    if (!pool->watched || now < pool->next_visit_ns)
+        return pool->watched ? pool->next_visit_ns : NEVER;
+    /* Cleared first: a free that the scan below misses finds it clear, and wakes the reaper. */
+    pool->watched = false;
+    if (window != UNBOUNDED && window != 0)
+        next = release_by_time(pool, now, window);
+    if (pool->settings.limit_auto && yield_to_container(pool))
+        next = smaller(next, now + CONTAINER_POLL);
+    if (*pool->publish_folder)
+        next = publish(pool, now, next);
+    pool->next_visit_ns = next == NEVER ? 0 : next;
+    if (next != NEVER)
+        pool->watched = true;
+    return next;
+}
+
+uint64_t upkeep_all(uint64_t now) {
+    uint64_t next = NEVER;
+    size_t pooled = 0;
+    mutex_lock(&registry_lock, LOCK_REGISTRY);
+    FOR_EACH_POOL (pool) {
+        next = smaller(next, visit(pool, now));
+        pooled += pool->budget.charged;
+    }
+    next = smaller(next, outside_poll(now));
+    mutex_unlock(&registry_lock, LOCK_REGISTRY);
+    return smaller(next, libc_trim_if_due(now, pooled));
+}

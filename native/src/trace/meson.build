@@ -1,1 +1,0 @@
-trace_sources = files('bus_guard.c', 'claim.c', 'log.c', 'notes.c', 'sampler.c', 'trace.c')
