@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from inferpool._wrapping import text_of, without_bystanders, wrapped_by
+
 # Every refusal's message starts with this, and runtimes carry the text into their own exceptions.
 _REFUSAL_MARK = "inferpool: refused "
 
@@ -41,14 +43,23 @@ def add_refusal_recognizer(recognizer: Callable[[BaseException], bool]) -> None:
 
 
 def is_limit_error(exc: BaseException) -> bool:
-    """Whether `exc`, or what it was raised from, is a refusal in any runtime's exception type."""
-    seen: set[int] = set()
-    link: BaseException | None = exc
-    while link is not None and id(link) not in seen:
-        if isinstance(link, PoolLimitError) or _REFUSAL_MARK in str(link):
-            return True
-        if any(recognizes(link) for recognizes in _recognizers):
-            return True
-        seen.add(id(link))
-        link = link.__cause__
+    """Whether `exc` is a refusal in any runtime's exception type, or wraps one."""
+    seen: dict[int, BaseException] = {}
+    links = [] if exc is None else [exc]
+    while links:
+        link = links.pop()
+        if id(link) not in seen:
+            if _is_refusal(link):
+                return True
+            seen[id(link)] = link
+            links += wrapped_by(link)
     return False
+
+
+def _is_refusal(error: BaseException) -> bool:
+    texts = [text_of(error), *map(str, getattr(error, "__notes__", None) or ())]
+    return (
+        isinstance(error, PoolLimitError)
+        or any(_REFUSAL_MARK in without_bystanders(text) for text in texts)
+        or any(recognizes(error) for recognizes in _recognizers)
+    )
