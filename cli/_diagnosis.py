@@ -90,6 +90,20 @@ def _limit_problems(settings: dict[str, dict[str, str]], system: dict[str, Any])
     ]
 
 
+def _idle_setting_problems(settings: dict[str, dict[str, str]]) -> list[str]:
+    given = [
+        f"INFERPOOL_{name.upper()}"
+        for name, setting in settings.items()
+        if name != "enable" and setting["source"] == "environment"
+    ]
+    if not given or parse_enable(settings["enable"]["value"]) is not None:
+        return []
+    return [
+        f"{', '.join(given)} will do nothing for any runtime, since INFERPOOL_ENABLE is not on: "
+        "set INFERPOOL_ENABLE=1, unless the program calls inferpool.install()"
+    ]
+
+
 def _notes(system: dict[str, Any]) -> list[str]:
     notes = [
         f"{name} sized ZenDNN's own pool, which AMD has removed: "
@@ -107,7 +121,7 @@ def _notes(system: dict[str, Any]) -> list[str]:
 def diagnose() -> dict[str, Any]:
     problems: list[str] = []
     settings, system = _settings(problems), _system()
-    problems += _limit_problems(settings, system)
+    problems += _limit_problems(settings, system) + _idle_setting_problems(settings)
     if not starts_inferpool(sys.executable):
         problems.append("Python does not run inferpool.pth, so INFERPOOL_ENABLE has no effect")
     runtimes = {runtime: _probe(runtime) for runtime in RUNTIMES if find_spec(runtime)}

@@ -8,7 +8,7 @@ from support import MIB, run_cli
 
 
 def test_a_healthy_setup():
-    env = {"INFERPOOL_LIMIT": "1MiB", "ZENDNN_ENABLE_MEMPOOL": "1"}
+    env = {"INFERPOOL_ENABLE": "1", "INFERPOOL_LIMIT": "1MiB", "ZENDNN_ENABLE_MEMPOOL": "1"}
     text = run_cli("doctor", env=env).stdout
     for runtime in ("numpy", "onnxruntime"):
         assert re.search(rf"{runtime} +{re.escape(version(runtime))} +allocations arrive", text)
@@ -33,6 +33,15 @@ def test_problems_give_a_failing_exit_code(tmp_path, limit, words):
     assert found["runtimes"]["numpy"]["pool_bytes"] >= MIB
     assert "cannot hook torch" in found["runtimes"]["torch"]["problem"]
     assert "ended with status -6" in found["runtimes"]["tensorflow"]["problem"]
+
+
+@pytest.mark.parametrize("enable", [None, "0"])
+def test_settings_without_the_switch_are_a_problem(enable):
+    env = {"INFERPOOL_ENABLE": enable, "INFERPOOL_LIMIT": "1GiB", "INFERPOOL_MAX_CACHED": "0"}
+    done = run_cli("doctor", "--json", env=env, check=False)
+    (problem,) = json.loads(done.stdout)["problems"]
+    assert done.returncode == 1
+    assert re.match(r"INFERPOOL_LIMIT, INFERPOOL_MAX_CACHED .* set INFERPOOL_ENABLE=1", problem)
 
 
 @pytest.mark.large
