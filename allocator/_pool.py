@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from inferpool._errors import ConfigError
 from inferpool._ffi import ffi, lib
 from inferpool._native import check_status
 from inferpool._new_tensor import new_registry, new_tensor
-from inferpool._settings import Settings, Size, as_c_pairs
+from inferpool._settings import Settings, Size, as_c_pairs, for_another_process, inherited
 from inferpool._stats import Stats, read_stats
+from inferpool._workers import hand_down
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -86,11 +90,15 @@ class Pool:
 
 # Filled by setdefault rather than under a lock, which a fork could leave held.
 _default: dict[str, Pool] = {}
+# All that `configure` has been given, here or in the process whose worker this is.
+_configured: dict[str, str] = {}
 
 
 def default_pool() -> Pool:
     """The pool that the runtime hooks share, made from the variables on first use."""
     if not _default:
+        if inherited:
+            _apply({})
         shared = ffi.new("inferpool_pool **")
         check_status(lib.inferpool_default(shared))
         pool = Pool.__new__(Pool)
@@ -100,9 +108,37 @@ def default_pool() -> Pool:
 
 
 def configure(**settings: Unpack[Settings]) -> None:
-    """Change the given settings of the default pool, all or none, at any time."""
-    with as_c_pairs(settings) as pairs:
+    """Change the given settings of the default pool, all or none, at any time.
+
+    Workers that multiprocessing starts afterwards get them too.
+    """
+    _apply(settings)
+    default_pool()
+    _remember(for_another_process(settings))
+
+
+def _apply(settings: Mapping[str, object]) -> None:
+    with as_c_pairs({**inherited, **settings}) as pairs:
         check_status(lib.inferpool_configure(ffi.NULL, pairs))
+    inherited.clear()
+
+
+def _remember(settings: Mapping[str, str]) -> None:
+    _configured.update(settings)
+    hand_down(_inherit, _configured.copy, first=True)
+
+
+def _inherit(settings: dict[str, str]) -> None:
+    """A worker that never uses the pool must not pre-allocate or start a recording."""
+    inherited.update(each for each in settings.items() if each not in _configured.items())
+    _remember(settings)
+    if _default and inherited:
+        try:
+            _apply({})
+        except (ConfigError, MemoryError) as error:
+            # A worker that dies as it starts is replaced by another, for ever.
+            inherited.clear()
+            print(f"{error}; this worker keeps its own settings", file=sys.stderr)
 
 
 def stats() -> Stats:

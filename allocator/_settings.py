@@ -36,6 +36,10 @@ class EffectiveSetting(NamedTuple):
     source: str
 
 
+# What a worker's parent had configured, until the worker makes its default pool.
+inherited: dict[str, str] = {}
+
+
 def _encode(name: str, value: object) -> bytes:
     text = "default" if value is None else str(value)
     if "\0" in text:
@@ -85,4 +89,22 @@ def effective_settings() -> list[EffectiveSetting]:
     """The default pool's settings, or those that it would have if it were made now."""
     entries = ffi.new("inferpool_private_setting[]", lib.INFERPOOL_PRIVATE_SETTING_COUNT)
     check_status(lib.inferpool_private_get_settings(entries))
-    return [EffectiveSetting(*map(text_of, (e.name, e.value, e.source))) for e in entries]
+    found = [EffectiveSetting(*map(text_of, (e.name, e.value, e.source))) for e in entries]
+    return [
+        EffectiveSetting(s.name, inherited[s.name], "argument") if s.name in inherited else s
+        for s in found
+    ]
+
+
+def effective_setting(name: str) -> EffectiveSetting:
+    return next(setting for setting in effective_settings() if setting.name == name)
+
+
+def for_another_process(settings: Mapping[str, object]) -> dict[str, str]:
+    """Those of `settings` that the default pool has just taken, as they read in any folder."""
+    given = {name for name, value in settings.items() if tidy(str(value))}
+    texts = {s.name: s.value for s in effective_settings() if s.name in given}
+    trace = texts.get("trace", "none")
+    if trace.lower() != "none" and parse_switch(trace) is None:
+        texts["trace"] = os.path.abspath(tidy(str(settings["trace"])))  # noqa: PTH100
+    return texts

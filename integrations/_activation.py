@@ -5,19 +5,21 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-import threading
-import warnings
+from _thread import RLock
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from importlib.util import find_spec
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from inferpool._errors import ConfigError, HookError
 from inferpool._ffi import lib
-from inferpool._pool import default_pool
-from inferpool._settings import effective_settings, parse_switch
-from inferpool.integrations._import_watch import ImportWatch
+from inferpool._settings import effective_setting
+from inferpool._workers import hand_down
+from inferpool.integrations import _notices
+from inferpool.integrations._import_watch import ImportWatch, has_run, is_installed
 from inferpool.integrations._runtimes import RUNTIMES, hook_of
+
+if TYPE_CHECKING:
+    from inferpool._pool import Pool
 
 _TESTED_MACHINE = "x86_64"
 
@@ -32,12 +34,15 @@ class _Request(NamedTuple):
 # Runtimes to hook once they are imported.
 _awaited: dict[str, _Request] = {}
 _hooked: set[str] = set()
+# For workers: the runtimes given to `install`, each with whether it was named.
+_installed: dict[str, bool] = {}
+_has_uninstalled = False
 # One each: a hook runs inside its runtime's import, and a shared lock could cross an import lock.
-_locks: dict[str, threading.RLock] = {}
+_locks: dict[str, RLock] = {}
 
 
 def _renew_locks() -> None:
-    _locks.update((runtime, threading.RLock()) for runtime in RUNTIMES)
+    _locks.update((runtime, RLock()) for runtime in RUNTIMES)
 
 
 _renew_locks()
@@ -48,12 +53,11 @@ def _raise(error: Exception) -> None:
     raise error
 
 
-def _warn(error: Exception) -> None:
-    warnings.warn(f"{error}; it runs on its own allocator", RuntimeWarning, stacklevel=2)
+def _default_pool() -> Pool:
+    # Imported late, since most programs that start with the variable set never need it.
+    from inferpool._pool import default_pool
 
-
-def _is_imported(runtime: str) -> bool:
-    return sys.modules.get(runtime) is not None
+    return default_pool()
 
 
 def is_hooked(runtime: str) -> bool:
@@ -61,14 +65,10 @@ def is_hooked(runtime: str) -> bool:
     return runtime in _hooked
 
 
-def _setting(name: str) -> tuple[str, str]:
-    return next((s.value, s.source) for s in effective_settings() if s.name == name)
-
-
 def _hook(runtime: str) -> None:
     if os.uname().machine != _TESTED_MACHINE:
         raise HookError(f"the hook has only been tested on {_TESTED_MACHINE}")
-    if _setting("trace")[0] != "none":
+    if effective_setting("trace").value != "none":
         from inferpool.profiler._recording import attach
 
         attach()
@@ -76,7 +76,7 @@ def _hook(runtime: str) -> None:
     try:
         hook_of(runtime).install()
     finally:
-        lib.inferpool_private_end_probe(default_pool()._handle)
+        lib.inferpool_private_end_probe(_default_pool()._handle)
     _hooked.add(runtime)
 
 
@@ -85,17 +85,18 @@ def _on_import(runtime: str) -> None:
         request = _awaited.pop(runtime, None)
         if request is None or runtime in _hooked:
             return None
+        has_pool = False
         try:
-            default_pool()
-        except (ConfigError, MemoryError) as unusable:
-            return request.on_error(unusable)
-        try:
+            _default_pool()
+            has_pool = True
             _hook(runtime)
         except Exception as cause:
+            if not has_pool and isinstance(cause, ConfigError | MemoryError):
+                return request.on_error(cause)
             reason = str(cause).removeprefix("inferpool: ")
             error = HookError(f"inferpool: cannot hook {runtime}: {reason}")
             error.__cause__ = cause
-            (request.on_error if request.required else _warn)(error)
+            (request.on_error if request.required else _notices.warn_of_miss)(error)
 
 
 _watch = ImportWatch(_awaited, _on_import)
@@ -103,15 +104,62 @@ _watch = ImportWatch(_awaited, _on_import)
 
 @atexit.register
 def _report_missed_imports() -> None:
-    for runtime in filter(_is_imported, list(_awaited)):
-        _warn(HookError(f"inferpool: cannot hook {runtime}: another import hook loaded it"))
+    for runtime in filter(has_run, list(_awaited)):
+        # A mock, or a folder that happens to have the name, has no file.
+        if getattr(sys.modules[runtime], "__file__", None):
+            _notices.warn_of_miss(
+                f"inferpool: cannot hook {runtime}: another import hook loaded it"
+            )
 
 
 def _announce(runtimes: Sequence[str]) -> None:
-    if parse_switch(_setting("verbose")[0]):
-        limit, source = _setting("limit")
-        hooks = ", ".join(name for name in runtimes if _is_imported(name) or find_spec(name))
-        print(f"inferpool: hooks {hooks or 'nothing'}; limit {limit} ({source})", file=sys.stderr)
+    if _notices.is_verbose():
+        _, limit, source = effective_setting("limit")
+        hooks = ", ".join(filter(is_installed, runtimes))
+        _notices.print_line(f"inferpool: hooks {hooks or 'nothing'}; limit {limit} ({source})")
+
+
+def _request(runtime: str, request: _Request) -> None:
+    if runtime not in _hooked and (request.required or runtime not in _awaited):
+        _awaited[runtime] = request
+    _watch.start()
+    if has_run(runtime):
+        import_module(runtime)  # waits if another thread is still importing it
+        _on_import(runtime)
+
+
+def _withdraw(runtime: str) -> None:
+    with _locks[runtime]:
+        _awaited.pop(runtime, None)
+        _installed.pop(runtime, None)
+        if runtime in _hooked:
+            hook_of(runtime).uninstall()
+            _hooked.remove(runtime)
+
+
+def _is_requested(runtime: str) -> bool:
+    return runtime in _hooked or runtime in _awaited
+
+
+def _describe() -> tuple[bool, dict[str, bool]]:
+    """What a worker needs to do as this process did, less what has failed here."""
+    return _has_uninstalled, {r: named for r, named in _installed.items() if _is_requested(r)}
+
+
+def _inherit(state: tuple[bool, dict[str, bool]]) -> None:
+    global _has_uninstalled
+    _has_uninstalled, installed = state
+    for runtime in RUNTIMES if _has_uninstalled else ():
+        if runtime not in installed:
+            _withdraw(runtime)
+    if new := [runtime for runtime in installed if not _is_requested(runtime)]:
+        _announce(new)
+    for runtime in new:
+        # An error now would end the worker as it starts, and a pool would replace it for ever.
+        on_error = _notices.warn_of_miss if has_run(runtime) else _raise
+        _request(runtime, _Request(installed[runtime], on_error))
+    _installed.update(installed)
+    hand_down(_inherit, _describe)
 
 
 def activate(named: Sequence[str], on_error: OnError) -> None:
@@ -119,34 +167,35 @@ def activate(named: Sequence[str], on_error: OnError) -> None:
     for runtime in named:
         if runtime not in RUNTIMES:
             raise HookError(f"inferpool: {runtime!r} is none of {', '.join(RUNTIMES)}")
-        if not _is_imported(runtime) and find_spec(runtime) is None:
+        if not is_installed(runtime):
             raise HookError(f"inferpool: cannot hook {runtime}: it is not installed")
     _announce(named or RUNTIMES)
-    _watch.start()
     for runtime in named or RUNTIMES:
-        if runtime not in _hooked and (named or runtime not in _awaited):
-            _awaited[runtime] = _Request(bool(named), on_error)
-        if _is_imported(runtime):
-            import_module(runtime)  # waits if another thread is still importing it
-            _on_import(runtime)
+        _request(runtime, _Request(bool(named), on_error))
 
 
 def install(*runtimes: str) -> None:
-    """Put runtimes on the default pool, now or when they are imported.
+    """Put runtimes on the default pool, now or when they are imported, here and in later workers.
 
     With no names that is every supported one, with a warning for each that cannot be hooked.
     A named one that cannot be raises HookError, here or from its import.
     """
-    default_pool()
-    activate(runtimes, _raise)
+    _default_pool()
+    _notices.warnings_may_raise = True
+    try:
+        activate(runtimes, _raise)
+    finally:
+        for runtime in filter(_is_requested, runtimes or RUNTIMES):
+            _installed[runtime] = bool(runtimes) or _installed.get(runtime, False)
+        hand_down(_inherit, _describe)
 
 
 def uninstall() -> None:
     """Send new requests back to each runtime's own allocator. Live blocks stay valid."""
+    global _has_uninstalled
     _watch.stop()
     _awaited.clear()
     for runtime in RUNTIMES:
-        with _locks[runtime]:
-            if runtime in _hooked:
-                hook_of(runtime).uninstall()
-                _hooked.remove(runtime)
+        _withdraw(runtime)
+    _has_uninstalled = True
+    hand_down(_inherit, _describe)

@@ -15,11 +15,15 @@ def _stop_program(problem: object) -> None:
     with suppress(Exception):
         sys.stdout.flush()
     with suppress(Exception):
-        print(" ".join(str(problem).splitlines()), file=sys.stderr, flush=True)
+        sys.stderr.write(" ".join(str(problem).splitlines()) + "\n")
+        sys.stderr.flush()
     os._exit(2)
 
 
 def _activate() -> None:
+    # The hooks need it and NumPy does not. Later, the name could find a script of the program's.
+    import copy  # noqa: F401
+
     try:
         from inferpool._errors import ConfigError, HookError
         from inferpool._settings import validate
@@ -46,6 +50,8 @@ class _AfterSitePackages:
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name == "sitecustomize" and self.waiting:
             self.waiting = False
+            # A new list, since this import is going through the old one.
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
             _activate()
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support import run_python
+from support import run, run_python
 
 NUMPY_IS_HOOKED = """
 import numpy
@@ -100,9 +100,10 @@ def test_a_pool_that_cannot_be_made_stops_the_program_too(tmp_path):
     assert "run.ipool" in done.stderr
 
 
-def test_an_unhookable_runtime_warns_once_and_runs(unhookable):
+@pytest.mark.parametrize("action", ["default", "error::RuntimeWarning"])
+def test_an_unhookable_runtime_warns_once_and_runs(unhookable, action):
     source = "import torch, torch" + NUMPY_IS_HOOKED
-    done = run_python(source, env=unhookable | {"INFERPOOL_ENABLE": "1"})
+    done = run_python(source, env=unhookable | {"INFERPOOL_ENABLE": "1", "PYTHONWARNINGS": action})
     assert done.stderr.count("cannot hook torch") == 1
     assert "runs on its own allocator" in done.stderr
 
@@ -143,6 +144,30 @@ def test_an_import_that_goes_around_the_watch_is_reported():
         env={"INFERPOOL_ENABLE": "1"},
     )
     assert "cannot hook numpy: another import hook loaded it" in done.stderr
+
+
+def test_a_mock_or_a_folder_with_a_runtimes_name_is_no_miss(tmp_path):
+    (tmp_path / "tensorflow").mkdir()
+    source = "import sys, tensorflow, unittest.mock as m; sys.modules['torch'] = m.MagicMock()"
+    assert run_python(source, env={"INFERPOOL_ENABLE": "1"}, cwd=tmp_path).stderr == ""
+
+
+def test_start_up_leaves_one_finder_and_does_not_hide_the_programs_modules(tmp_path):
+    for name in ("token", "inspect", "threading"):
+        (tmp_path / f"{name}.py").write_text("mine = True")
+    source = """
+        import sys, token, inspect, threading
+        print([hasattr(module, "mine") for module in (token, inspect, threading)])
+        print(len(sys.meta_path) - ("inferpool" in sys.modules))
+    """
+    pooled = run_python(source, env={"INFERPOOL_ENABLE": "1"}, cwd=tmp_path)
+    assert pooled.stdout == run_python(source, cwd=tmp_path).stdout
+
+
+def test_a_script_named_like_a_module_that_the_hooks_need_runs_once(tmp_path):
+    (tmp_path / "copy.py").write_text("print('ran')" + NUMPY_IS_HOOKED)
+    done = run([sys.executable, tmp_path / "copy.py"], env={"INFERPOOL_ENABLE": "1"})
+    assert (done.stdout, done.stderr) == ("ran\n", "")
 
 
 def test_verbose_says_one_line_at_start_and_one_at_exit():

@@ -1,0 +1,33 @@
+"""Telling the user what the hooks leave out."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from contextlib import suppress
+
+from inferpool._settings import effective_setting, parse_switch
+
+# A program that never called `install` must not fail over our warning, even under -W error.
+warnings_may_raise = False
+
+
+def warn_of_miss(problem: object) -> None:
+    message = f"{problem}; it runs on its own allocator"
+    try:
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    except RuntimeWarning:
+        if warnings_may_raise:
+            raise
+        print_line(message)
+
+
+def is_verbose() -> bool:
+    return bool(parse_switch(effective_setting("verbose").value))
+
+
+def print_line(line: str) -> None:
+    # Standard error may be closed or None, for which `print` would take standard output.
+    with suppress(AttributeError, OSError, ValueError):
+        sys.stderr.write(f"{line}\n")
+        sys.stderr.flush()
