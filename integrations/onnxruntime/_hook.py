@@ -15,6 +15,7 @@ from inferpool.integrations.onnxruntime import (
     _denormals,
     _native,
     _run_methods,
+    _session_options,
     _sessions,
     _shrinkage,
 )
@@ -52,6 +53,7 @@ def exercise() -> object:
 
 @cache
 def _patch() -> None:
+    _session_options.patch()
     _sessions.patch()
     _shrinkage.patch()
     _run_methods.patch()

@@ -9,7 +9,7 @@ from typing import Any
 Method = Callable[..., Any]
 
 
-def wrap_method(owner: type, name: str, wrapper: Method) -> None:
+def wrap_method(owner: object, name: str, wrapper: Method) -> None:
     """Make the method call `wrapper(original, self, ...)`, if this version has it.
 
     It is never unwrapped: what was made under the hook needs it for life.

@@ -31,6 +31,13 @@ from support.onnx_sessions import (
 USE_SHARED = "session.use_env_allocators"
 
 
+def register_arena():
+    arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT)
+    sizes = onnxruntime.OrtArenaCfg(0, -1, -1, -1)
+    onnxruntime.create_and_register_allocator(memory, sizes)
+
+
 @in_fresh_process
 def test_every_way_to_make_a_session():
     class Subclass(InferenceSession):
@@ -61,8 +68,72 @@ def test_every_way_to_make_a_session():
     early_session.set_providers(["CPUExecutionProvider"])
     assert uses_pool(early_session, expected)
 
+
+@in_fresh_process
+def test_a_session_that_declines_shared_allocators_is_left_alone():
+    expected = hook_after_a_reference_run()
+    declining, reused = options_with({USE_SHARED: "0"}), options_with()
+    new_session(reused)
     onnxruntime.set_default_logger_severity(3)  # it warns when an entry is overwritten
-    assert uses_pool(new_session(options_with({USE_SHARED: "0"})), expected)
+    reused.add_session_config_entry(USE_SHARED, "0")
+    for options in (declining, reused):
+        session = new_session(options)
+        assert not uses_pool(session, expected)
+        for kept in (options, session.get_session_options()):
+            assert (kept.get_session_config_entry(USE_SHARED), kept.enable_mem_pattern) == ("0", 1)
+
+
+def test_verbose_says_why_a_session_is_left_alone():
+    source = """
+        import pytest
+        from support.onnx_models import serialize
+        from support.onnx_sessions import *
+        new_session()
+        new_session(options_with({"session.use_env_allocators": "0"}))
+        options = options_with({"session.disable_cpu_ep_fallback": "1"})
+        no_nodes = serialize([], ["x"], ["x"], {})
+        session = onnxruntime.InferenceSession(no_nodes, options, ["AzureExecutionProvider"])
+        assert session.get_session_options().enable_mem_pattern
+        with pytest.raises(RuntimeError, match="does not have"):
+            session.get_session_options().get_session_config_entry("session.use_env_allocators")
+    """
+    lines = run_python(source, env={"INFERPOOL_ENABLE": "1", "INFERPOOL_VERBOSE": "1"}).stderr
+    declined, idle = (line for line in lines.splitlines() if "left alone" in line)
+    assert declined.endswith("session.use_env_allocators=0")
+    assert idle.endswith("no CPU work")
+    assert run_python(source, env={"INFERPOOL_ENABLE": "1"}).stderr == ""
+
+
+@in_fresh_process
+def test_nodes_that_another_provider_leaves_to_the_cpu_use_the_pool():
+    expected = hook_after_a_reference_run()
+    warnings.simplefilter("ignore", UserWarning)  # this build has no CUDA
+    for provider in ("AzureExecutionProvider", "CUDAExecutionProvider"):
+        assert uses_pool(InferenceSession(two_branches(), options_with(), [provider]), expected)
+
+
+def test_which_providers_count_as_only_accelerators():
+    from inferpool.integrations.onnxruntime._exemptions import asks_only_for_accelerators
+
+    cpu, cuda, dnnl = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Dnnl"))
+    for providers in ([cuda], [(cuda, {"device_id": 0})], (cuda, "NoSuchExecutionProvider")):
+        assert asks_only_for_accelerators(providers, [cuda, dnnl, cpu])
+    for providers in (None, [], [cuda, cpu], [cuda, dnnl], [42], [()], cuda):
+        assert not asks_only_for_accelerators(providers, [cuda, dnnl, cpu])
+
+
+@in_fresh_process
+def test_options_keep_no_trace_that_changes_a_later_session():
+    inferpool.install("onnxruntime")
+    options = options_with()
+    new_session(options)
+    with pytest.raises(RuntimeError, match=f"does not have configuration with key: {USE_SHARED}"):
+        options.get_session_config_entry(USE_SHARED)
+    inferpool.uninstall()
+    onnxruntime.set_default_logger_severity(3)
+    register_arena()
+    later = new_session(options).get_session_options()
+    assert (later.get_session_config_entry(USE_SHARED), later.enable_mem_pattern) == ("0", True)
 
 
 @in_fresh_process
@@ -147,16 +218,11 @@ def test_hook_on_import_and_outputs_at_interpreter_exit():
 
 @in_fresh_process
 def test_a_program_that_registers_its_own_allocator():
-    def register():
-        arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
-        memory = onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT)
-        onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg(0, -1, -1, -1))
-
-    register()
+    register_arena()
     on_its_arena = new_session(options_with({USE_SHARED: "1"}))
     expected = hook_after_a_reference_run()
     first = new_session()
-    register()
+    register_arena()
     assert uses_pool(new_session(options_with({USE_SHARED: "1"})), expected)
     assert uses_pool(first, expected)
     assert not uses_pool(on_its_arena, expected)
