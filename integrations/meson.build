@@ -10,7 +10,9 @@ integrations_dir = package_dir / 'integrations'
 
 install_data('inferpool.pth', install_dir: python.get_install_dir())
 
-shim_folders = []
+subdir('kit')
+
+shim_folders = ['kit']
 foreach runtime : ['numpy', 'onednn', 'onnxruntime', 'tensorflow', 'torch']
   shim_folders += runtime / 'native'
   subdir(runtime / 'native')

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from typing import Any
 
 import torch
@@ -37,6 +38,8 @@ def _requests_arrive() -> bool:
 
 def install() -> None:
     _new_tensor()  # a loader that binds lazily fills its table now
+    if os.environ.get("THP_MEM_ALLOC_ENABLE") == "1":
+        _shim.inferpool_torch_ask_for_huge_pages()
     _take(_shim.inferpool_torch_take_frees)
     _new_tensor()  # freed at once, which shows the shim that frees reach it
     _take(_shim.inferpool_torch_take_allocations)

@@ -1,56 +1,68 @@
-#include "handler.h"
+#include <Python.h>
 
-#include "failures.h"
+#include "handler.h"
+#include "huge_pages.h"
+#include "python_lines.h"
 
 #include <stdatomic.h>
 #include <string.h>
 
+enum { BLOCK_ALIGNMENT = 64, GLIBC_LEAD = 16 };
+
 static numpy_handler own;
 static numpy_handler ours;
-static inferpool_pool *pool;
-static inferpool_tag tag;
+static kit_account account;
 /* One comparison asks both "is the hook on?" and "is it large?". */
 static atomic_size_t largest_unpooled = SIZE_MAX;
-static _Thread_local fragile_lesson lesson;
+/* How far into its block a new array starts: 0, or GLIBC_LEAD for good. */
+static atomic_size_t current_lead;
+static _Thread_local caller_lesson lesson;
 
 static bool is_for_pool(size_t size) {
     return size > atomic_load_explicit(&largest_unpooled, memory_order_relaxed);
 }
 
-/* Most of malloc's blocks are less aligned than any of the pool's, which saves the call. */
-static bool is_in_pool(const void *block) {
-    return (uintptr_t)block % 64 == 0 && inferpool_owns(pool, block);
+static size_t lead_of(const void *data) {
+    return (uintptr_t)data % BLOCK_ALIGNMENT;
 }
 
-static void *block_or_null(inferpool_status status, void *block, size_t size) {
-    if (status == INFERPOOL_OK) {
-        return block;
-    }
-    failures_record(size, status == INFERPOOL_ERROR_LIMIT ? inferpool_last_error() : NULL);
+static char *block_of(void *data) {
+    return (char *)data - lead_of(data);
+}
+
+/* Most of malloc's blocks start where none of the pool's arrays can, which saves the call. */
+static bool is_in_pool(const void *data) {
+    return (lead_of(data) & ~current_lead) == 0 && inferpool_owns(account.pool, data);
+}
+
+static size_t with_lead(size_t size, size_t lead) {
+    return size > SIZE_MAX - lead ? SIZE_MAX : size + lead;
+}
+
+/* A handler can only return NULL, so the record is what tells a refusal later. */
+static void *failed(inferpool_status status, size_t size) {
+    kit_place place = python_line_now();
+    kit_record_failure(status, size, &place);
     return NULL;
 }
 
-static void *from_numpy(size_t size, bool zeroed) {
-    void *block =
-        zeroed ? own.allocate_zeroed(own.context, size, 1) : own.allocate(own.context, size);
-    return block_or_null(block ? INFERPOOL_OK : INFERPOOL_ERROR_NO_MEMORY, block, size);
+static inline void *from_pool(size_t size, unsigned options) {
+    size_t lead = current_lead;
+    void *block = NULL;
+    inferpool_status status =
+        kit_allocate(&account, with_lead(size, lead), 0, options, callers_survive, &block, NULL);
+    return status == INFERPOOL_OK ? (char *)block + lead : failed(status, size);
 }
 
 /* Out of line, so that a small request needs no stack frame on its way through. */
 __attribute__((noinline)) static void *allocate_large(size_t size, bool zeroed) {
-    if (lesson != LESSON_NONE) {
-        if (size == SMALLEST_POOLED_BYTES) {
-            fragile_learn_caller(lesson);
-        }
-        return from_numpy(size, zeroed);
+    if (lesson == LESSON_NONE) {
+        return from_pool(size, (zeroed ? INFERPOOL_ZEROED : 0) | huge_pages_option(size, zeroed));
     }
-    void *block = NULL;
-    inferpool_status status = zeroed ? inferpool_allocate_zeroed(pool, size, 0, tag, &block)
-                                     : inferpool_allocate(pool, size, 0, tag, &block);
-    if (status != INFERPOOL_OK && fragile_is_calling()) {
-        return from_numpy(size, zeroed);
+    if (size == SMALLEST_POOLED_BYTES) {
+        callers_learn(lesson);
     }
-    return block_or_null(status, block, size);
+    return zeroed ? own.allocate_zeroed(own.context, size, 1) : own.allocate(own.context, size);
 }
 
 static void *allocate(void *context, size_t size) {
@@ -67,62 +79,67 @@ static void *allocate_zeroed(void *context, size_t count, size_t item_size) {
 
 /* NumPy's text parser reallocates without the GIL, which guards NumPy's cache of tiny blocks.
  * The two moves below keep clear of that cache: `reallocate` never uses it, nor does a large
- * `release`. */
+ * `release`. NumPy asks for no huge pages when it reallocates. */
 
-static void *move_into_pool(void *context, void *block, size_t size) {
-    void *moved = NULL;
-    inferpool_status status = inferpool_allocate(pool, size, 0, tag, &moved);
-    if (status != INFERPOOL_OK || !block) {
-        return block_or_null(status, moved, size);
+static void *move_into_pool(void *context, void *data, size_t size) {
+    void *moved = from_pool(size, 0);
+    if (!moved || !data) {
+        return moved;
     }
     /* NumPy does not tell the old size, so let its allocator make the new one safe to read. */
-    void *grown = own.reallocate(context, block, size);
+    void *grown = own.reallocate(context, data, size);
     if (!grown) {
-        inferpool_free(pool, moved);
-        return block_or_null(INFERPOOL_ERROR_NO_MEMORY, NULL, size);
+        inferpool_free(account.pool, block_of(moved));
+        return failed(INFERPOOL_ERROR_NO_MEMORY, size);
     }
     memcpy(moved, grown, size);
     own.release(context, grown, size);
     return moved;
 }
 
-static void *move_out_of_pool(void *context, void *block, size_t size) {
+static void *move_out_of_pool(void *context, void *data, size_t size) {
     void *moved = own.reallocate(context, NULL, size);
     if (!moved) {
-        return block_or_null(INFERPOOL_ERROR_NO_MEMORY, NULL, size);
+        return failed(INFERPOOL_ERROR_NO_MEMORY, size);
     }
-    size_t capacity = inferpool_usable_size(pool, block);
-    memcpy(moved, block, size < capacity ? size : capacity);
-    inferpool_free(pool, block);
+    size_t capacity = inferpool_usable_size(account.pool, block_of(data)) - lead_of(data);
+    memcpy(moved, data, size < capacity ? size : capacity);
+    inferpool_free(account.pool, block_of(data));
     return moved;
 }
 
-static void *reallocate(void *context, void *block, size_t size) {
+static void *resize_in_pool(void *data, size_t size) {
+    size_t lead = current_lead;
+    void *block = block_of(data);
+    inferpool_status status =
+        kit_reallocate(&account, with_lead(size, lead), callers_survive, &block);
+    if (status != INFERPOOL_OK) {
+        return failed(status, size);
+    }
+    char *resized = (char *)block + lead;
+    return lead == lead_of(data) ? resized : memmove(resized, block, size);
+}
+
+static void *reallocate(void *context, void *data, size_t size) {
     bool wanted_in_pool = is_for_pool(size);
-    if (!is_in_pool(block)) {
-        return wanted_in_pool ? move_into_pool(context, block, size)
-                              : own.reallocate(context, block, size);
+    if (is_in_pool(data)) {
+        return wanted_in_pool ? resize_in_pool(data, size) : move_out_of_pool(context, data, size);
     }
-    if (!wanted_in_pool) {
-        return move_out_of_pool(context, block, size);
-    }
-    inferpool_status status = inferpool_reallocate(pool, size, &block);
-    return block_or_null(status, block, size);
+    return wanted_in_pool ? move_into_pool(context, data, size)
+                          : own.reallocate(context, data, size);
 }
 
 /* By address: `size` is not always what was allocated, and older arrays of any size come here. */
-static void release(void *context, void *block, size_t size) {
-    if (is_in_pool(block)) {
-        inferpool_free(pool, block);
+static void release(void *context, void *data, size_t size) {
+    if (is_in_pool(data)) {
+        inferpool_free(account.pool, block_of(data));
     } else {
-        own.release(context, block, size);
+        own.release(context, data, size);
     }
 }
 
-numpy_handler *handler_wrap(const numpy_handler *numpy_own, inferpool_pool *shared_pool,
-                            inferpool_tag numpy_tag) {
-    pool = shared_pool;
-    tag = numpy_tag;
+numpy_handler *handler_wrap(const numpy_handler *numpy_own, kit_account numpy_account) {
+    account = numpy_account;
     /* The name stays: programs read it to learn whether anyone has set a handler. */
     ours = own = *numpy_own;
     ours.allocate = allocate;
@@ -132,8 +149,16 @@ numpy_handler *handler_wrap(const numpy_handler *numpy_own, inferpool_pool *shar
     return &ours;
 }
 
-void handler_set_lesson(fragile_lesson next) {
+void handler_set_lesson(caller_lesson next) {
     lesson = next;
+}
+
+void handler_misalign(void) {
+    current_lead = GLIBC_LEAD;
+}
+
+bool handler_aligned(const void *data) {
+    return lead_of(data) == 0 && is_in_pool(data);
 }
 
 void handler_set_enabled(bool enabled) {

@@ -2,17 +2,21 @@
 #ifndef INFERPOOL_NUMPY_HANDLER_H
 #define INFERPOOL_NUMPY_HANDLER_H
 
-#include "fragile.h"
-#include "inferpool.h"
+#include "callers.h"
+#include "kit/requests.h"
 #include "numpy_abi.h"
 
 /* Smaller arrays stay with NumPy and libc, which recycle them well without page faults. */
 #define SMALLEST_POOLED_BYTES ((size_t)64 * 1024)
 
 /* Call once. The result passes what is not the pool's on to `own`, and starts disabled. */
-numpy_handler *handler_wrap(const numpy_handler *own, inferpool_pool *pool, inferpool_tag tag);
+numpy_handler *handler_wrap(const numpy_handler *own, kit_account account);
 void handler_set_enabled(bool enabled);
 /* During a lesson, this thread's requests skip the pool and have their callers learned. */
-void handler_set_lesson(fragile_lesson next);
+void handler_set_lesson(caller_lesson next);
+/* From now on arrays start as they do under glibc: 16 bytes past a multiple of 64. */
+void handler_misalign(void);
+/* Whether this is the data of an array that was pooled before that. */
+bool handler_aligned(const void *data);
 
 #endif

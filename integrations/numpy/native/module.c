@@ -1,8 +1,9 @@
 /* The shim's face to Python. */
 #include <Python.h>
 
-#include "failures.h"
 #include "handler.h"
+#include "huge_pages.h"
+#include "kit/failures.h"
 
 static bool attached;
 
@@ -41,14 +42,13 @@ static bool attach(PyObject *api_capsule) {
                      own->version);
         return false;
     }
-    inferpool_pool *pool = NULL;
-    inferpool_tag tag = INFERPOOL_UNTAGGED;
-    if (inferpool_default(&pool) != INFERPOOL_OK ||
-        inferpool_tag_named("numpy", &tag) != INFERPOOL_OK) {
-        PyErr_SetString(PyExc_ValueError, inferpool_last_error());
+    kit_account account = {0};
+    const char *problem = kit_open_account(&account, "numpy");
+    if (problem) {
+        PyErr_SetString(PyExc_ValueError, problem);
         return false;
     }
-    attached = PyCapsule_SetPointer(capsule, handler_wrap(own, pool, tag)) == 0;
+    attached = PyCapsule_SetPointer(capsule, handler_wrap(own, account)) == 0;
     return attached;
 }
 
@@ -65,13 +65,42 @@ static PyObject *disable(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothin
     return Py_BuildValue("");
 }
 
-static PyObject *learn(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *call = NULL;
-    int is_fragile = 0;
-    if (!PyArg_ParseTuple(arguments, "Op", &call, &is_fragile)) {
+static PyObject *follow_huge_pages(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *get_setting = NULL;
+    int covers_zeroed = 0;
+    if (!PyArg_ParseTuple(arguments, "Op", &get_setting, &covers_zeroed)) {
         return NULL;
     }
-    handler_set_lesson(is_fragile ? LESSON_FRAGILE : LESSON_ORDINARY);
+    huge_pages_follow(get_setting, covers_zeroed);
+    return Py_BuildValue("");
+}
+
+static PyObject *misalign(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    handler_misalign();
+    return Py_BuildValue("");
+}
+
+static PyObject *aligned(PyObject *Py_UNUSED(module), PyObject *address) {
+    const void *data = PyLong_AsVoidPtr(address);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(handler_aligned(data));
+}
+
+static PyObject *trust(PyObject *Py_UNUSED(module), PyObject *folder) {
+    const char *path = PyBytes_AsString(folder);
+    if (!path) {
+        return NULL;
+    }
+    callers_trust(path);
+    return Py_BuildValue("");
+}
+
+static PyObject *learn(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *call = NULL;
+    int lesson = LESSON_NONE;
+    if (!PyArg_ParseTuple(arguments, "Oi", &call, &lesson)) {
+        return NULL;
+    }
+    handler_set_lesson((caller_lesson)lesson);
     PyObject *result = PyObject_CallNoArgs(call);
     handler_set_lesson(LESSON_NONE);
     return result;
@@ -79,7 +108,11 @@ static PyObject *learn(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 static PyObject *claim_refusal(PyObject *Py_UNUSED(module), PyObject *size) {
     size_t bytes = PyLong_AsSize_t(size);
-    return PyErr_Occurred() ? NULL : Py_BuildValue("z", failures_claim(bytes));
+    char message[KIT_MESSAGE_BYTES];
+    if (PyErr_Occurred()) {
+        return NULL;
+    }
+    return Py_BuildValue("z", kit_claim_refusal(bytes, message) ? message : NULL);
 }
 
 static PyObject *refused_at(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -89,13 +122,17 @@ static PyObject *refused_at(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "OOi", &frame, &code, &line)) {
         return NULL;
     }
-    return PyBool_FromLong(failures_refused_at(frame, code, line));
+    return PyBool_FromLong(kit_refused_at((kit_place){frame, code, line}));
 }
 
 static PyMethodDef functions[] = {
     {"enable", enable, METH_O, "Takes NumPy's C API capsule; ValueError if it is unknown."},
     {"disable", disable, METH_NOARGS, NULL},
-    {"learn", learn, METH_VARARGS, "Runs a call, and learns its requests as fragile or not."},
+    {"follow_huge_pages", follow_huge_pages, METH_VARARGS, NULL},
+    {"misalign", misalign, METH_NOARGS, NULL},
+    {"aligned", aligned, METH_O, NULL},
+    {"trust", trust, METH_O, "Takes NumPy's folder."},
+    {"learn", learn, METH_VARARGS, "Runs a call, whose requests teach a lesson."},
     {"claim_refusal", claim_refusal, METH_O, NULL},
     {"refused_at", refused_at, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
@@ -110,7 +147,11 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__shim(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && PyModule_AddIntConstant(module, "SMALLEST_POOLED_BYTES", SMALLEST_POOLED_BYTES)) {
+    if (module && (PyModule_AddIntMacro(module, SMALLEST_POOLED_BYTES) ||
+                   PyModule_AddIntMacro(module, LESSON_ORDINARY) ||
+                   PyModule_AddIntMacro(module, LESSON_FRAGILE) ||
+                   PyModule_AddIntMacro(module, LESSON_RESTORING) ||
+                   PyModule_AddIntMacro(module, LESSON_SWALLOWING))) {
         Py_CLEAR(module);
     }
     return module;

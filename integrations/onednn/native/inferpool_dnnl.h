@@ -15,24 +15,21 @@ static inline inferpool_tag inferpool_private_dnnl_tag(void) {
     return tag;
 }
 
-/* The Graph API writes through a NULL result, so what the pool refuses comes from libc. */
+/* The Graph API writes through a NULL result, so what the limit refuses is overdrawn. */
 static inline void *inferpool_private_dnnl_allocate(size_t size, size_t alignment) {
     inferpool_pool *pool = NULL;
     void *block = NULL;
+    inferpool_tag tag = inferpool_private_dnnl_tag();
     if (inferpool_default(&pool) == INFERPOOL_OK &&
-        inferpool_allocate(pool, size, alignment, inferpool_private_dnnl_tag(), &block) ==
-            INFERPOOL_OK)
-        return block;
-    size_t unit = alignment > 64 ? alignment : 64;
-    return size > SIZE_MAX - unit ? NULL : aligned_alloc(unit, (size / unit + 1) * unit);
+        inferpool_allocate(pool, size, alignment, tag, &block) == INFERPOOL_ERROR_LIMIT)
+        inferpool_allocate_with(pool, size, alignment, tag, INFERPOOL_OVERDRAW, &block, NULL);
+    return block;
 }
 
 static inline void inferpool_private_dnnl_free(void *block) {
     inferpool_pool *pool = NULL;
-    if (inferpool_default(&pool) == INFERPOOL_OK && inferpool_owns(pool, block))
+    if (inferpool_default(&pool) == INFERPOOL_OK)
         inferpool_free(pool, block);
-    else
-        free(block);
 }
 
 /* The package's own shim shares the callbacks above, and is built without oneDNN. */
@@ -141,8 +138,8 @@ static inline dnnl_status_t inferpool_dnnl_memory_destroy(inferpool_pool *pool,
 }
 
 /* An allocator for dnnl_graph_make_engine_with_allocator. It uses the default pool, since oneDNN
- * passes its callbacks no context. A request that the pool refuses is counted, then served by
- * libc: oneDNN would crash otherwise. End with dnnl_graph_allocator_destroy. */
+ * passes its callbacks no context. A request that the limit refuses is counted, then
+ * overdrawn: oneDNN would crash otherwise. End with dnnl_graph_allocator_destroy. */
 static inline dnnl_status_t
 inferpool_dnnl_graph_allocator_create(dnnl_graph_allocator_t *allocator) {
     inferpool_pool *pool = NULL;

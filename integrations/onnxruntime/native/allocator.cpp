@@ -4,7 +4,8 @@
 #include <cstdlib>
 #include <new>
 
-#include "inferpool.h"
+#include "kit/catching.h"
+#include "kit/requests.h"
 #include "shim.h"
 
 namespace {
@@ -16,8 +17,7 @@ constexpr size_t overrun = 30; // a quantized GEMM reads this far past its input
 constexpr size_t overrun = 0;
 #endif
 
-inferpool_pool *pool;
-inferpool_tag tag;
+kit_account account;
 ort::MemoryInfo *memory_info;
 std::atomic<bool> enabled;
 thread_local uint64_t requests;
@@ -44,6 +44,11 @@ void *allocate_from_system(size_t size) {
     return block;
 }
 
+// A throw from a loop's body strands the other threads: the process hangs or crashes.
+bool survives_refusal() {
+    return !in_parallel_loop() && kit_throw_is_caught(nullptr);
+}
+
 void *allocate(ort::Allocator * /*self*/, size_t size) {
     if (size == 0) {
         return nullptr; // as the runtime's own allocators do
@@ -54,19 +59,16 @@ void *allocate(ort::Allocator * /*self*/, size_t size) {
         return allocate_from_system(size);
     }
     void *block = nullptr;
-    if (inferpool_allocate(pool, size, alignment, tag, &block) == INFERPOOL_OK) {
-        return block;
+    if (kit_allocate(&account, size, alignment, 0, survives_refusal, &block, nullptr) !=
+        INFERPOOL_OK) {
+        throw Refusal(inferpool_last_error());
     }
-    // A throw from a loop's body strands the other threads: the process hangs or crashes.
-    if (in_parallel_loop()) {
-        return allocate_from_system(size);
-    }
-    throw Refusal(inferpool_last_error());
+    return block;
 }
 
 void release(ort::Allocator * /*self*/, void *block) {
-    if (inferpool_owns(pool, block)) {
-        inferpool_free(pool, block);
+    if (inferpool_owns(account.pool, block)) {
+        inferpool_free(account.pool, block);
     } else {
         std::free(block);
     }
@@ -93,12 +95,9 @@ uint64_t requests_on_this_thread() {
 
 // Sends requests to the pool from now on. Returns null, or the reason why it cannot.
 SHIM_EXPORT const char *shim_enable() {
-    if (!pool && (inferpool_tag_named("onnxruntime", &tag) != INFERPOOL_OK ||
-                  inferpool_default(&pool) != INFERPOOL_OK)) {
-        return inferpool_last_error();
-    }
-    enabled = true;
-    return nullptr;
+    const char *problem = kit_open_account(&account, "onnxruntime");
+    enabled = !problem;
+    return problem;
 }
 
 // A session keeps its allocator for life, so it is this allocator that turns to the system.

@@ -4,7 +4,7 @@ shared_module(
   'environment.cpp',
   'parallel_loops.cpp',
   'probe.cpp',
-  dependencies: core,
+  dependencies: kit,
   install_dir: integrations_dir / 'onnxruntime',
   kwargs: shim_arguments,
 )

@@ -8,9 +8,9 @@
 #include <atomic>
 #include <chrono>
 #include <thread>
-#include <unwind.h>
 #include <vector>
 
+#include "kit/stack.h"
 #include "shim.h"
 
 namespace {
@@ -19,30 +19,15 @@ using Stack = std::vector<uintptr_t>; // where each function starts, innermost f
 
 constexpr auto patience = std::chrono::seconds(20);
 
-// Zero past the last. Entries are only ever added, so readers need no lock.
-std::array<std::atomic<uintptr_t>, 16> loop_functions;
-
-bool is_loop_function(uintptr_t function) {
-    return function != 0 && std::count(loop_functions.begin(), loop_functions.end(), function) > 0;
-}
-
-bool add_loop_function(uintptr_t function) {
-    for (auto &entry : loop_functions) {
-        if (entry == 0 || entry == function) {
-            entry = function;
-            return true;
-        }
-    }
-    return false;
-}
+kit_addresses loop_functions;
 
 Stack current_stack() {
     Stack stack;
-    auto note = [](_Unwind_Context *frame, void *functions) {
-        static_cast<Stack *>(functions)->push_back(_Unwind_GetRegionStart(frame));
-        return _URC_NO_REASON;
+    auto note = [](const kit_frame *frame, void *functions) {
+        static_cast<Stack *>(functions)->push_back(frame->function);
+        return KIT_GO_ON;
     };
-    _Unwind_Backtrace(note, &stack);
+    kit_walk_stack(note, &stack);
     return stack;
 }
 
@@ -89,21 +74,15 @@ Lesson learn_parallel_loops(const ort::KernelContext *context) {
     bool learned = false;
     for (const uintptr_t function : first) {
         if (holds(second, function) && !holds(shared.unshared, function)) {
-            learned = add_loop_function(function);
+            learned = kit_addresses_add(&loop_functions, function);
         }
     }
     return learned ? Lesson::learned : Lesson::failed;
 }
 
 bool in_parallel_loop() {
-    bool inside = false;
-    auto look = [](_Unwind_Context *frame, void *found) {
-        if (!is_loop_function(_Unwind_GetRegionStart(frame))) {
-            return _URC_NO_REASON;
-        }
-        *static_cast<bool *>(found) = true;
-        return _URC_END_OF_STACK;
+    auto look = [](const kit_frame *frame, void * /*state*/) {
+        return kit_addresses_hold(&loop_functions, frame->function) ? KIT_YES : KIT_GO_ON;
     };
-    _Unwind_Backtrace(look, &inside);
-    return inside;
+    return kit_walk_stack(look, nullptr) == KIT_YES;
 }

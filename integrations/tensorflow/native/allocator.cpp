@@ -6,15 +6,15 @@
 #include <stdexcept>
 #include <utility>
 
-#include "inferpool.h"
+#include "array_copies.h"
 #include "kernel_guard.h"
+#include "kit/requests.h"
 #include "xla.h"
 
 namespace {
 
-std::atomic<inferpool_pool *> pool;
+kit_account account;
 std::atomic<bool> is_on;
-inferpool_tag tag;
 
 thread_local uint64_t requests;
 thread_local bool owes_reason;
@@ -45,14 +45,11 @@ void *from_system(size_t alignment, size_t size) {
     return posix_memalign(&block, std::max(alignment, sizeof block), size) == 0 ? block : nullptr;
 }
 
-/* Only kernels and XLA survive a null block. The rest of TensorFlow would write through it. */
-void *answer_failure(inferpool_status status, size_t alignment, size_t size, bool is_kernel) {
+void *answer_failure(inferpool_status status, size_t size, bool is_kernel) {
     if (is_kernel)
         leave_careless_kernel(size, inferpool_last_error());
     else if (is_xla_request())
-        note_xla_failure(size, status == INFERPOOL_ERROR_LIMIT);
-    else
-        return from_system(alignment, size);
+        note_xla_failure(status, size);
     owes_reason = true;
     return nullptr;
 }
@@ -65,10 +62,13 @@ void *allocate_with(void *, size_t alignment, size_t size, const RequestAttribut
     requests++;
     void *block = nullptr;
     size_t capacity = 0;
+    /* Only kernels and XLA survive a null block. The rest of TensorFlow would write through it. */
+    bool is_kernel = attributes->caller_logs_failure;
+    kit_survives *survives = is_kernel ? kernel_survives_refusal : is_xla_request;
     inferpool_status status =
-        inferpool_allocate_at_least(pool, size, alignment, tag, &block, &capacity);
+        kit_allocate(&account, size, alignment, 0, survives, &block, &capacity);
     if (status != INFERPOOL_OK)
-        return answer_failure(status, alignment, size, attributes->caller_logs_failure);
+        return answer_failure(status, size, is_kernel);
     count_allocation(static_cast<int64_t>(capacity));
     return block;
 }
@@ -81,7 +81,7 @@ void *allocate(void *self, size_t alignment, size_t size) {
 void deallocate(void *, void *block) {
     if (is_false_xla_free())
         return;
-    inferpool_pool *owner = pool;
+    inferpool_pool *owner = account.pool;
     if (!owner || !inferpool_owns(owner, block))
         return std::free(block);
     held_bytes -= static_cast<int64_t>(inferpool_usable_size(owner, block));
@@ -100,13 +100,9 @@ const AllocatorMethods pool_methods = {name,       allocate, allocate_with,
                                        deallocate, usage,    reset_usage};
 
 void use_pool() {
-    if (!pool) {
-        inferpool_pool *shared = nullptr;
-        if (inferpool_default(&shared) != INFERPOOL_OK ||
-            inferpool_tag_named("tensorflow", &tag) != INFERPOOL_OK)
-            throw std::runtime_error(inferpool_last_error());
-        pool = shared;
-    }
+    if (const char *problem = kit_open_account(&account, "tensorflow"))
+        throw std::runtime_error(problem);
+    copy_arrays_of(account.pool);
     is_on = true;
 }
 

@@ -1,9 +1,5 @@
 #include "kernel_guard.h"
 
-#include <link.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstdint>
 #include <cstring>
@@ -11,6 +7,8 @@
 #include <typeinfo>
 #include <utility>
 
+#include "kit/libraries.h"
+#include "kit/patching.h"
 #include "symbols.h"
 
 namespace {
@@ -67,30 +65,6 @@ void guarded_compute(void *device, Kernel *kernel, void *context) {
     }
 }
 
-/* Whether the loader has made this page read-only after relocation. */
-int seals_page(dl_phdr_info *library, size_t, void *page) {
-    auto address = reinterpret_cast<uintptr_t>(page);
-    uintptr_t page_end = address + getpagesize();
-    for (size_t index = 0; index < library->dlpi_phnum; index++) {
-        const ElfW(Phdr) &segment = library->dlpi_phdr[index];
-        uintptr_t start = library->dlpi_addr + segment.p_vaddr;
-        if (segment.p_type == PT_GNU_RELRO && start < page_end &&
-            page_end <= start + segment.p_memsz)
-            return true;
-    }
-    return false;
-}
-
-void overwrite(Slot *slot, Slot value) {
-    size_t page_bytes = getpagesize();
-    void *page = reinterpret_cast<char *>(slot) - reinterpret_cast<uintptr_t>(slot) % page_bytes;
-    if (mprotect(page, page_bytes, PROT_READ | PROT_WRITE) != 0)
-        throw std::system_error(errno, std::generic_category(), "cannot guard the CPU device");
-    __atomic_store_n(slot, value, __ATOMIC_RELEASE);
-    if (dl_iterate_phdr(seals_page, page))
-        mprotect(page, page_bytes, PROT_READ);
-}
-
 /* Builds with CUDA use a subclass as their CPU device. */
 std::vector<Slot *> compute_slots() {
     std::vector<void *> tables = definitions("_ZTVN10tensorflow16ThreadPoolDeviceE");
@@ -106,10 +80,6 @@ std::vector<Slot *> compute_slots() {
     return slots;
 }
 
-template <typename Signature> void bind(Signature *&pointer, const char *name) {
-    pointer = function<Signature>(name);
-}
-
 } // namespace
 
 void guard_kernels() {
@@ -120,7 +90,17 @@ void guard_kernels() {
     bind(tensorflow.fail, "TF_OpKernelContext_Failure");
     static const std::vector<Slot *> slots = compute_slots();
     for (Slot *slot : slots)
-        overwrite(slot, as_slot(guarded_compute));
+        if (!kit_write_slot(slot, as_slot(guarded_compute)))
+            throw std::system_error(errno, std::generic_category(), "cannot guard the CPU device");
+}
+
+bool kernel_survives_refusal() {
+    if (!running_kernel) /* one of TensorFlow's asynchronous kernels */
+        return true;
+    kit_library home = kit_library_at(reinterpret_cast<uintptr_t>(&typeid(*running_kernel)));
+    return kit_library_is_named(home, "libtensorflow_") ||
+           kit_library_is_named(home, "lib_pywrap_tensorflow") ||
+           kit_library_is_named(home, "_pywrap_tensorflow");
 }
 
 void leave_careless_kernel(size_t size, const char *reason) {

@@ -8,6 +8,9 @@
 /* Installs the guard, once and for good. Throws the reason why it cannot. */
 void guard_kernels();
 
+/* Whether the kernel that is asking for a tensor is TensorFlow's own. A custom op may not check. */
+bool kernel_survives_refusal();
+
 /* If this thread runs such a kernel, unwinds it and fails its op with ResourceExhaustedError. */
 void leave_careless_kernel(size_t size, const char *reason);
 

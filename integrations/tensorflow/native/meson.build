@@ -1,7 +1,13 @@
 shared_module(
   '_shim',
-  ['allocator.cpp', 'kernel_guard.cpp', 'registry.cpp', 'shim.cpp', 'symbols.cpp', 'xla.cpp'],
-  dependencies: [core, dependency('dl')],
+  'allocator.cpp',
+  'array_copies.cpp',
+  'kernel_guard.cpp',
+  'registry.cpp',
+  'shim.cpp',
+  'symbols.cpp',
+  'xla.cpp',
+  dependencies: kit,
   install_dir: integrations_dir / 'tensorflow',
   kwargs: shim_arguments,
 )

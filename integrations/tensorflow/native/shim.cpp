@@ -3,7 +3,7 @@
 
 #include "allocator.h"
 #include "kernel_guard.h"
-#include "xla.h"
+#include "kit/failures.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -47,5 +47,5 @@ EXPORT void inferpool_tensorflow_uninstall() {
 }
 
 EXPORT bool inferpool_tensorflow_refused_xla(uint64_t least, uint64_t most) {
-    return refused_xla(least, most);
+    return kit_refused_between(least, most);
 }

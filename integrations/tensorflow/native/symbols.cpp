@@ -2,45 +2,12 @@
 
 #include <dlfcn.h>
 #include <link.h>
-#include <unwind.h>
 
-#include <array>
 #include <cstdint>
 #include <cstring>
 #include <stdexcept>
 
-namespace {
-
-/* dladdr scans half a million symbols each time, so its answers are kept. */
-const char *name_at(uintptr_t address) {
-    struct Answer {
-        uintptr_t address;
-        const char *name;
-    };
-    constexpr size_t count = 127;
-    thread_local std::array<Answer, count> answers;
-    Answer &answer = answers[address % count];
-    if (answer.address != address || !answer.name) {
-        Dl_info info;
-        bool is_named = dladdr(reinterpret_cast<void *>(address), &info) && info.dli_sname;
-        answer = {address, is_named ? info.dli_sname : ""};
-    }
-    return answer.name;
-}
-
-struct CallerSearch {
-    const char *part;
-    int frames_left;
-    bool found;
-};
-
-_Unwind_Reason_Code search_frame(_Unwind_Context *frame, void *argument) {
-    auto &search = *static_cast<CallerSearch *>(argument);
-    search.found = std::strstr(name_at(_Unwind_GetRegionStart(frame)), search.part);
-    return search.found || --search.frames_left == 0 ? _URC_END_OF_STACK : _URC_NO_REASON;
-}
-
-} // namespace
+#include "kit/libraries.h"
 
 void unknown_layout(const std::string &detail) {
     throw std::runtime_error("the layout of this TensorFlow is unknown (" + detail + ")");
@@ -77,7 +44,7 @@ VirtualTable::VirtualTable(void *address) : first(static_cast<Slot *>(address)) 
 std::vector<size_t> VirtualTable::indices_of(const char *method) const {
     std::vector<size_t> indices;
     for (size_t index = 0; index < size; index++)
-        if (std::strcmp(name_at(reinterpret_cast<uintptr_t>(first[index])), method) == 0)
+        if (std::strcmp(kit_symbol_at(reinterpret_cast<uintptr_t>(first[index])), method) == 0)
             indices.push_back(index);
     return indices;
 }
@@ -87,10 +54,4 @@ size_t VirtualTable::index_of(const char *method) const {
     if (indices.size() != 1)
         unknown_layout(std::string("no virtual method ") + method);
     return indices[0];
-}
-
-bool is_called_by(const char *part, int depth) {
-    CallerSearch search{part, depth, false};
-    _Unwind_Backtrace(search_frame, &search);
-    return search.found;
 }

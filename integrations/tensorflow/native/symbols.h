@@ -19,6 +19,10 @@ template <typename Signature> Signature *function(const char *name) {
     return reinterpret_cast<Signature *>(symbol(name));
 }
 
+template <typename Signature> void bind(Signature *&pointer, const char *name) {
+    pointer = function<Signature>(name);
+}
+
 template <typename Function> Slot as_slot(Function *method) {
     return reinterpret_cast<Slot>(method);
 }
@@ -32,8 +36,5 @@ struct VirtualTable {
     std::vector<size_t> indices_of(const char *method) const;
     size_t index_of(const char *method) const;
 };
-
-/* Whether one of the nearest `depth` callers has `part` in its symbol. For rare paths only. */
-bool is_called_by(const char *part, int depth);
 
 #endif

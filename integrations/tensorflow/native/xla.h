@@ -2,19 +2,16 @@
 #ifndef INFERPOOL_TENSORFLOW_XLA_H
 #define INFERPOOL_TENSORFLOW_XLA_H
 
-#include <cstdint>
+#include "inferpool.h"
 
 /* Whether XLA made the request being served. Reads the stack. */
 bool is_xla_request();
-void note_xla_failure(uint64_t size, bool is_refusal);
+void note_xla_failure(inferpool_status status, size_t size);
 
 /* A computation that cannot get its buffers frees those of the variables that it was to update,
  * though the variables still use them. Whether the free being served is one of those. */
 bool is_false_xla_free();
 /* A thread that allocates again has left any failed computation behind. */
 void forget_xla_failure();
-
-/* Whether the pool lately refused XLA a size in this range. */
-bool refused_xla(uint64_t least, uint64_t most);
 
 #endif

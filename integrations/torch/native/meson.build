@@ -1,9 +1,9 @@
 shared_module(
   '_shim',
   'shim.c',
-  'imports.c',
+  'resizing.c',
   c_args: '-fexceptions',  # torch's exceptions unwind through the shim
-  dependencies: [core, dependency('dl')],
+  dependencies: kit,
   install_dir: integrations_dir / 'torch',
   kwargs: shim_arguments,
 )

@@ -4,8 +4,11 @@
  * c10::SetCPUAllocator would miss the storages that name the default allocator (UntypedStorage,
  * deepcopy, a resize_ of an older tensor), and needs the layout of classes that change between
  * versions. The three functions used here carry their parameter types in their symbols. */
-#include "imports.h"
-#include "inferpool.h"
+#include "inferpool_private.h"
+#include "kit/catching.h"
+#include "kit/patching.h"
+#include "kit/requests.h"
+#include "resizing.h"
 
 #include <dlfcn.h>
 #include <stdatomic.h>
@@ -24,8 +27,8 @@ static struct {
     void (*throw_error)(const char *function, const char *file, uint32_t line, const char *text);
 } c10;
 
-static inferpool_pool *pool;
-static inferpool_tag tag;
+static kit_account account;
+static size_t smallest_huge_bytes = SIZE_MAX;
 static atomic_bool enabled;
 static atomic_bool frees_arrive;
 
@@ -38,21 +41,28 @@ static void throw_out_of_memory(size_t size) {
     c10.throw_error("alloc_cpu", "inferpool", 0, text);
 }
 
+/* c10's allocator catches the error only to tell the profiler. */
+static bool survives_refusal(void) {
+    kit_library rethrower = kit_library_at((uintptr_t)c10.alloc_cpu);
+    return kit_throw_is_caught(&rethrower) && !resizing_is_unguarded();
+}
+
 static void *pooled_alloc_cpu(size_t size) {
     /* torch has its own answers to an empty request and to a negative one. */
     if (!enabled || size == 0 || size > PTRDIFF_MAX) {
         return c10.alloc_cpu(size);
     }
     void *block = NULL;
-    if (inferpool_allocate(pool, size, 0, tag, &block) != INFERPOOL_OK) {
+    unsigned options = size >= smallest_huge_bytes ? INFERPOOL_PRIVATE_HUGE : 0;
+    if (kit_allocate(&account, size, 0, options, survives_refusal, &block, NULL) != INFERPOOL_OK) {
         throw_out_of_memory(size);
     }
     return block;
 }
 
 static void pooled_free_cpu(void *block) {
-    if (inferpool_owns(pool, block)) {
-        inferpool_free(pool, block);
+    if (inferpool_owns(account.pool, block)) {
+        inferpool_free(account.pool, block);
         return;
     }
     if (!frees_arrive) {
@@ -78,7 +88,7 @@ static const char *find_c10(void) {
 
 static const char *redirect(const char *name, const char *symbol, void *original, void *ours) {
     static char reason[128];
-    const char *problem = redirect_import(c10.library, symbol, original, ours);
+    const char *problem = kit_redirect_import(c10.library, symbol, original, ours);
     if (!problem) {
         return NULL;
     }
@@ -90,15 +100,12 @@ static const char *redirect(const char *name, const char *symbol, void *original
 
 /* Frees stay redirected for good: pool blocks outlive the hook. */
 EXPORTED const char *inferpool_torch_take_frees(void) {
-    if (!c10.library) {
-        if (inferpool_default(&pool) != INFERPOOL_OK ||
-            inferpool_tag_named("torch", &tag) != INFERPOOL_OK) {
-            return inferpool_last_error();
-        }
-        const char *problem = find_c10();
-        if (problem) {
-            return problem;
-        }
+    const char *problem = kit_open_account(&account, "torch");
+    if (!problem && !c10.library) {
+        problem = find_c10();
+    }
+    if (problem) {
+        return problem;
     }
     return redirect("c10::free_cpu", FREE_CPU, (void *)c10.free_cpu, (void *)pooled_free_cpu);
 }
@@ -108,10 +115,15 @@ EXPORTED const char *inferpool_torch_take_allocations(void) {
     if (!frees_arrive) {
         return "it does not free tensors through c10::free_cpu";
     }
+    resizing_guard(c10.library);
     const char *problem =
         redirect("c10::alloc_cpu", ALLOC_CPU, (void *)c10.alloc_cpu, (void *)pooled_alloc_cpu);
     enabled = !problem;
     return problem;
+}
+
+EXPORTED void inferpool_torch_ask_for_huge_pages(void) {
+    smallest_huge_bytes = (size_t)2 << 20; /* as in c10::alloc_cpu */
 }
 
 EXPORTED void inferpool_torch_leave_allocations(void) {

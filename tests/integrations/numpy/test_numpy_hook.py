@@ -15,6 +15,7 @@ import inferpool
 from inferpool.integrations._runtimes import hook_of
 from support import GIB, KIB, MIB, run, run_python
 from support.hooked import held_by, in_new_process, in_pool
+from support.page_advice import needs_huge_pages, wants_huge_pages
 
 THRESHOLD = 64 * KIB
 
@@ -204,3 +205,24 @@ def test_exit_with_live_arrays_and_busy_threads_is_clean():
     """)
     assert int(done.stdout) >= 8 * MIB
     assert done.stderr == ""
+
+
+@needs_huge_pages
+@in_new_process
+def test_huge_pages_are_asked_for_where_numpy_would():
+    from inferpool.integrations.numpy._internals import numpy_core_module
+
+    arrays = []  # kept, so that each is fresh memory
+
+    def advice():
+        for setting in (True, False):
+            numpy_core_module("_multiarray_umath")._set_madvise_hugepage(setting)
+            for make in (np.empty, np.zeros):
+                arrays.append(make(128 * MIB, np.uint8))
+                yield wants_huge_pages(arrays[-1].ctypes.data + 100 * MIB)
+
+    plain = list(advice())
+    inferpool.install("numpy")
+    assert list(advice()) == plain
+    assert in_pool(arrays[-1])
+    assert set(plain) == {True, False}

@@ -77,7 +77,7 @@ def test_each_error_keeps_its_verdict_later_and_on_other_threads():
 
 
 @in_new_process
-def test_calls_that_numpy_cannot_fail_safely_get_their_buffer_from_the_system():
+def test_calls_that_numpy_cannot_fail_safely_overdraw():
     numbers = np.random.default_rng(0).normal(size=(9000, 2))
     operations = [
         lambda table: table.sort(axis=0),

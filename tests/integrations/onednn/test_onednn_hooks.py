@@ -212,6 +212,6 @@ def test_graph_blocks_are_aligned_and_tagged(size, refused):
     lib.inferpool_private_refuse_nth(inferpool.default_pool()._handle, refused, False)
     block = allocate(size, 4096)
     assert block % 4096 == 0
-    assert inferpool.stats().by_runtime.get("onednn", 0) == (0 if refused else size)
+    assert inferpool.stats().by_runtime.get("onednn", 0) == size
     shim.inferpool_onednn_graph_free(c_void_p(block))
     assert not inferpool.stats().by_runtime.get("onednn")

@@ -1,11 +1,12 @@
 import gc
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import inferpool
-from support import MIB
+from support import MIB, run
 from support.tensorflow_forks import forked
 from support.tensorflow_work import (
     REPEATABLE,
@@ -170,7 +171,25 @@ def test_the_hook_and_constants_hold_at_a_tiny_limit():
     inferpool.configure(limit=1)
     inferpool.install("tensorflow")
     constant = tf.constant([1.0] * 1000)
-    assert held() == 0
+    assert held() >= 4000
+    assert inferpool.stats().overdrawn_bytes > 0
     assert raises_at_limit(lambda: constant + constant)
     inferpool.configure(limit="64MiB")
     assert ((constant + constant).numpy() == 2).all()
+
+
+def run_a_careless_op(library):
+    import tensorflow as tf
+
+    source = Path(__file__).with_name("careless_op.cpp")
+    flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
+    run(["c++", "-shared", "-fPIC", "-w", "-DNDEBUG", source, *flags, "-o", library])
+    inferpool.configure(limit=1)
+    inferpool.install("tensorflow")
+    sevens = tf.load_op_library(str(library)).sevens()
+    assert held() >= 4096
+    assert (sevens.numpy() == 7).all()
+
+
+def test_a_custom_op_overdraws(servers, tmp_path):
+    servers("0").call(run_a_careless_op, tmp_path / "careless_op.so")

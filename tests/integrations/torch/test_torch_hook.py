@@ -9,6 +9,7 @@ import inferpool
 from inferpool.integrations._runtimes import hook_of
 from support import MIB, run_python
 from support.hooked import held_by, in_new_process_with_torch, in_pool
+from support.page_advice import needs_huge_pages, wants_huge_pages
 
 pytestmark = pytest.mark.large
 
@@ -235,3 +236,16 @@ def test_exit_with_live_tensors_is_clean():
     """)
     assert int(done.stdout) >= 4 * MIB
     assert done.stderr == ""
+
+
+@needs_huge_pages
+@pytest.mark.parametrize("setting", ["0", "1"])
+@in_new_process_with_torch
+def test_huge_pages_follow_torchs_variable(setting):
+    import torch
+
+    os.environ["THP_MEM_ALLOC_ENABLE"] = setting
+    inferpool.install("torch")
+    tensor = torch.empty(128 * MIB, dtype=torch.uint8)
+    assert in_pool(tensor)
+    assert wants_huge_pages(tensor.data_ptr() + 100 * MIB) == (setting == "1")

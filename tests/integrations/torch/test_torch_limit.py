@@ -1,8 +1,11 @@
+import ctypes
+from pathlib import Path
+
 import pytest
 
 import inferpool
 from inferpool import is_limit_error
-from support import MIB
+from support import MIB, run
 from support.hooked import (
     error_of,
     errors_when_each_request_is_refused,
@@ -108,3 +111,105 @@ def test_a_request_may_be_refused_on_an_openmp_thread():
         requests[threads] = check_refusals(threads, backward)
     # Each thread of this kernel makes a tensor of its own inside the parallel region.
     assert requests[4] >= requests[1] + 3
+
+
+def layout_of(tensor):
+    storage = tensor.untyped_storage()
+    return tensor.shape, tensor.stride(), tensor.storage_offset(), storage.nbytes()
+
+
+@in_new_process_with_torch
+def test_a_refused_resize_leaves_the_tensor_as_it_was():
+    import torch
+
+    large = torch.ones(2, 4, 1024, 256)
+    growths = {
+        "resize_": lambda tensor: tensor.resize_(large.shape),
+        "a format": lambda tensor: tensor.resize_(large.shape, memory_format=torch.channels_last),
+        "resize_as_": lambda tensor: tensor.resize_as_(large),
+        "storage": lambda tensor: tensor.untyped_storage().resize_(8 * MIB),
+        "add": lambda tensor: torch.add(large, 1, out=tensor),
+        "cat": lambda tensor: torch.cat([large, large], out=tensor),
+        "mm": lambda tensor: torch.mm(large.view(-1, 1), large[0, 0, :1, :1], out=tensor),
+        "arange": lambda tensor: torch.arange(2 * MIB, out=tensor),
+        "index_select": lambda tensor: torch.index_select(large, 0, torch.arange(2), out=tensor),
+    }
+    inferpool.install("torch")
+    for name, grow in growths.items():
+        block = torch.arange(12.0).view(3, 4)
+        for tensor in (
+            torch.empty(0),
+            torch.tensor(7.0),
+            block.clone().T[1:],
+            block[:1].expand(5, 4),
+        ):
+            if name != "resize_" and 0 in tensor.stride():
+                continue  # torch writes to no tensor whose elements overlap
+            before = layout_of(tensor), tensor.tolist()
+            inferpool.configure(limit="4MiB")
+            assert is_limit_error(error_of(grow, tensor)), name
+            assert (layout_of(tensor), tensor.tolist()) == before, name
+            inferpool.configure(limit=None)
+            grow(tensor)
+            assert tensor.untyped_storage().nbytes() >= 8 * MIB, name
+        del tensor, block
+
+
+@in_new_process_with_torch
+def test_a_resize_that_cannot_be_undone_overdraws():
+    import torch
+
+    inferpool.configure(limit="4MiB")
+    inferpool.install("torch")
+    for make, grow in [
+        (lambda: torch.ones(1), lambda t: t.set_(t.untyped_storage(), 1, (2 * MIB,), (1,))),
+        (lambda: torch.ones([1] * 20), lambda t: t.resize_(2 * MIB)),
+    ]:
+        tensor = grow(make())
+        assert in_pool(tensor)
+        assert tensor.untyped_storage().nbytes() >= 8 * MIB
+        assert inferpool.stats().overdrawn_bytes >= 4 * MIB
+        del tensor
+
+
+@in_new_process_with_torch
+def test_a_request_overdraws_where_an_exception_would_end_the_process(tmp_path):
+    import torch
+
+    home, library = Path(torch.__file__).parent, tmp_path / "extension.so"
+    abi = f"-D_GLIBCXX_USE_CXX11_ABI={torch.compiled_with_cxx11_abi():d}"
+    flags = ["-std=c++20", "-O1", "-fopenmp", "-shared", "-fPIC", abi, f"-I{home}/include"]
+    run(
+        [
+            "c++",
+            *flags,
+            Path(__file__).with_name("extension.cpp"),
+            home / "lib/libc10.so",
+            "-o",
+            library,
+        ]
+    )
+    extension = ctypes.CDLL(library)
+    inferpool.configure(limit="4MiB")
+    inferpool.install("torch")
+    for place in ("plainly", "under_noexcept", "under_openmp", "on_a_thread", "with_no_catch"):
+        is_served = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_size_t)((place, extension))
+        refusals = inferpool.stats().refusals
+        assert is_served(8 * MIB) == (place != "plainly"), place
+        assert inferpool.stats().refusals > refusals
+    assert held_by("torch") == 0
+
+
+@in_new_process_with_torch
+def test_numpy_is_refused_in_python_code_that_torch_calls():
+    import numpy as np
+    import torch
+
+    class Large(torch.autograd.Function):
+        @staticmethod
+        def forward(context):
+            return np.ones(MIB)
+
+    inferpool.configure(limit="4MiB")
+    inferpool.install("numpy")
+    assert is_limit_error(error_of(Large.apply))

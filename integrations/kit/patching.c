@@ -1,8 +1,7 @@
-#include "imports.h"
+#include "patching.h"
 
 #include <dlfcn.h>
 #include <link.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -49,13 +48,13 @@ static int protects_page(struct dl_phdr_info *object, size_t size, void *page) {
     return 0;
 }
 
-static bool write_entry(void **entry, void *value) {
-    void *page = (void *)page_of((uintptr_t)entry);
+bool kit_write_slot(void **slot, void *value) {
+    void *page = (void *)page_of((uintptr_t)slot);
     bool read_only = dl_iterate_phdr(protects_page, page);
     if (read_only && mprotect(page, (size_t)getpagesize(), PROT_READ | PROT_WRITE) != 0) {
         return false;
     }
-    __atomic_store_n(entry, value, __ATOMIC_SEQ_CST); /* other threads may be calling through it */
+    __atomic_store_n(slot, value, __ATOMIC_SEQ_CST); /* other threads may be calling through it */
     if (read_only) {
         mprotect(page, (size_t)getpagesize(), PROT_READ);
     }
@@ -86,7 +85,7 @@ static const char *redirect_table(redirection *job, Elf64_Sxword table_tag, Elf6
         if (*entry != job->original && *entry != job->replacement) {
             return "another library has taken its place";
         }
-        if (!write_entry(entry, job->replacement)) {
+        if (!kit_write_slot(entry, job->replacement)) {
             return "its table entry cannot be made writable";
         }
         job->entries_done++;
@@ -94,7 +93,8 @@ static const char *redirect_table(redirection *job, Elf64_Sxword table_tag, Elf6
     return NULL;
 }
 
-const char *redirect_import(void *library, const char *symbol, void *original, void *replacement) {
+const char *kit_redirect_import(void *library, const char *symbol, void *original,
+                                void *replacement) {
     redirection job = {.symbol = symbol, .original = original, .replacement = replacement};
     if (dlinfo(library, RTLD_DI_LINKMAP, (void *)&job.library) != 0) {
         return "the loader does not know its library";

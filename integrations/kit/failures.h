@@ -1,0 +1,36 @@
+/* The latest failed requests. Some runtimes take only NULL for an answer, so this is what later
+ * ties their out-of-memory error to a refusal. */
+#ifndef INFERPOOL_KIT_FAILURES_H
+#define INFERPOOL_KIT_FAILURES_H
+
+#include "inferpool.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { KIT_MESSAGE_BYTES = 320 };
+
+/* A line of a Python frame. The pointers are only compared: a reference would keep the frame's
+ * arrays alive, just when memory is short. */
+typedef struct kit_place {
+    const void *frame;
+    const void *code;
+    int line;
+} kit_place;
+
+/* Right after the failure, while the pool's message stands. `place` may be NULL. */
+void kit_record_failure(inferpool_status status, size_t size, const kit_place *place);
+
+/* If this thread's latest failure was of `size` bytes, forgets it. True if it was a refusal, whose
+ * text is then in `message`. */
+bool kit_claim_refusal(size_t size, char message[KIT_MESSAGE_BYTES]);
+/* Whether the latest failure at this place was a refusal. */
+bool kit_refused_at(kit_place place);
+/* Whether a size in this range was refused. */
+bool kit_refused_between(size_t least, size_t most);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

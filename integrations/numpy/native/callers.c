@@ -1,0 +1,98 @@
+#include "callers.h"
+
+#include "kit/stack.h"
+#include "python_lines.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Packages that run a program's Python code and hand its exceptions on. What lies beyond one is not
+ * looked at: under a greenlet it is not even a valid stack. */
+static const char *const hosts[] = {"-packages/gevent/", "-packages/greenlet/", "-packages/ray/",
+                                    "-packages/torch/", "-packages/uvloop/"};
+
+static char numpy_folder[PATH_MAX];
+static kit_library interpreter;
+static kit_addresses ordinary;
+static kit_addresses fragile;
+static kit_addresses restoring;
+
+void callers_trust(const char *folder) {
+    snprintf(numpy_folder, sizeof numpy_folder, "%s", folder);
+    interpreter = kit_interpreter();
+}
+
+static bool is_numpy(kit_library library) {
+    return library.path && strncmp(library.path, numpy_folder, strlen(numpy_folder)) == 0;
+}
+
+static kit_verdict learn_frame(const kit_frame *frame, void *state) {
+    kit_addresses *learned = state;
+    if (!is_numpy(frame->library)) {
+        return KIT_NO;
+    }
+    if (learned == &ordinary) {
+        kit_addresses_add(&ordinary, frame->call);
+    } else if (!kit_addresses_hold(&ordinary, frame->call)) {
+        kit_addresses_add(learned, frame->call);
+        return KIT_YES;
+    }
+    return KIT_GO_ON;
+}
+
+void callers_learn(caller_lesson lesson) {
+    static kit_addresses *const sets[] = {[LESSON_ORDINARY] = &ordinary,
+                                          [LESSON_FRAGILE] = &fragile,
+                                          [LESSON_RESTORING] = &restoring};
+    if (lesson == LESSON_SWALLOWING) {
+        python_line_learn_swallowing();
+    } else {
+        kit_walk_stack(learn_frame, sets[lesson]);
+    }
+}
+
+/* The program that embeds the interpreter is one too, and so is libc, where a thread starts. */
+static bool is_host(kit_library library) {
+    for (size_t i = 0; i < sizeof hosts / sizeof *hosts; i++) {
+        if (strstr(library.path, hosts[i])) {
+            return true;
+        }
+    }
+    return !*library.path || kit_library_is_named(library, "libc.so") ||
+           kit_library_is_named(library, "libpthread.so");
+}
+
+typedef struct inspection {
+    bool in_interpreter; /* of the latest frame */
+    bool breaks_array;
+} inspection;
+
+static kit_verdict judge_frame(const kit_frame *frame, void *state) {
+    inspection *seen = state;
+    bool runs_python = seen->in_interpreter;
+    seen->in_interpreter = kit_library_holds(interpreter, frame->call);
+    if (seen->in_interpreter) {
+        return KIT_GO_ON;
+    }
+    if (!frame->library.path) {
+        return KIT_NO;
+    }
+    if (is_numpy(frame->library)) {
+        seen->breaks_array |= kit_addresses_hold(&restoring, frame->call);
+        return kit_addresses_hold(&fragile, frame->call) ? KIT_NO : KIT_GO_ON;
+    }
+    if (strstr(frame->library.path, "/lib-dynload/")) {
+        seen->breaks_array &= !kit_library_is_named(frame->library, "_pickle.");
+        return KIT_GO_ON;
+    }
+    return runs_python && is_host(frame->library) ? KIT_YES : KIT_NO;
+}
+
+bool callers_survive(void) {
+    inspection seen = {false, false};
+    kit_verdict verdict = kit_walk_stack(judge_frame, &seen);
+    /* The stack ends early in an interpreter that has no unwind tables. */
+    bool is_known = verdict == KIT_YES || (verdict == KIT_GO_ON && seen.in_interpreter);
+    return is_known && !seen.breaks_array && !python_line_swallows();
+}
