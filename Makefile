@@ -69,6 +69,8 @@ lint: install $(DEV)/.linters build/plain/build.ninja
 	$(DEV)/bin/mypy
 	PYTHONPATH=.ci $(DEV)/bin/lint-imports --no-cache --no-logo
 	$(DEV)/bin/clang-format --dry-run --Werror $(C_FILES)
+	$(call in_venv,$(DEV)) ninja -C build/plain --quiet
+	$(call in_venv,$(DEV)) .ci/ladder native/src build/plain
 	$(call in_venv,$(DEV)) .ci/clang-tidy $(DEV)/build build/plain
 
 format: $(DEV)/.linters

@@ -21,6 +21,7 @@ core_sources = files(
   'src/large/huge.c',
   'src/large/large.c',
   'src/large/listing.c',
+  'src/large/patching.c',
   'src/large/placement.c',
   'src/large/region.c',
   'src/large/release.c',

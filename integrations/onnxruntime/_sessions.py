@@ -81,6 +81,7 @@ def _construct(original: Method, session: Any, options: Any, *rest: Any, **named
         with as_the_program_set_them(options):
             original(session, options, *rest, **named)
     else:
+        lib.inferpool_private_model_loading(default_pool()._handle)
         with asking_for_the_pool(options):
             original(session, options, *rest, **named)
         if entry_or_none(session.session_options.get_session_config_entry, USE_SHARED) == "1":

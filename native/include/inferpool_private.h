@@ -56,6 +56,7 @@ void inferpool_private_get_system(inferpool_private_system *system);
 
 /* Runtimes load weights through malloc, so libc has memory to give back after a model is loaded
  * or dropped, unless another is about to be loaded. */
+void inferpool_private_model_loading(inferpool_pool *pool);
 void inferpool_private_model_loaded(inferpool_pool *pool);
 void inferpool_private_model_dropped(inferpool_pool *pool);
 /* Around a hook's test allocations, which must leave neither a thread nor a cache behind. */

@@ -147,3 +147,37 @@ def test_a_single_threaded_program_forks_with_one_thread():
         env={"OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "always"},
     )
     assert done.stderr == ""
+
+
+def test_the_cache_gives_way_to_memory_outside_the_pool_and_only_to_that():
+    program = """
+        import time
+        import inferpool
+
+        pool = inferpool.Pool(release_after="1h")
+        for _ in range(3):
+            pool.zeros(200 << 20, "uint8").numpy()[:] = 1
+            time.sleep(0.1)
+        assert pool.stats().cached_bytes >= 200 << 20
+        replies = []
+        while pool.stats().cached_bytes > 32 << 20:
+            assert len(replies) < 400
+            replies.append(b"x" * (1 << 20))
+            time.sleep(0.005)
+        assert len(replies) > 100
+    """
+    run_python(program)
+
+
+@pytest.mark.large
+def test_memray_does_not_take_the_reserved_addresses_for_an_allocation(tmp_path):
+    program = """
+        import sys
+        import inferpool, memray, numpy
+
+        pool = inferpool.default_pool()
+        with memray.Tracker(sys.argv[1]):
+            pool.empty(1 << 20, "uint8")
+        print(memray.FileReader(sys.argv[1]).metadata.peak_memory)
+    """
+    assert int(run_python(program, tmp_path / "run.bin").stdout) < 64 * MIB

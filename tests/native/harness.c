@@ -47,6 +47,11 @@ char *allocate_touched(inferpool_pool *pool, size_t size) {
     return memset(allocate(pool, size), 0x5a, size);
 }
 
+bool is_refused(inferpool_pool *pool, size_t size) {
+    void *block = NULL;
+    return inferpool_allocate(pool, size, 0, 0, &block) == INFERPOOL_ERROR_LIMIT && !block;
+}
+
 size_t bytes_in_memory(const void *start, size_t size) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), pages = size / page, present = 0;
     unsigned char *states = malloc(pages);

@@ -31,6 +31,7 @@ inferpool_private_system system_facts(void);
 char *allocate(inferpool_pool *pool, size_t size);
 /* Allocated and written all over. */
 char *allocate_touched(inferpool_pool *pool, size_t size);
+bool is_refused(inferpool_pool *pool, size_t size);
 /* The kernel's own count for a range of pages. */
 size_t bytes_in_memory(const void *start, size_t size);
 size_t mapping_count(void);

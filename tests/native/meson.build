@@ -15,11 +15,11 @@ link_arguments += {'gaps': ['-Wl,--wrap=sched_yield']}
 sanitizers = get_option('b_sanitize')
 names = ['threads', 'fork', 'sizing', 'trace', 'reuse']
 if not sanitizers.contains('thread')
-  names += ['placement', 'blocks', 'frames', 'gaps', 'random']
+  names += ['placement', 'blocks', 'frames', 'gaps', 'random', 'overdraft', 'lock_order']
 endif
-# An emulator does not pass resource limits on to the kernel.
+# An emulator does not pass resource limits on to the kernel, and a sanitizer has pages of its own.
 if sanitizers == 'none' and not meson.is_cross_build()
-  names += ['faults', 'restricted']
+  names += ['faults', 'restricted', 'pages', 'hosts']
 elif not sanitizers.contains('thread')
   names += 'faults'
 endif

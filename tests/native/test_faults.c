@@ -147,6 +147,23 @@ static void story(Workload *workload) {
     put(workload, 7, MIB, true);
 }
 
+/* With no whole frame to spare, runs of pages move into frames that hold other blocks. */
+static void story_at_the_limit(Workload *workload) {
+    workload_free_all(workload);
+    inferpool_trim(workload->pool);
+    if (CONFIGURE(workload->pool, "prealloc", "0", "limit", "5MiB") != INFERPOOL_OK)
+        return;
+    for (size_t round = 0; round < 2; round++) {
+        put(workload, 0, 1500 * KIB, false);
+        put(workload, 1, 300 * KIB, false);
+        put(workload, 2, 3 * MIB, false);
+        drop(workload, 0);
+        put(workload, 3, 1700 * KIB + round * 40 * KIB, false);
+        for (size_t slot = 1; slot <= 3; slot++)
+            drop(workload, slot);
+    }
+}
+
 static void expect_strangers_untouched(const inferpool_pool *pool) {
     for (size_t i = 0; i < fault.stranger_count; i++) {
         EXPECT(*fault.strangers[i] == STRANGER_BYTE);
@@ -165,10 +182,13 @@ static bool run_story(size_t failing_call, bool persistent, Damage kind) {
     const char *const settings[] = {"release_after", "never", "prealloc", "2MiB", NULL};
     Workload workload = {.random = failing_call, .largest = 4 * MIB};
     bool created = inferpool_create(settings, &workload.pool) == INFERPOOL_OK;
-    if (created)
+    if (created) {
         story(&workload);
+        story_at_the_limit(&workload);
+    }
     fault.failing_call = 0;
     if (created) {
+        EXPECT_OK(CONFIGURE(workload.pool, "limit", "none"));
         workload_verify(&workload);
         workload_free_all(&workload);
         inferpool_free(workload.pool, allocate(workload.pool, 30 * MIB));

@@ -4,11 +4,6 @@
 #include <pthread.h>
 #include <unistd.h>
 
-static bool is_refused(inferpool_pool *pool, size_t size) {
-    void *block = NULL;
-    return inferpool_allocate(pool, size, 0, 0, &block) == INFERPOOL_ERROR_LIMIT && !block;
-}
-
 static void the_limit_can_be_used_to_the_last_page(void) {
     inferpool_pool *pool = POOL("limit", "5MiB");
     inferpool_free(pool, allocate(pool, 100));

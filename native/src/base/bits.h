@@ -108,6 +108,10 @@ typedef struct BitRun {
     size_t first, end;
 } BitRun;
 
+static inline size_t run_length(BitRun run) {
+    return run.end - run.first;
+}
+
 /* Advances `run`, which starts as {0, 0}, to the next run of set bits below `end`. */
 static inline bool bits_next_run(const uint64_t *map, size_t end, BitRun *run) {
     run->first = bits_find(map, run->end, end, true);

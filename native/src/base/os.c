@@ -166,7 +166,8 @@ bool os_can_move(size_t page) {
 }
 
 OsOutcome os_map_afresh(uintptr_t start, size_t size) {
-    if (!map(start, size, PROT_NONE, MAP_FIXED))
+    /* Readable throughout: a vector kernel may read a little past the block below. */
+    if (!map(start, size, PROT_READ, MAP_FIXED))
         return reclaim(start, size);
     return open_fresh(start, size) ? OS_DONE : OS_LOST;
 }

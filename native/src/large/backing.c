@@ -2,6 +2,7 @@
 
 #include "base/checkers.h"
 #include "large/huge.h"
+#include "large/patching.h"
 #include "large/release.h"
 
 #define REFILLS_BEFORE_SLACK 3
@@ -28,21 +29,20 @@ static void make_newborn(Region *region, size_t index) {
 }
 
 static bool fault_new(Frames *frames, Region *region, size_t index, Credit *credit) {
-    if (credit->left < machine.frame)
+    if (credit->left < machine.frame || frame_seam_count(&region->frames[index]))
         return false;
     frames_charge(frames, credit, machine.frame);
     make_newborn(region, index);
     return true;
 }
 
-/* An absent frame takes the place of an unused one, so that the total follows what is needed.
+/* An absent frame takes the place of a cached one, so that the total follows what is needed.
  * Returns false if the frame is lost. It may stay absent. */
 static bool take_donor(Frames *frames, Region *region, size_t index, BackingStyle style) {
     struct Region *donor;
     size_t donor_index;
     Frame *target = &region->frames[index];
-    if (!frames_find_unused(frames, false, &donor, &donor_index) &&
-        !(style.credit->last_offer && frames_find_unused(frames, true, &donor, &donor_index)))
+    if (!frames_find_cached(frames, &donor, &donor_index))
         return true;
     if (may_use_slack(frames, target) && fault_new(frames, region, index, style.credit))
         return true;
@@ -72,13 +72,16 @@ static bool is_alone(const Frame *frame, BitRun pages) {
 }
 
 static BackingResult fill_pages(Frames *frames, Region *region, size_t index, BitRun pages,
-                                Credit *credit) {
+                                BackingStyle style) {
     Frame *frame = &region->frames[index];
-    if (!pay(frames, credit, frame_unbacked_bytes(frame, pages)))
+    if (style.credit->last_offer && !style.fresh &&
+        !patch_pages(frames, region, index, pages, style.credit))
+        return BACKING_LOST;
+    if (!pay(frames, style.credit, frame_unbacked_bytes(frame, pages)))
         return BACKING_SHORT;
     bits_put(frame->backed, pages.first, pages.end, true);
     /* Whole again, it can move like any other. */
-    if (frame_charge(region, index) == machine.frame) {
+    if (frame_charge(region, index) == machine.frame && !frame_seam_count(frame)) {
         bits_put(frame->backed, 0, machine.pages_per_frame, false);
         bit_put(region->split, index, false);
         bit_put(region->whole, index, true);
@@ -86,27 +89,37 @@ static BackingResult fill_pages(Frames *frames, Region *region, size_t index, Bi
     return BACKING_DONE;
 }
 
+static bool is_ample(const Credit *credit, Span span) {
+    return credit->left >= span.size + 2 * machine.frame;
+}
+
 static BackingResult fill(Frames *frames, Span span, size_t index, BackingStyle style) {
     Region *region = span.region;
-    const Frame *frame = &region->frames[index];
     BitRun pages = span_pages(span, index);
-    bool by_page = style.frugal && !covers_frame(pages);
-    /* A split frame that nothing else uses starts over, if that loses less than it would fault. */
-    if (bit_get(region->split, index) && !by_page && is_alone(frame, pages) &&
-        frame_charge(region, index) < frame_unbacked_bytes(frame, pages))
-        credit_add(style.credit, frames_release(frames, region, index, index + 1));
-    if (frame_is_absent(region, index) && !by_page && !take_donor(frames, region, index, style))
+    bool renewed = covers_frame(pages) && patch_is_worn(&region->frames[index]);
+    if (renewed && !patch_renew(frames, region, index, style.credit))
         return BACKING_LOST;
-    if (frame_is_absent(region, index) &&
-        (by_page || !fault_new(frames, region, index, style.credit))) {
-        if (!covers_frame(pages) && frames_split(frames, region, index))
+    if (!style.frugal || covers_frame(pages)) {
+        /* A split frame that nothing else uses starts over, and may get a huge page again. */
+        if (bit_get(region->split, index) && is_alone(&region->frames[index], pages) &&
+            (is_ample(style.credit, span) || !frame_charge(region, index)))
+            credit_add(style.credit, frames_release(frames, region, index, index + 1));
+        if (frame_is_absent(region, index) && !take_donor(frames, region, index, style))
+            return BACKING_LOST;
+        if (frame_is_absent(region, index))
+            fault_new(frames, region, index, style.credit);
+    }
+    if (frame_is_absent(region, index)) {
+        /* Splitting a frame with seams never fails, so one that is made whole has none. */
+        bool keeps_whole = renewed && !frame_seam_count(&region->frames[index]);
+        if (!keeps_whole && frames_split(frames, region, index))
             bit_put(region->pristine, index, true);
         else if (pay(frames, style.credit, machine.frame))
             make_newborn(region, index);
         else
             return BACKING_SHORT;
     }
-    return bit_get(region->split, index) ? fill_pages(frames, region, index, pages, style.credit)
+    return bit_get(region->split, index) ? fill_pages(frames, region, index, pages, style)
                                          : BACKING_DONE;
 }
 
@@ -150,7 +163,7 @@ static BackingResult fill_span(Frames *frames, Span span, BackingStyle style) {
     Credit *credit = style.credit;
     if (bits_all(span.region->whole, touched.first, touched.end, true))
         return BACKING_DONE;
-    if (!credit->last_offer && credit->left < span.size + 2 * machine.frame) {
+    if (!credit->last_offer && !is_ample(credit, span)) {
         credit->need = (Need){wanted_growth(frames, span), least_growth(frames, 0)};
         if (credit->left < credit->need.wanted)
             return BACKING_SHORT;
@@ -196,20 +209,22 @@ BackingResult frames_claim(Frames *frames, Span span, BackingStyle style) {
     huge_pages_deal(frames, span, style.huge);
     if (result != BACKING_DONE)
         span_vacate(span);
+    if (result == BACKING_LOST)
+        patch_fence_off_loss(frames, span);
     return result;
 }
 
 static bool preallocate_in(Frames *frames, Region *region, Credit *credit) {
     for (size_t index = 0; index < region->frame_count; index++) {
         uintptr_t start = frame_start(region, index);
-        if (frames->resident >= frames->prealloc)
+        if (frames->resident >= frames->prealloc || credit->left < machine.frame)
             break;
         if (!frame_is_absent(region, index) || ranges_lost_within(&frames->ranges, start, 1))
             continue;
         if (!region_make_writable(region, index + 1))
             return false;
         if (!fault_new(frames, region, index, credit))
-            break;
+            continue;
         huge_pages_deal(frames, (Span){region, start, machine.frame}, true);
         /* A freed block may have been here, and a checker would take the touch for its use. */
         checkers_note(start, machine.frame, true);

@@ -51,6 +51,7 @@ static inferpool_status check_frames(const Region *region, Tally *tally, size_t 
         size_t used = bits_count(frame->used, 0, MAX_PAGES_PER_FRAME) << machine.page_shift;
         REQUIRE(!(split && bit_get(region->whole, index)));
         REQUIRE(split || bits_all(frame->backed, 0, MAX_PAGES_PER_FRAME, false));
+        REQUIRE(!bit_get(region->whole, index) || !frame_seam_count(frame));
         REQUIRE(occupied || !used);
         *used_bytes += occupied && !used ? machine.frame : used;
         tally->resident += frame_charge(region, index);
@@ -69,7 +70,7 @@ static inferpool_status check_region(LargeHeap *heap, const Region *region, Tall
     }
     REQUIRE(next == frame_start(region, region->frame_count));
     TRY(check_frames(region, tally, &used_bytes));
-    REQUIRE(used_bytes == tally->usage.capacity - capacity_before);
+    REQUIRE(used_bytes == tally->usage.capacity - capacity_before + region->fenced_bytes);
     REQUIRE(used_bytes == region->used_bytes);
     return INFERPOOL_OK;
 }

@@ -4,24 +4,47 @@
 
 #include <string.h>
 
-/* Each such frame adds up to two mappings, so the pools keep to half of the kernel's limit. */
-#define MAPPING_LIMIT_SHARE 4
+/* The pools keep to half of the kernel's limit on mappings. */
+#define MAPPING_LIMIT_SHARE 2
 #define MOVE_PAUSE_FRAMES 1024
 
-static atomic_size_t frames_with_own_mapping;
+/* At most: two for each frame with a mapping of its own, and one for each seam. */
+static atomic_size_t added_mappings;
+
+static size_t mapping_allowance(void) {
+    return machine.max_mappings / MAPPING_LIMIT_SHARE;
+}
 
 static bool mappings_to_spare(void) {
-    return peek(&frames_with_own_mapping) < machine.max_mappings / MAPPING_LIMIT_SHARE;
+    return peek(&added_mappings) < mapping_allowance();
 }
 
 static void note_own_mapping(Region *region, size_t index) {
     if (!bit_get(region->own_mapping, index))
-        frames_with_own_mapping++;
+        added_mappings += 2;
     bit_put(region->own_mapping, index, true);
 }
 
+void frames_note_seams(Region *region, size_t index, BitRun pages) {
+    Frame *frame = &region->frames[index];
+    size_t before = frame_seam_count(frame);
+    bits_put(frame->seams, pages.first, pages.end, false);
+    bit_put(frame->seams, pages.first, pages.first > 0);
+    if (pages.end < machine.pages_per_frame)
+        bit_put(frame->seams, pages.end, true);
+    added_mappings += frame_seam_count(frame) - before;
+    note_own_mapping(region, index);
+}
+
+static BitRun all_pages(void) {
+    return (BitRun){0, machine.pages_per_frame};
+}
+
 void frames_forget_mappings(Region *region, size_t first, size_t end) {
-    frames_with_own_mapping -= bits_count(region->own_mapping, first, end);
+    for (BitRun run = {0, first}; bits_next_run(region->own_mapping, end, &run);)
+        for (size_t index = run.first; index < run.end; index++)
+            frames_note_seams(region, index, all_pages());
+    added_mappings -= 2 * bits_count(region->own_mapping, first, end);
     bits_put(region->own_mapping, first, end, false);
 }
 
@@ -45,14 +68,13 @@ size_t frames_cached_count(const Frames *frames) {
     return count;
 }
 
-bool frames_find_unused(const Frames *frames, bool split, Region **found, size_t *index) {
+bool frames_find_cached(const Frames *frames, Region **found, size_t *index) {
     FOR_EACH_REGION (region, frames) {
         for (size_t word = words_for(region->writable); word-- > 0;) {
-            uint64_t unused =
-                (split ? region->split : region->whole)[word] & ~region->occupied[word];
-            if (unused) {
+            uint64_t cached = region->whole[word] & ~region->occupied[word];
+            if (cached) {
                 *found = region;
-                *index = word * WORD_BITS + highest_bit(unused);
+                *index = word * WORD_BITS + highest_bit(cached);
                 return true;
             }
         }
@@ -92,7 +114,8 @@ size_t frames_release(Frames *frames, Region *region, size_t first, size_t end) 
 }
 
 bool frames_split(Frames *frames, Region *region, size_t index) {
-    if (frames->huge_pages) {
+    /* A frame with seams has been split before, and has kept that advice. */
+    if (frames->huge_pages && !frame_seam_count(&region->frames[index])) {
         if (!(bit_get(region->own_mapping, index) || mappings_to_spare()) ||
             !os_advise_huge(frame_start(region, index), machine.frame, false))
             return false;
@@ -115,31 +138,38 @@ bool frames_can_move(Frames *frames) {
     return frames->move_pages && mappings_to_spare() && ranges_can_lose(&frames->ranges);
 }
 
+OsOutcome frames_move_pages(Frames *frames, uintptr_t from, AddressRun to) {
+    OsOutcome outcome = os_move(from, to.start, to.size);
+    if (outcome == OS_DONE)
+        frames->moved_bytes += to.size;
+    else
+        frames->move_pause = MOVE_PAUSE_FRAMES;
+    return outcome;
+}
+
 /* One frame a call: before Linux 6.17 a call cannot span mappings, and this way none is partial. */
 OsOutcome frames_move(Frames *frames, Region *from, size_t from_index, Region *to,
                       size_t to_index) {
-    uintptr_t target = frame_start(to, to_index);
-    OsOutcome outcome = os_move(frame_start(from, from_index), target, machine.frame);
+    BitRun target = {to_index, to_index + 1};
+    OsOutcome outcome =
+        frames_move_pages(frames, frame_start(from, from_index), frame_addresses(to, target));
     if (outcome == OS_LOST)
-        frames_retire(frames, to, (BitRun){to_index, to_index + 1});
-    if (outcome != OS_DONE) {
-        frames->move_pause = MOVE_PAUSE_FRAMES;
+        frames_retire(frames, to, target);
+    if (outcome != OS_DONE)
         return outcome;
-    }
-    note_own_mapping(to, to_index);
+    frames_note_seams(to, to_index, all_pages());
     bit_put(to->whole, to_index, bit_get(from->whole, from_index));
     bit_put(to->split, to_index, bit_get(from->split, from_index));
     bit_put(to->on_loan, to_index, bit_get(from->on_loan, from_index));
     bit_put(to->pristine, to_index, false);
     memcpy(to->frames[to_index].backed, from->frames[from_index].backed, sizeof to->frames->backed);
     make_absent(from, from_index);
-    frames->moved_bytes += machine.frame;
     return OS_DONE;
 }
 
 /* Half of the allowance is kept for moves. */
 bool frames_can_mix_pages(void) {
-    return 2 * peek(&frames_with_own_mapping) < machine.max_mappings / MAPPING_LIMIT_SHARE;
+    return peek(&added_mappings) < mapping_allowance() / 2;
 }
 
 void frames_advise(const Frames *frames, Region *region, BitRun run, bool huge) {
@@ -153,7 +183,9 @@ void frames_advise(const Frames *frames, Region *region, BitRun run, bool huge) 
 
 static void advise_unsplit(const Frames *frames, Region *region) {
     for (size_t word = 0; word < words_for(region->frame_count); word++)
-        region->scratch[word] = ~region->split[word];
+        region->scratch[word] = frames->always_huge
+                                    ? ~region->own_mapping[word] & ~region->split[word]
+                                    : ~region->split[word];
     for (size_t i = 0; i < frames->ranges.lost_count; i++) {
         AddressRun lost = frames->ranges.lost[i];
         if (lost.start - region->start >= region->frame_count << machine.frame_shift)

@@ -27,8 +27,8 @@ typedef struct Frames {
 bool frames_charge(Frames *frames, Credit *credit, size_t bytes);
 void frames_refund(Frames *frames, size_t bytes);
 size_t frames_cached_count(const Frames *frames);
-/* Finds the highest frame under no block that is split, or else whole. */
-bool frames_find_unused(const Frames *frames, bool split, Region **found, size_t *index);
+/* Finds the highest cached frame. */
+bool frames_find_cached(const Frames *frames, Region **found, size_t *index);
 /* Makes frames absent. Returns the bytes that they were charged, or 0 if the kernel refused. */
 size_t frames_release(Frames *frames, Region *region, size_t first, size_t end);
 /* Gives up frames that hold no data, without touching them. */
@@ -36,7 +36,11 @@ void frames_retire(Frames *frames, Region *region, BitRun run);
 /* Turns huge pages off for an absent or whole frame, keeping its charge. */
 bool frames_split(Frames *frames, Region *region, size_t index);
 bool frames_can_move(Frames *frames);
-/* Moves a frame's memory and state to an absent frame. */
+/* Moves pages that lie in one mapping, and changes no frame's state. */
+OsOutcome frames_move_pages(Frames *frames, uintptr_t from, AddressRun to);
+/* These pages of a frame have become a mapping of their own. */
+void frames_note_seams(Region *region, size_t index, BitRun pages);
+/* Moves the memory and state of a frame with no seams to an absent frame. */
 OsOutcome frames_move(Frames *frames, Region *from, size_t from_index, Region *to, size_t to_index);
 /* Gives the frames that have mappings of their own back to the process-wide allowance. */
 void frames_forget_mappings(Region *region, size_t first, size_t end);

@@ -18,6 +18,7 @@ typedef struct Frame {
     /* Pages under blocks that cover the frame in part. One that covers it all sets none. */
     _Alignas(CACHE_LINE) uint64_t used[PAGE_WORDS];
     uint64_t backed[PAGE_WORDS]; /* of a split frame: the pages that are charged */
+    uint64_t seams[PAGE_WORDS];  /* pages at which a mapping may begin; a whole frame has none */
     uint8_t idle_ticks;
     uint8_t refills; /* times that a move has filled it */
 } Frame;
@@ -25,8 +26,9 @@ typedef struct Frame {
 typedef struct Region {
     uintptr_t start;
     size_t frame_count;
-    size_t writable;   /* frames from the start that can be touched */
-    size_t used_bytes; /* under occupied spans */
+    size_t writable;     /* frames from the start that can be touched */
+    size_t used_bytes;   /* under occupied spans */
+    size_t fenced_bytes; /* of those: lost pages in frames that are still used */
     /* A bit a frame: */
     uint64_t *occupied, *whole, *split;
     uint64_t *pristine;    /* nothing was freed here since it was absent: unused pages are zero */
@@ -112,6 +114,10 @@ static inline bool frame_is_partly_used(const Region *region, size_t index) {
     for (size_t word = 0; word < PAGE_WORDS; word++)
         any |= region->frames[index].used[word];
     return any != 0;
+}
+
+static inline size_t frame_seam_count(const Frame *frame) {
+    return bits_count(frame->seams, 0, MAX_PAGES_PER_FRAME);
 }
 
 /* Of a frame that is not whole. */

@@ -102,10 +102,17 @@ static inferpool_status relocate(LargeHeap *heap, const Extent *block, const Ext
     return INFERPOOL_OK;
 }
 
+static bool has_seams(const Region *region, BitRun run) {
+    for (size_t index = run.first; index < run.end; index++)
+        if (frame_seam_count(&region->frames[index]))
+            return true;
+    return false;
+}
+
 static inferpool_status grow_by_moving(LargeHeap *heap, Extent **block, size_t capacity,
                                        BackingStyle style) {
     BitRun owned = span_full_frames(span_of(*block));
-    if (owned.first >= owned.end || !heap->frames.move_pages)
+    if (owned.first >= owned.end || !heap->frames.move_pages || has_seams((*block)->region, owned))
         return INFERPOOL_ERROR_NO_MEMORY;
     SiteWish wish = {capacity, machine.frame, (*block)->start & (machine.frame - 1)};
     Extent *target = large_place(heap, wish);

@@ -1,10 +1,12 @@
 /* A fork happens with every lock held, so that the child starts from a consistent state. */
 #include "base/cancellation.h"
+#include "pool/libc_trim.h"
 #include "pool/reaper.h"
 #include "pool/registry.h"
 
 static void before_fork(void) {
     DEFER_CANCELLATION();
+    libc_trim_on_growth();
     mutex_lock(&setup_lock, LOCK_SETUP);
     trace_before_fork();
     reaper_suspend();

@@ -11,33 +11,30 @@
 
 /* A model that is loaded this soon after another was dropped is taken to replace it. */
 #define SWAP_NS (10 * SECOND)
+#define SETTLING_NS (2 * SECOND)
 
 static _Atomic uint64_t swapping_until_ns;
 
-static void trim_once_settled(inferpool_pool *pool) {
-    large_lock(&pool->large);
-    uint64_t window = pool->settings.release_after_ns;
-    large_unlock(&pool->large);
-    if (window == 0 || window == UNBOUNDED) {
-        libc_trim_after_load();
+/* The next model would be loaded into the very memory that a trim gives back. */
+static void trim_once_settled(inferpool_pool *pool, bool or_on_growth) {
+    if (reaper_is_held())
         return;
-    }
-    libc_trim_put_off(os_now_ns() + window);
+    libc_trim_put_off(os_now_ns() + SETTLING_NS, or_on_growth);
     reaper_wake_for(pool);
 }
 
+void inferpool_private_model_loading(inferpool_pool *pool) {
+    trim_once_settled(pool, false);
+}
+
 void inferpool_private_model_loaded(inferpool_pool *pool) {
-    if (os_now_ns() < swapping_until_ns)
-        trim_once_settled(pool);
-    else
-        libc_trim_after_load();
+    trim_once_settled(pool, os_now_ns() >= swapping_until_ns);
 }
 
 void inferpool_private_model_dropped(inferpool_pool *pool) {
-    if (reaper_is_held())
-        return;
-    swapping_until_ns = os_now_ns() + SWAP_NS;
-    trim_once_settled(pool);
+    if (!reaper_is_held())
+        swapping_until_ns = os_now_ns() + SWAP_NS;
+    trim_once_settled(pool, false);
 }
 
 void inferpool_private_begin_probe(void) {

@@ -1,6 +1,7 @@
 #include "pool/job.h"
 
 #include "pool/cache.h"
+#include "pool/libc_trim.h"
 #include "pool/outside.h"
 #include "pool/reaper.h"
 #include "pool/stats.h"
@@ -85,8 +86,10 @@ inferpool_status job_carry_out(inferpool_pool *pool, Job *job, Attempt attempt) 
         shed(pool, 0, true);
     budget_close(&pool->budget, &job->credit);
     bool grew = status == INFERPOOL_OK && job->grant.grown;
-    if (grew)
+    if (grew) {
         pool_exchange_cache(pool, job->grant.grown, job->shard);
+        libc_trim_on_growth();
+    }
     if (grew && outside_needs_polling(pool))
         reaper_wake_for(pool);
     else if (grew || !job->shard)

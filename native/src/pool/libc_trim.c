@@ -22,6 +22,7 @@
 #define LOOKS_FOR_SLEEP 3
 
 static _Atomic uint64_t put_off_until_ns;
+static atomic_bool due_on_growth;
 
 static struct {
     bool suggested;
@@ -40,12 +41,14 @@ static bool trim_if_brief(bool after_load) {
     return pause <= LONGEST_PAUSE;
 }
 
-void libc_trim_after_load(void) {
-    trim_if_brief(true);
+void libc_trim_put_off(uint64_t until_ns, bool or_on_growth) {
+    put_off_until_ns = until_ns;
+    due_on_growth = or_on_growth;
 }
 
-void libc_trim_put_off(uint64_t until_ns) {
-    put_off_until_ns = until_ns;
+void libc_trim_on_growth(void) {
+    if (due_on_growth && atomic_exchange(&due_on_growth, false) && trim_if_brief(true))
+        put_off_until_ns = 0;
 }
 
 void libc_trim_suggest(void) {
@@ -69,6 +72,8 @@ uint64_t libc_trim_if_due(uint64_t now, size_t pooled) {
         return NEVER;
     if (now < due || !atomic_compare_exchange_strong(&put_off_until_ns, &put_off, 0))
         return due;
+    if (put_off)
+        due_on_growth = false;
     if (try_to_trim(put_off, pooled))
         state.looks_left = 0;
     else

@@ -8,10 +8,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* For the thread that has loaded a model: trims unless that would take long. */
-void libc_trim_after_load(void);
-/* Asks the reaper for such a trim at that time, and for none before. */
-void libc_trim_put_off(uint64_t until_ns);
+/* Asks the reaper for a trim at that time, and for none before. With `or_on_growth` it is made
+ * sooner if a pool grows, when what libc holds would add to the peak. */
+void libc_trim_put_off(uint64_t until_ns, bool or_on_growth);
+/* With no lock held, when a pool has grown or the process is about to fork. */
+void libc_trim_on_growth(void);
 
 /* For the reaper. */
 

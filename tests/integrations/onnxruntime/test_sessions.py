@@ -1,19 +1,16 @@
 """Every session gets the pool, however it is made, and for as long as the hook is installed."""
 
-import ctypes
 import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnx
 import onnxruntime
-import psutil
 import pytest
 from onnxruntime import InferenceSession
 
 import inferpool
-from support import MIB, onnx_models, run_python
+from support import MIB, run_python
 from support.onnx_models import one_operator, rows, two_branches
 from support.onnx_sessions import (
     assert_same,
@@ -270,29 +267,6 @@ def test_sessions_that_ignore_their_options_are_reported():
     inferpool.uninstall()
     with pytest.raises(inferpool.HookError, match="ORT_LOAD_CONFIG_FROM_MODEL=1"):
         inferpool.install("onnxruntime")
-
-
-@in_fresh_process
-def test_neither_libc_nor_the_pool_keeps_anything_of_a_model():
-    def untrimmed_bytes():
-        before = psutil.Process().memory_info().rss
-        ctypes.CDLL(None).malloc_trim(0)
-        return before - psutil.Process().memory_info().rss
-
-    # Small enough for libc's heap. The products' weights are repacked, and the sums' stay there.
-    weights = {f"w{n}": onnx_models.random_floats(128, 128, seed=n) for n in range(400)}
-    names = ["x", *(f"t{n}" for n in range(len(weights) - 1)), "y"]
-    nodes = [
-        onnx.helper.make_node("Sub" if n % 2 else "MatMul", [names[n], weight], [names[n + 1]])
-        for n, weight in enumerate(weights)
-    ]
-    model = onnx_models.serialize(nodes, ["x"], ["y"], weights)
-    inferpool.install("onnxruntime")
-    session = new_session(model=model)
-    assert untrimmed_bytes() < 2 * MIB
-    del session
-    assert untrimmed_bytes() < 2 * MIB
-    assert inferpool.stats().resident_bytes == 0
 
 
 @in_fresh_process
