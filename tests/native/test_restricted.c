@@ -59,6 +59,12 @@ static void under_a_data_limit(void *unused) {
     block = malloc(500 * MIB);
     EXPECT(block);
     free(block);
+    /* Nor does a freed one. */
+    EXPECT_OK(CONFIGURE(pool, "limit", "none"));
+    inferpool_free(pool, allocate(pool, 800 * MIB));
+    block = malloc(800 * MIB);
+    EXPECT(block);
+    free(block);
     churn(pool, false);
     finish(pool);
     (void)unused;

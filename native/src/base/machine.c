@@ -73,6 +73,11 @@ void machine_probe(void) {
     pthread_once(&once, probe);
 }
 
+bool machine_limits_data(void) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_DATA, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+}
+
 size_t machine_address_share(size_t wanted, size_t parts_of_limit) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)

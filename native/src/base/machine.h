@@ -24,6 +24,8 @@ typedef struct MachineFacts {
 extern MachineFacts machine;
 
 void machine_probe(void);
+/* Whether `ulimit -d` is set, which counts writable addresses whether or not they are used. */
+bool machine_limits_data(void);
 /* `wanted`, or less under `ulimit -v`, so that the rest of the program keeps its share. */
 size_t machine_address_share(size_t wanted, size_t parts_of_limit);
 

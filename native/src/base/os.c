@@ -58,6 +58,10 @@ bool os_make_writable(uintptr_t start, size_t size) {
     return mprotect((void *)start, size, WRITABLE) == 0;
 }
 
+void os_make_inaccessible(uintptr_t start, size_t size) {
+    mprotect((void *)start, size, PROT_NONE);
+}
+
 void *os_map(size_t size) {
     uintptr_t start = map(0, size, WRITABLE, 0);
     if (start)

@@ -15,6 +15,7 @@
  * whole by mlockall, count against RLIMIT_DATA and fill core files. */
 uintptr_t os_reserve(size_t size, size_t alignment);
 bool os_make_writable(uintptr_t start, size_t size);
+void os_make_inaccessible(uintptr_t start, size_t size);
 /* Zeroed memory for metadata, resident only where it is touched, or NULL. */
 void *os_map(size_t size);
 void os_unmap(uintptr_t start, size_t size);

@@ -45,10 +45,33 @@ bool large_addresses_are_scarce(void) {
     return machine_address_share(SIZE_MAX, 1) != SIZE_MAX;
 }
 
+/* The page behind the last frame stays open: see ranges_open. */
+static void close_unused_top(Frames *frames, Region *region) {
+    size_t end = larger(bits_end_of_last(region->whole, region->writable),
+                        bits_end_of_last(region->split, region->writable));
+    AddressRun top = frame_addresses(region, (BitRun){end, region->writable});
+    if (!top.size || ranges_lost_within(&frames->ranges, top.start, top.size) ||
+        !bits_all(region->own_mapping, end, region->writable, false))
+        return;
+    checkers_forget(top.start, top.size);
+    os_make_inaccessible(top.start + machine.page, top.size);
+    region->writable = end;
+}
+
+void large_yield_to_rlimits(LargeHeap *heap) {
+    if (machine_limits_data() || large_addresses_are_scarce()) {
+        frames_shed_cached(&heap->frames, SIZE_MAX, heap->frames.prealloc);
+        large_tidy(heap);
+    }
+}
+
 void large_tidy(LargeHeap *heap) {
     if (large_addresses_are_scarce())
         drop_empty_regions(heap, false);
     frames_merge_mappings(&heap->frames);
+    if (machine_limits_data())
+        FOR_EACH_REGION (region, &heap->frames)
+            close_unused_top(&heap->frames, region);
 }
 
 void large_clear(LargeHeap *heap) {

@@ -14,8 +14,11 @@ Extent *large_place(LargeHeap *heap, SiteWish wish);
 bool large_has_warm_site(const LargeHeap *heap, SiteWish wish);
 bool large_addresses_are_scarce(void);
 bool large_add_region(LargeHeap *heap, size_t needed);
-/* After a release: gives back the mappings, and under `ulimit -v` the addresses, left empty. */
+/* After a release: gives back the mappings, and under `ulimit -v` or `-d` the addresses, left
+ * empty. */
 void large_tidy(LargeHeap *heap);
+/* Under those two the cache goes as well, or the program's next malloc could fail for it. */
+void large_yield_to_rlimits(LargeHeap *heap);
 /* Gives back all memory and addresses of a heap with no blocks, which stays usable. */
 void large_clear(LargeHeap *heap);
 

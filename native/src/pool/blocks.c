@@ -79,6 +79,8 @@ bool pool_free_large(inferpool_pool *pool, uintptr_t address) {
         Span freed = span_of(block);
         large_free(&pool->large, block);
         pool_cap_large_cache(pool, freed);
+        if (freed.size >= ALWAYS_MAPPED_BYTES)
+            large_yield_to_rlimits(&pool->large);
     }
     large_unlock(&pool->large);
     return live;
