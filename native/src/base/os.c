@@ -105,10 +105,8 @@ bool os_is_locked(uintptr_t start, size_t size) {
     return msync((void *)start, size, MS_ASYNC | MS_INVALIDATE) != 0 && errno == EBUSY;
 }
 
-/* Only where there is a lock: a filter may forbid the call to a program that never takes one. */
 void os_unlock(uintptr_t start, size_t size) {
-    if (os_is_locked(start, size))
-        munlock((void *)start, size);
+    munlock((void *)start, size);
 }
 
 void os_reset_attributes(uintptr_t start, size_t size) {
@@ -127,7 +125,10 @@ bool os_word_differs(uintptr_t address, uint32_t value) {
 
 /* Opened in steps so that mlockall(MCL_FUTURE) does not fault it in. */
 static bool open_fresh(uintptr_t start, size_t size) {
-    os_unlock(start, size);
+    if (os_is_locked(start, size)) {
+        os_unlock(start, size);
+        os_release(start, size);
+    }
     os_advise_huge(start, size, false);
     return os_make_writable(start, size);
 }

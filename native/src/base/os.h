@@ -29,6 +29,7 @@ void os_split_huge_page(uintptr_t unused_page);
 void os_populate(uintptr_t start, size_t size);
 bool os_wipe_on_fork(uintptr_t start, size_t size, bool wipe);
 bool os_is_locked(uintptr_t start, size_t size);
+/* Only where there is a lock: a filter may forbid the call to a program that never takes one. */
 void os_unlock(uintptr_t start, size_t size);
 /* Undoes mprotect, and the advice that changes what a fork, a core file or a swap does. */
 void os_reset_attributes(uintptr_t start, size_t size);

@@ -18,7 +18,6 @@ typedef struct LargeHeap {
     Placement placement;
     Usage usage;
     bool prealloc_due;
-    bool starts_large;     /* its first region is as large as the later ones */
     uint8_t settled_ticks; /* of the reaper, since a long-lived block was last freed */
     uint16_t ticks;
     uint64_t stocked_lanes; /* a bit for each shelf that may have blocks */

@@ -3,9 +3,10 @@
 #include "base/checkers.h"
 #include "large/release.h"
 
-/* A process has room for only 4,096 full regions, and may have more pools than that. */
+/* Regions start small and grow: a process may have thousands of pools, or set `ulimit -v` late. */
 #define FIRST_REGION_SIZE ((size_t)1 << 30)
-#define REGION_SIZE ((size_t)32 << 30)
+#define REGION_GROWTH_SHIFT 2
+#define LARGEST_REGION_STEP 3
 #define PARTS_OF_ADDRESS_LIMIT 16
 /* How many holes, in best-fit order, are tried for one that needs no new frame. */
 #define HOLES_TRIED 8
@@ -80,16 +81,16 @@ void large_clear(LargeHeap *heap) {
         drop_region(heap, slot);
     placement_destroy(&heap->placement);
     heap->placement = (Placement){0};
-    heap->frames.ranges.lost_count = 0;
+    heap->frames.ranges.count = heap->frames.ranges.lost_count = 0;
 }
 
 bool large_add_region(LargeHeap *heap, size_t needed) {
     if (!placement_prepare(&heap->placement))
         return false;
-    bool modest = !heap->starts_large && !ranges_count(&heap->frames.ranges);
+    size_t step = smaller(ranges_count(&heap->frames.ranges), LARGEST_REGION_STEP);
+    size_t usual = FIRST_REGION_SIZE << (step * REGION_GROWTH_SHIFT);
     /* Twice the size leaves a block that outgrew its region room to go on growing. */
-    size_t wanted = machine_address_share(
-        larger(modest ? FIRST_REGION_SIZE : REGION_SIZE, 2 * needed), PARTS_OF_ADDRESS_LIMIT);
+    size_t wanted = machine_address_share(larger(usual, 2 * needed), PARTS_OF_ADDRESS_LIMIT);
     AddressRun run = ranges_reserve(wanted, needed);
     Region *region = run.size ? region_create(run) : NULL;
     if (!region || !ranges_add(&heap->frames.ranges, run, region)) {

@@ -6,7 +6,7 @@
 
 static void before_fork(void) {
     DEFER_CANCELLATION();
-    libc_trim_on_growth();
+    libc_trim_on_growth(0, 0);
     mutex_lock(&setup_lock, LOCK_SETUP);
     trace_before_fork();
     reaper_suspend();

@@ -12,6 +12,8 @@
 /* A model that is loaded this soon after another was dropped is taken to replace it. */
 #define SWAP_NS (10 * SECOND)
 #define SETTLING_NS (2 * SECOND)
+/* Libraries make a few small tensors as they are imported, and that must start no thread. */
+#define IMPORT_TIME_BYTES ((size_t)512 << 10)
 
 static _Atomic uint64_t swapping_until_ns;
 
@@ -44,6 +46,10 @@ void inferpool_private_begin_probe(void) {
 void inferpool_private_end_probe(inferpool_pool *pool) {
     if (!pool->watched)
         pool_drop_cache(pool);
+    mutex_lock(&registry_lock, LOCK_REGISTRY);
+    if (!pool->watched && !*pool->publish_folder)
+        pool->unwatched_bytes = IMPORT_TIME_BYTES;
+    mutex_unlock(&registry_lock, LOCK_REGISTRY);
     reaper_let_go();
 }
 

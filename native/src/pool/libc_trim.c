@@ -16,6 +16,11 @@
 /* Counting the chunks stops malloc too, and in a larger heap might do so for longer than that. */
 #define LARGEST_HEAP_TO_WALK ((size_t)256 << 20)
 
+/* Growing pools look at libc's heap each time that they have added this much, or this share of it.
+ */
+#define LEAST_GROWTH ((size_t)16 << 20)
+#define GROWTH_SHARE 10
+
 #define TRIM_GAP SECOND
 /* A process is asleep if its threads use less than this in a TRIM_GAP: an event loop's timers. */
 #define ASLEEP_CPU_NS (3 * MILLISECOND / 2)
@@ -23,6 +28,8 @@
 
 static _Atomic uint64_t put_off_until_ns;
 static atomic_bool due_on_growth;
+static atomic_size_t growth, growth_to_wait_for = LEAST_GROWTH;
+static atomic_size_t free_when_trimmed; /* of libc's heap: that much is free but not resident */
 
 static struct {
     bool suggested;
@@ -30,15 +37,22 @@ static struct {
     uint64_t next_ns, others_cpu_ns;
 } state;
 
-/* After a load, the time to free pages is in proportion to the time that the load took. */
-static bool trim_if_brief(bool after_load) {
+static uint64_t time_for_chunks(LibcHeap heap) {
+    return heap.free_chunks * NS_PER_CHUNK +
+           smaller(heap.free_chunks, heap.free_bytes / machine.page) * NS_PER_CALL;
+}
+
+/* Where memory is `needed`, the time to free pages is not counted: it is less than the time that
+ * the program is taking to fault as many in. */
+static bool trim_if_brief(bool needed, size_t least_gain) {
     LibcHeap heap = os_walk_libc_heap();
-    uint64_t pause = heap.free_chunks * NS_PER_CHUNK +
-                     smaller(heap.free_chunks, heap.free_bytes / machine.page) * NS_PER_CALL +
-                     (after_load ? 0 : heap.free_bytes / BYTES_PER_NS);
-    if (pause <= LONGEST_PAUSE)
-        os_trim_libc();
-    return pause <= LONGEST_PAUSE;
+    free_when_trimmed = smaller(free_when_trimmed, heap.free_bytes);
+    uint64_t pause = time_for_chunks(heap) + (needed ? 0 : heap.free_bytes / BYTES_PER_NS);
+    if (pause > LONGEST_PAUSE || heap.free_bytes < free_when_trimmed + least_gain)
+        return false;
+    os_trim_libc();
+    free_when_trimmed = heap.free_bytes;
+    return true;
 }
 
 void libc_trim_put_off(uint64_t until_ns, bool or_on_growth) {
@@ -46,9 +60,17 @@ void libc_trim_put_off(uint64_t until_ns, bool or_on_growth) {
     due_on_growth = or_on_growth;
 }
 
-void libc_trim_on_growth(void) {
-    if (due_on_growth && atomic_exchange(&due_on_growth, false) && trim_if_brief(true))
+void libc_trim_on_growth(size_t grown, size_t pooled) {
+    if (due_on_growth && atomic_exchange(&due_on_growth, false) && trim_if_brief(true, 0))
         put_off_until_ns = 0;
+    if (put_off_until_ns || (growth += grown) < growth_to_wait_for)
+        return;
+    size_t outside = excess_over(process_memory().anonymous, pooled - smaller(pooled, grown));
+    growth_to_wait_for = larger(LEAST_GROWTH, outside / GROWTH_SHARE);
+    if (growth < growth_to_wait_for)
+        return;
+    growth = 0;
+    trim_if_brief(true, LEAST_GROWTH / 2);
 }
 
 void libc_trim_suggest(void) {
@@ -61,9 +83,9 @@ static bool try_to_trim(bool after_load, size_t pooled) {
         return true;
     }
     if (after_load)
-        return trim_if_brief(true);
+        return trim_if_brief(true, 0);
     return state.suggested && process_memory().anonymous <= pooled + LARGEST_HEAP_TO_WALK &&
-           trim_if_brief(false);
+           trim_if_brief(false, 0);
 }
 
 uint64_t libc_trim_if_due(uint64_t now, size_t pooled) {

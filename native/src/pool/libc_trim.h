@@ -11,8 +11,9 @@
 /* Asks the reaper for a trim at that time, and for none before. With `or_on_growth` it is made
  * sooner if a pool grows, when what libc holds would add to the peak. */
 void libc_trim_put_off(uint64_t until_ns, bool or_on_growth);
-/* With no lock held, when a pool has grown or the process is about to fork. */
-void libc_trim_on_growth(void);
+/* With no lock held, when a pool has grown to `pooled` bytes, or with 0 before a fork. What the
+ * program has freed in libc's heap would have served that growth, without the pool. */
+void libc_trim_on_growth(size_t grown, size_t pooled);
 
 /* For the reaper. */
 

@@ -60,7 +60,7 @@ static size_t overlap_with_pool(const void *owner, uintptr_t start, size_t size)
            ranges_overlap(&pool->small.depot.ranges, start, size);
 }
 
-static inferpool_status create(const Settings *settings, bool is_default, inferpool_pool **made) {
+static inferpool_status create(const Settings *settings, inferpool_pool **made) {
     inferpool_pool *pool = os_map(sizeof *pool);
     if (!pool)
         return fail(INFERPOOL_ERROR_NO_MEMORY, "the system has no memory for a pool");
@@ -68,7 +68,6 @@ static inferpool_status create(const Settings *settings, bool is_default, inferp
     budget_init(&pool->budget, overlap_with_pool, pool);
     large_init(&pool->large, &pool->budget);
     small_init(&pool->small, &pool->budget);
-    pool->large.starts_large = is_default;
     registry_add(pool);
     inferpool_status status = apply(pool, settings);
     if (status == INFERPOOL_OK)
@@ -112,14 +111,14 @@ inferpool_status inferpool_create(const char *const *pairs, inferpool_pool **poo
     mutex_lock(&setup_lock, LOCK_SETUP);
     inferpool_status status = load(&loaded, pairs);
     mutex_unlock(&setup_lock, LOCK_SETUP);
-    return status == INFERPOOL_OK ? create(&loaded, false, pool) : status;
+    return status == INFERPOOL_OK ? create(&loaded, pool) : status;
 }
 
 static inferpool_status create_default(const char *const *pairs) {
     Settings loaded;
     inferpool_pool *pool = NULL;
     TRY(load(&loaded, pairs));
-    TRY(create(&loaded, true, &pool));
+    TRY(create(&loaded, &pool));
     inferpool_status status = start_trace(pool, &loaded);
     if (status == INFERPOOL_OK)
         default_pool = pool;

@@ -15,6 +15,7 @@ struct inferpool_pool {
     atomic_bool polled;    /* often enough to see the process grow */
     atomic_bool abandoned; /* its last reference went while blocks were live */
     atomic_bool refuse_persistently;
+    atomic_size_t unwatched_bytes; /* that may be live before the reaper is first started */
     atomic_size_t refusal_countdown;
     _Atomic double oversize;
 

@@ -97,8 +97,10 @@ void reaper_wake_for(inferpool_pool *pool) {
         failed_to_start = !reaper.running;
         reaper.next_start_ns = failed_to_start ? os_now_ns() + START_RETRY_GAP : 0;
     }
-    if (reaper.running || reaper.suspended)
+    if (reaper.running || reaper.suspended) {
         pool->watched = true;
+        pool->unwatched_bytes = 0;
+    }
     if (reaper.running) {
         reaper.woken = true;
         pthread_cond_signal(&reaper.changed);

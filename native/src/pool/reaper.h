@@ -10,7 +10,8 @@ OFF_THE_WARM_PATH void reaper_wake_for(inferpool_pool *pool);
 /* Call with no lock held, after memory may have become unused. */
 static inline void reaper_watch(inferpool_pool *pool) {
     if (!atomic_load_explicit(&pool->watched, memory_order_relaxed) &&
-        atomic_load_explicit(&pool->needs_reaper, memory_order_relaxed))
+        atomic_load_explicit(&pool->needs_reaper, memory_order_relaxed) &&
+        peek(&pool->peak_live) >= peek(&pool->unwatched_bytes))
         reaper_wake_for(pool);
 }
 
