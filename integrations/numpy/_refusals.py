@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
+import sys
 from functools import cache, wraps
 from types import TracebackType
 from typing import Any
@@ -12,6 +14,12 @@ from inferpool.integrations.numpy._internals import numpy_core_module, shim
 
 # Kept in the exception's own dictionary, so that it survives pickling.
 _VERDICT = "_inferpool_refused"
+
+
+def _make_up_for_a_lost_reference(dtype: object) -> None:
+    """NumPy 1 releases the dtype twice when `empty_like` fails, and crashes some time later."""
+    if sys.modules["numpy"].__version__.startswith("1."):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(dtype))
 
 
 def _label_new_instances(error_type: Any) -> None:
@@ -25,6 +33,7 @@ def _label_new_instances(error_type: Any) -> None:
         vars(error)[_VERDICT] = refusal is not None
         if refusal is not None:
             error.__notes__ = [refusal]
+            _make_up_for_a_lost_reference(error.dtype)
 
     error_type.__init__ = initialize_and_label
 

@@ -64,35 +64,33 @@ static bool is_host(kit_library library) {
 }
 
 typedef struct inspection {
-    bool in_interpreter; /* of the latest frame */
+    bool in_python; /* whether the latest frame was the interpreter's or its standard library's */
     bool breaks_array;
 } inspection;
 
 static kit_verdict judge_frame(const kit_frame *frame, void *state) {
     inspection *seen = state;
-    bool runs_python = seen->in_interpreter;
-    seen->in_interpreter = kit_library_holds(interpreter, frame->call);
-    if (seen->in_interpreter) {
-        return KIT_GO_ON;
-    }
     if (!frame->library.path) {
         return KIT_NO;
+    }
+    bool calls_python = seen->in_python;
+    seen->in_python =
+        kit_library_holds(interpreter, frame->call) || strstr(frame->library.path, "/lib-dynload/");
+    if (seen->in_python) {
+        seen->breaks_array &= !kit_library_is_named(frame->library, "_pickle.");
+        return KIT_GO_ON;
     }
     if (is_numpy(frame->library)) {
         seen->breaks_array |= kit_addresses_hold(&restoring, frame->call);
         return kit_addresses_hold(&fragile, frame->call) ? KIT_NO : KIT_GO_ON;
     }
-    if (strstr(frame->library.path, "/lib-dynload/")) {
-        seen->breaks_array &= !kit_library_is_named(frame->library, "_pickle.");
-        return KIT_GO_ON;
-    }
-    return runs_python && is_host(frame->library) ? KIT_YES : KIT_NO;
+    return calls_python && is_host(frame->library) ? KIT_YES : KIT_NO;
 }
 
 bool callers_survive(void) {
     inspection seen = {false, false};
     kit_verdict verdict = kit_walk_stack(judge_frame, &seen);
     /* The stack ends early in an interpreter that has no unwind tables. */
-    bool is_known = verdict == KIT_YES || (verdict == KIT_GO_ON && seen.in_interpreter);
+    bool is_known = verdict == KIT_YES || (verdict == KIT_GO_ON && seen.in_python);
     return is_known && !seen.breaks_array && !python_line_swallows();
 }

@@ -150,3 +150,29 @@ def test_setstate_never_leaves_an_array_without_data(dtype):
     array.__setstate__(state)
     assert in_pool(array)
     assert array.tolist() == list(range(ROWS))
+
+
+@pytest.mark.matrix
+def test_ray_passes_a_refusal_on(tmp_path):
+    source = """if True:
+        import ray
+
+        @ray.remote
+        def is_refused():
+            import inferpool, numpy
+            try:
+                numpy.ones(1 << 27, numpy.uint8)
+            except MemoryError as error:
+                return inferpool.is_limit_error(error)
+
+        small = {"num_cpus": 1, "include_dashboard": False, "object_store_memory": 100 << 20}
+        ray.init("local", **small)
+        print(ray.get(is_refused.remote()))
+    """
+    # Without this file in the home folder, Ray asks the clouds' metadata services where it runs.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    offline = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
+    env = {"INFERPOOL_ENABLE": "numpy", "INFERPOOL_LIMIT": "64MiB"}
+    env |= {"HOME": str(tmp_path), "RAY_USAGE_STATS_ENABLED": "0"}
+    env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # or it looks for its public address
+    assert "True" in run([*offline, sys.executable, "-c", source], env=env).stdout.split()

@@ -1,5 +1,7 @@
+import gc
 import io
 import pickle
+import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,6 +43,18 @@ def test_the_hook_holds_at_a_limit_too_small_for_its_proof():
     inferpool.install("numpy")
     assert is_limit_error(error_of(np.ones, MIB))
     assert np.ones(100).sum() == 100
+
+
+@in_new_process
+def test_a_refusal_costs_the_dtype_no_reference():
+    model, dtype = np.empty(MIB), np.dtype(">f8")
+    kept = [dtype] * 10
+    references = sys.getrefcount(dtype)
+    inferpool.configure(limit=1)
+    inferpool.install("numpy")
+    assert is_limit_error(error_of(np.empty_like, model, kept[0]))
+    gc.collect()
+    assert sys.getrefcount(dtype) >= references
 
 
 @in_new_process
