@@ -99,7 +99,7 @@ static void with_many_pools(void *unused) {
     for (size_t i = 0; i < POOLS; i++)
         EXPECT_OK(inferpool_free(pools[i], blocks[i]));
     EXPECT(!inferpool_owns(pools[0], blocks[0]) && stats_of(pools[0]).resident_bytes == 0);
-    EXPECT(mapping_count() <= mappings + POOLS);
+    EXPECT(mapping_count() <= mappings + 2 * (size_t)POOLS);
     inferpool_free(pools[0], allocate_touched(pools[0], 100));
     inferpool_free(pools[0], allocate_touched(pools[0], MIB));
     EXPECT_OK(inferpool_check(pools[0]));

@@ -153,6 +153,26 @@ static void a_limit_just_above_the_need_moves_pages_instead_of_faulting(void) {
     }
 }
 
+static void a_block_that_is_made_of_pieces_grows_with_no_second_copy(void) {
+    enum { COUNT = 64 };
+    inferpool_pool *pool = POOL("limit", "17MiB");
+    char *blocks[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        blocks[i] = allocate_touched(pool, 256 * KIB);
+    for (size_t i = 0; i < COUNT; i += 2)
+        inferpool_free(pool, blocks[i]);
+    void *pieced = allocate_touched(pool, 8 * MIB), *fence = allocate(pool, 512 * KIB);
+    for (size_t i = 1; i < COUNT; i += 2)
+        inferpool_free(pool, blocks[i]);
+    EXPECT((inferpool_reallocate(pool, 12 * MIB, &pieced) == INFERPOOL_OK) ==
+           system_facts().page_moves);
+    EXPECT(is_filled_with(pieced, 8 * MIB, 0x5a));
+    EXPECT_OK(inferpool_check(pool));
+    inferpool_free(pool, pieced);
+    inferpool_free(pool, fence);
+    finish(pool);
+}
+
 int main(void) {
     RUN(an_overdraft_is_counted_apart_and_ends_with_its_block);
     RUN(in_overdraft_even_a_block_that_is_at_hand_is_refused);
@@ -161,5 +181,6 @@ int main(void) {
     RUN(options_are_checked);
     RUN(random_overdrafts_never_count_as_resident);
     RUN(a_limit_just_above_the_need_moves_pages_instead_of_faulting);
+    RUN(a_block_that_is_made_of_pieces_grows_with_no_second_copy);
     return 0;
 }

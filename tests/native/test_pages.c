@@ -53,6 +53,20 @@ static void sparse_blocks_stay_sparse_also_after_dense_traffic(void) {
     }
 }
 
+static void nor_do_temporaries_in_between_make_them_dense(void) {
+    inferpool_pool *pool = POOL("huge_pages", "off");
+    size_t before = kernel_bytes("Rss:");
+    char *layers[16];
+    for (size_t i = 0; i < 16; i++) {
+        inferpool_free(pool, allocate_touched(pool, 40 * MIB));
+        layers[i] = memset(allocate(pool, 32 * MIB), 1, 4 * MIB);
+    }
+    EXPECT(kernel_bytes("Rss:") < before + (16 * 4 + 80) * MIB);
+    for (size_t i = 0; i < 16; i++)
+        inferpool_free(pool, layers[i]);
+    finish(pool);
+}
+
 static void dense_blocks_earn_huge_pages(void) {
     if (!system_facts().huge_pages)
         return;
@@ -122,6 +136,18 @@ static void what_was_set_on_a_block_does_not_reach_the_next(void) {
     finish(pool);
 }
 
+static void a_great_block_is_ordinary_whatever_was_there_before(void) {
+    inferpool_pool *pool = PLAIN_POOL();
+    for (size_t i = 0; i <= FREES_WITH_RESET; i++) {
+        char *block = allocate(pool, 8 * MIB);
+        if (i == FREES_WITH_RESET)
+            keep_from_children(block, 8 * MIB);
+        inferpool_free(pool, block);
+    }
+    expect_ordinary(pool, ALWAYS_MAPPED_BYTES);
+    finish(pool);
+}
+
 static void nor_does_what_was_set_on_the_part_that_a_block_gives_up(void) {
     for (size_t i = 0; i < 3; i++) {
         inferpool_pool *pool = PLAIN_POOL();
@@ -146,9 +172,11 @@ static void the_pool_may_look_at_a_live_block_that_cannot_be_read(void) {
 
 int main(void) {
     RUN(sparse_blocks_stay_sparse_also_after_dense_traffic);
+    RUN(nor_do_temporaries_in_between_make_them_dense);
     RUN(dense_blocks_earn_huge_pages);
     RUN(outputs_that_are_written_late_get_cached_frames_again);
     RUN(what_was_set_on_a_block_does_not_reach_the_next);
+    RUN(a_great_block_is_ordinary_whatever_was_there_before);
     RUN(nor_does_what_was_set_on_the_part_that_a_block_gives_up);
     RUN(the_pool_may_look_at_a_live_block_that_cannot_be_read);
     return 0;

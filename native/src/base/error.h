@@ -4,6 +4,8 @@
 
 #include "inferpool.h"
 
+#include <errno.h>
+
 /* Records "inferpool: <message>" as one line and returns `status`. */
 __attribute__((cold, format(printf, 2, 3))) inferpool_status fail(inferpool_status status,
                                                                   const char *format, ...);
@@ -17,6 +19,13 @@ typedef struct SizeText {
 
 /* "512 B", "1.5 MiB". */
 SizeText format_size(uint64_t bytes);
+
+static inline void errno_restore(const int *before) {
+    errno = *before;
+}
+
+/* Until the end of the enclosing block: some system calls answer by failing. */
+#define KEEP_ERRNO() __attribute__((cleanup(errno_restore), unused)) int kept_errno = errno
 
 /* For the consistency checks: returns from the caller when an invariant does not hold. */
 #define REQUIRE(condition)                                                                         \

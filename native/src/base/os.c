@@ -218,10 +218,10 @@ void os_trim_libc(void) {
 LibcHeap os_walk_libc_heap(void) {
 #if __GLIBC__ > 2 || __GLIBC_MINOR__ >= 33
     struct mallinfo2 heap = mallinfo2();
-    return (LibcHeap){heap.ordblks, heap.fordblks};
+    return (LibcHeap){heap.ordblks + heap.smblks, heap.fordblks};
 #elif defined(__GLIBC__)
     struct mallinfo heap = mallinfo();
-    return (LibcHeap){(unsigned)heap.ordblks, (unsigned)heap.fordblks};
+    return (LibcHeap){(unsigned)heap.ordblks + (unsigned)heap.smblks, (unsigned)heap.fordblks};
 #else
     return (LibcHeap){0};
 #endif

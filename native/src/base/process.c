@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <time.h>
 
 ProcessMemory process_memory(void) {
@@ -40,9 +41,18 @@ bool process_resident_within(Overlap overlap, const void *owner, size_t *residen
     return true;
 }
 
-uint64_t process_others_cpu_ns(void) {
-    uint64_t own = os_clock_ns(CLOCK_THREAD_CPUTIME_ID);
-    return excess_over(os_clock_ns(CLOCK_PROCESS_CPUTIME_ID), own);
+static Activity activity_of(int who, clockid_t clock) {
+    struct rusage usage = {0};
+    getrusage(who, &usage);
+    return (Activity){os_clock_ns(clock), (uint64_t)usage.ru_nvcsw,
+                      (uint64_t)(usage.ru_minflt + usage.ru_majflt)};
+}
+
+Activity process_others_activity(void) {
+    Activity own = activity_of(RUSAGE_THREAD, CLOCK_THREAD_CPUTIME_ID);
+    Activity all = activity_of(RUSAGE_SELF, CLOCK_PROCESS_CPUTIME_ID);
+    return (Activity){excess_over(all.cpu_ns, own.cpu_ns), excess_over(all.wake_ups, own.wake_ups),
+                      excess_over(all.faults, own.faults)};
 }
 
 static size_t count_threads(bool *first_has_ended) {

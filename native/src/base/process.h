@@ -19,8 +19,12 @@ typedef size_t (*Overlap)(const void *owner, uintptr_t start, size_t size);
 /* How much of the owner's addresses is in memory. Takes milliseconds. */
 bool process_resident_within(Overlap overlap, const void *owner, size_t *resident);
 
-/* The processor time of all threads but the caller. */
-uint64_t process_others_cpu_ns(void);
+typedef struct Activity {
+    uint64_t cpu_ns, wake_ups, faults;
+} Activity;
+
+/* Of all threads but the caller, so far. */
+Activity process_others_activity(void);
 /* 0 if it cannot be told. */
 size_t process_thread_count(void);
 /* For a thread other than the first. */

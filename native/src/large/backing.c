@@ -5,6 +5,8 @@
 #include "large/patching.h"
 #include "large/release.h"
 
+/* Each piece takes a search and may add two mappings, so a greater lack is released and faulted. */
+#define MOST_FRAMES_PATCHED 4
 #define REFILLS_BEFORE_SLACK 3
 #define REFILLS_BEFORE_DOUBLE_SLACK 200
 
@@ -167,6 +169,11 @@ static BackingResult fill_span(Frames *frames, Span span, BackingStyle style) {
         credit->need = (Need){wanted_growth(frames, span), least_growth(frames, 0)};
         if (credit->left < credit->need.wanted)
             return BACKING_SHORT;
+    }
+    if (credit->last_offer) {
+        size_t lacking = excess_over(wanted_growth(frames, span), credit->left);
+        size_t in_bulk = excess_over(lacking, MOST_FRAMES_PATCHED * machine.frame);
+        credit_add(credit, frames_shed_partial(frames, in_bulk, 0));
     }
     /* The ends come last, since they can do with less than a frame. */
     BackingResult result = fill_run(frames, span, span_full_frames(span), style);

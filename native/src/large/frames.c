@@ -167,8 +167,21 @@ OsOutcome frames_move(Frames *frames, Region *from, size_t from_index, Region *t
     return OS_DONE;
 }
 
-/* Half of the allowance is kept for moves. */
-bool frames_can_mix_pages(void) {
+void frames_copy(Frames *frames, Region *from, size_t from_index, Region *to, size_t to_index) {
+    memcpy((void *)frame_start(to, to_index), (void *)frame_start(from, from_index), machine.frame);
+    frames_refund(frames, frame_charge(to, to_index));
+    make_absent(to, to_index);
+    frames_release(frames, from, from_index, from_index + 1);
+    /* If the kernel kept the source, this is a frame more than the budget has agreed to. */
+    frames_charge(frames, &(Credit){.left = machine.frame}, machine.frame);
+    bool has_seams = frame_seam_count(&to->frames[to_index]);
+    bits_put(to->frames[to_index].backed, 0, machine.pages_per_frame, has_seams);
+    bit_put(has_seams ? to->split : to->whole, to_index, true);
+    bit_put(to->pristine, to_index, false);
+}
+
+/* Half of the allowance is kept for moving whole frames. */
+bool frames_can_add_mappings(void) {
     return peek(&added_mappings) < mapping_allowance() / 2;
 }
 

@@ -5,6 +5,7 @@
 #include "large/spot.h"
 
 #define MOST_LENT_BYTES ((size_t)32 << 20)
+#define CLAIMS_BETWEEN_VAIN_LOOKS 16
 
 static size_t count_loans(const Frames *frames) {
     size_t loans = 0;
@@ -23,8 +24,12 @@ static void settle_loans(Frames *frames) {
 
 static size_t frames_to_lend(Frames *frames, size_t wanted) {
     size_t most = MOST_LENT_BYTES >> machine.frame_shift;
-    if (count_loans(frames) + wanted > most)
+    if (frames->loan_pause) {
+        frames->loan_pause--;
+    } else if (count_loans(frames) + wanted > most) {
         settle_loans(frames);
+        frames->loan_pause = count_loans(frames) == most ? CLAIMS_BETWEEN_VAIN_LOOKS : 0;
+    }
     return excess_over(most, count_loans(frames));
 }
 
@@ -35,7 +40,7 @@ void huge_pages_deal(Frames *frames, Span span, bool asked) {
     if (!newborn)
         return;
     bool lends = !asked && !frames->always_huge;
-    if (frames->always_huge || (frames->huge_pages && frames_can_mix_pages()))
+    if (frames->always_huge || (frames->huge_pages && frames_can_add_mappings()))
         huge = lends ? frames_to_lend(frames, newborn) : newborn;
     for (BitRun run = {0, touched.first}; bits_next_run(region->newborn, touched.end, &run);) {
         size_t middle = smaller(run.first + huge, run.end);

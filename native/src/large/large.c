@@ -83,6 +83,8 @@ inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, Ba
     large_list(heap, block);
     heap->usage.allocations++;
     checkers_note(block->start, block->size, true);
+    if (block->needs_reset)
+        span_reset(span_of(block));
     habits_note_block(&heap->habits, block, request->zeroed);
     *grant = (BlockGrant){.start = block->start,
                           .capacity = block->size,

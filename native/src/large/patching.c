@@ -114,7 +114,8 @@ static bool heal(Frames *frames, Piece piece) {
 static bool patch_run(Frames *frames, Piece run, Credit *credit) {
     for (size_t paid; (paid = credit->left >> machine.page_shift) < run_length(run.pages);) {
         size_t lacking = run_length(run.pages) - paid;
-        Piece from = frames_can_move(frames) ? take_piece(frames, lacking) : (Piece){0};
+        bool may_move = frames_can_add_mappings() && frames_can_move(frames);
+        Piece from = may_move ? take_piece(frames, lacking) : (Piece){0};
         if (!from.region)
             break;
         size_t length = run_length(from.pages);

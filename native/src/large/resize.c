@@ -45,25 +45,26 @@ typedef struct Journey {
 
 /* By copying: a move back could fail in turn, and take the block's own addresses with it. */
 static void bring_back(Frames *frames, Journey journey, size_t moved) {
-    for (size_t i = 0; i < moved; i++) {
-        size_t from = journey.from_first + i, to = journey.to_first + i;
-        memcpy((void *)frame_start(journey.from, from), (void *)frame_start(journey.to, to),
-               machine.frame);
-        bit_put(journey.from->whole, from, true);
+    for (size_t i = 0; i < moved; i++)
+        frames_copy(frames, journey.to, journey.to_first + i, journey.from, journey.from_first + i);
+}
+
+static bool move_frame(Frames *frames, Journey journey, size_t nth) {
+    size_t from = journey.from_first + nth, to = journey.to_first + nth;
+    if (!frame_is_absent(journey.to, to))
         frames_release(frames, journey.to, to, to + 1);
-        /* The block must be whole again, whatever the budget says. */
-        frames_charge(frames, &(Credit){.left = machine.frame}, machine.frame);
-    }
+    if (!frame_is_absent(journey.to, to))
+        return false;
+    if (!frame_seam_count(&journey.from->frames[from]))
+        return frames_can_move(frames) &&
+               frames_move(frames, journey.from, from, journey.to, to) == OS_DONE;
+    frames_copy(frames, journey.from, from, journey.to, to);
+    return true;
 }
 
 static bool move_frames(Frames *frames, Journey journey) {
     for (size_t i = 0; i < journey.count; i++) {
-        size_t from = journey.from_first + i, to = journey.to_first + i;
-        if (!frame_is_absent(journey.to, to))
-            frames_release(frames, journey.to, to, to + 1);
-        bool moved = frame_is_absent(journey.to, to) && frames_can_move(frames) &&
-                     frames_move(frames, journey.from, from, journey.to, to) == OS_DONE;
-        if (!moved) {
+        if (!move_frame(frames, journey, i)) {
             bring_back(frames, journey, i);
             return false;
         }
@@ -102,17 +103,10 @@ static inferpool_status relocate(LargeHeap *heap, const Extent *block, const Ext
     return INFERPOOL_OK;
 }
 
-static bool has_seams(const Region *region, BitRun run) {
-    for (size_t index = run.first; index < run.end; index++)
-        if (frame_seam_count(&region->frames[index]))
-            return true;
-    return false;
-}
-
 static inferpool_status grow_by_moving(LargeHeap *heap, Extent **block, size_t capacity,
                                        BackingStyle style) {
     BitRun owned = span_full_frames(span_of(*block));
-    if (owned.first >= owned.end || !heap->frames.move_pages || has_seams((*block)->region, owned))
+    if (owned.first >= owned.end || !heap->frames.move_pages)
         return INFERPOOL_ERROR_NO_MEMORY;
     SiteWish wish = {capacity, machine.frame, (*block)->start & (machine.frame - 1)};
     Extent *target = large_place(heap, wish);
@@ -138,7 +132,7 @@ static inferpool_status grow_by_moving(LargeHeap *heap, Extent **block, size_t c
 inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, BackingStyle style,
                               BlockGrant *grant) {
     size_t capacity = round_up(larger(size, LARGE_MIN), machine.page);
-    size_t resident = heap->frames.resident;
+    size_t resident = heap->frames.resident, before = block->size;
     if (capacity > block->size &&
         !frames_may_afford(&heap->frames, style.credit, capacity - block->size))
         return INFERPOOL_ERROR_LIMIT;
@@ -152,6 +146,8 @@ inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, Backi
     if (status == INFERPOOL_OK) {
         block->requested = size;
         block->needs_reset = true;
+        if (capacity > before && capacity >= ALWAYS_MAPPED_BYTES)
+            span_reset((Span){block->region, block->start + before, capacity - before});
         *grant = (BlockGrant){.start = block->start,
                               .capacity = block->size,
                               .grown = excess_over(heap->frames.resident, resident)};

@@ -72,6 +72,7 @@ inferpool_status inferpool_allocate_zeroed(inferpool_pool *pool, size_t size, si
 }
 
 bool pool_free_large(inferpool_pool *pool, uintptr_t address) {
+    KEEP_ERRNO();
     large_lock(&pool->large);
     Extent *block = large_find(&pool->large, address);
     bool live = block && shelf_withdraw(block);

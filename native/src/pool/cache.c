@@ -37,9 +37,6 @@ bool pool_clear_if_empty(inferpool_pool *pool) {
     if (empty) {
         small_shed(&pool->small, SIZE_MAX);
         large_clear(&pool->large);
-        mutex_lock(&pool->small.depot.lock, LOCK_DEPOT);
-        depot_clear(&pool->small.depot, &pool->budget);
-        mutex_unlock(&pool->small.depot.lock, LOCK_DEPOT);
     }
     pool_unlock(pool);
     return empty;

@@ -20,7 +20,7 @@ OFF_THE_WARM_PATH void pool_cap_small_cache(inferpool_pool *pool, Slab *freed_in
 void pool_exchange_cache(inferpool_pool *pool, size_t grown, bool small_grew);
 /* Releases all of the cache that costs no live block its huge page. */
 void pool_drop_cache(inferpool_pool *pool);
-/* If no block is live, gives back all memory and addresses and returns true. */
+/* If no block is live, gives back all memory and the large heap's addresses, and returns true. */
 OFF_THE_WARM_PATH bool pool_clear_if_empty(inferpool_pool *pool);
 
 #endif

@@ -79,6 +79,7 @@ static inferpool_status charge_and_place(inferpool_pool *pool, Job *job, Attempt
 }
 
 inferpool_status job_carry_out(inferpool_pool *pool, Job *job, Attempt attempt) {
+    KEEP_ERRNO();
     job->credit = budget_open(&pool->budget);
     inferpool_status status = charge_and_place(pool, job, attempt);
     /* Blocks that lanes keep for reuse would get round the limit. */

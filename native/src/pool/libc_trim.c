@@ -6,6 +6,7 @@
 #include "base/process.h"
 
 #include <stdatomic.h>
+#include <time.h>
 
 /* What a trim takes, measured and rounded up: each free chunk is visited, each of a page or more
  * costs a system call, and each page has to be freed. */
@@ -13,8 +14,11 @@
 #define NS_PER_CALL 2500
 #define BYTES_PER_NS 12
 #define LONGEST_PAUSE (15 * MILLISECOND)
-/* Counting the chunks stops malloc too, and in a larger heap might do so for longer than that. */
-#define LARGEST_HEAP_TO_WALK ((size_t)256 << 20)
+/* Counting the chunks stops malloc too. A busy program's heap is counted only if it is small, and
+ * after a slow count there is none for this many times as long. */
+#define LARGEST_BUSY_HEAP ((size_t)256 << 20)
+#define SLOW_WALK (5 * MILLISECOND)
+#define WALK_PAUSE_FACTOR 10000
 
 /* Growing pools look at libc's heap each time that they have added this much, or this share of it.
  */
@@ -22,11 +26,12 @@
 #define GROWTH_SHARE 10
 
 #define TRIM_GAP SECOND
-/* A process is asleep if its threads use less than this in a TRIM_GAP: an event loop's timers. */
-#define ASLEEP_CPU_NS (3 * MILLISECOND / 2)
+/* What a process's threads do in a TRIM_GAP at most, if it is quiet and if it is asleep. */
+#define QUIET_CPU_NS (10 * MILLISECOND)
+#define ASLEEP_WAKE_UPS 2
 #define LOOKS_FOR_SLEEP 3
 
-static _Atomic uint64_t put_off_until_ns;
+static _Atomic uint64_t put_off_until_ns, next_walk_ns;
 static atomic_bool due_on_growth;
 static atomic_size_t growth, growth_to_wait_for = LEAST_GROWTH;
 static atomic_size_t free_when_trimmed; /* of libc's heap: that much is free but not resident */
@@ -34,7 +39,8 @@ static atomic_size_t free_when_trimmed; /* of libc's heap: that much is free but
 static struct {
     bool suggested;
     unsigned looks_left; /* for a moment at which to make a long trim */
-    uint64_t next_ns, others_cpu_ns;
+    uint64_t next_ns;
+    Activity before;
 } state;
 
 static uint64_t time_for_chunks(LibcHeap heap) {
@@ -45,10 +51,17 @@ static uint64_t time_for_chunks(LibcHeap heap) {
 /* Where memory is `needed`, the time to free pages is not counted: it is less than the time that
  * the program is taking to fault as many in. */
 static bool trim_if_brief(bool needed, size_t least_gain) {
+    if (os_now_ns() < next_walk_ns)
+        return false;
+    uint64_t started = os_clock_ns(CLOCK_THREAD_CPUTIME_ID);
     LibcHeap heap = os_walk_libc_heap();
+    uint64_t walk = os_clock_ns(CLOCK_THREAD_CPUTIME_ID) - started;
+    if (walk > SLOW_WALK)
+        next_walk_ns = os_now_ns() + walk * WALK_PAUSE_FACTOR;
     free_when_trimmed = smaller(free_when_trimmed, heap.free_bytes);
-    uint64_t pause = time_for_chunks(heap) + (needed ? 0 : heap.free_bytes / BYTES_PER_NS);
-    if (pause > LONGEST_PAUSE || heap.free_bytes < free_when_trimmed + least_gain)
+    size_t gain = excess_over(heap.free_bytes, free_when_trimmed);
+    uint64_t pause = walk + time_for_chunks(heap) + (needed ? 0 : gain / BYTES_PER_NS);
+    if (pause > LONGEST_PAUSE || gain < least_gain)
         return false;
     os_trim_libc();
     free_when_trimmed = heap.free_bytes;
@@ -78,14 +91,15 @@ void libc_trim_suggest(void) {
 }
 
 static bool try_to_trim(bool after_load, size_t pooled) {
-    if (state.looks_left && process_others_cpu_ns() < state.others_cpu_ns + ASLEEP_CPU_NS) {
+    Activity now = process_others_activity();
+    bool quiet = state.looks_left && now.cpu_ns < state.before.cpu_ns + QUIET_CPU_NS;
+    if (quiet && now.wake_ups <= state.before.wake_ups + ASLEEP_WAKE_UPS) {
         os_trim_libc();
         return true;
     }
-    if (after_load)
-        return trim_if_brief(true, 0);
-    return state.suggested && process_memory().anonymous <= pooled + LARGEST_HEAP_TO_WALK &&
-           trim_if_brief(false, 0);
+    bool may_walk = after_load || quiet ||
+                    (state.suggested && process_memory().anonymous <= pooled + LARGEST_BUSY_HEAP);
+    return may_walk && trim_if_brief(after_load, 0);
 }
 
 uint64_t libc_trim_if_due(uint64_t now, size_t pooled) {
@@ -101,7 +115,7 @@ uint64_t libc_trim_if_due(uint64_t now, size_t pooled) {
     else
         state.looks_left = put_off || state.suggested ? LOOKS_FOR_SLEEP : state.looks_left - 1;
     state.suggested = false;
-    state.others_cpu_ns = process_others_cpu_ns();
+    state.before = process_others_activity();
     state.next_ns = now + TRIM_GAP;
     return state.looks_left ? state.next_ns : NEVER;
 }

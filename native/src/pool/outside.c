@@ -7,6 +7,8 @@
 #include "pool/stats.h"
 
 #define TOLERANCE_SHARE 12
+/* Each may be a huge page. */
+#define FAULTS_BETWEEN_READINGS 4
 /* A program that writes this fast grows by a sixteenth between two polls. */
 #define FASTEST_BYTES_PER_NS 4
 #define POLL_SHARE 16
@@ -21,6 +23,7 @@ static struct {
     Totals totals;
     size_t resident; /* of the process; 0 if there was no cache */
     size_t allowed;
+    uint64_t faults;
 } last;
 
 void outside_forget(void) {
@@ -52,16 +55,24 @@ static void shed_all_pools(size_t bytes) {
     }
 }
 
-/* It rises with the pools, and falls with the process, but not for pages that a pool has only
- * swapped for fresh ones: those are about to be written again. */
+/* It rises with what the pools have added and the program has written, and falls with the process,
+ * but not for pages that a pool has only swapped for fresh ones: those are about to be written
+ * again. */
 static size_t next_allowed(Totals now, size_t resident) {
     size_t refunded = excess_over(last.totals.charged, now.charged);
     size_t renewed = excess_over(now.released, last.totals.released + refunded);
-    return excess_over(last.allowed + excess_over(now.charged, last.totals.charged),
+    size_t added = excess_over(now.charged, last.totals.charged);
+    return excess_over(last.allowed + smaller(added, excess_over(resident, last.resident)),
                        excess_over(last.resident, resident + renewed));
 }
 
 static void hold_process_down(Totals now) {
+    /* Reading takes a file descriptor, which the program may be counting on, so only growth does.
+     * A kernel that counts no faults has it read each time. */
+    uint64_t faults = process_others_activity().faults;
+    if (last.resident && faults && faults < last.faults + FAULTS_BETWEEN_READINGS)
+        return;
+    last.faults = faults;
     size_t resident = process_memory().resident;
     last.allowed = last.resident ? next_allowed(now, resident) : resident;
     size_t excess = excess_over(resident, last.allowed);

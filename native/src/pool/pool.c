@@ -50,7 +50,8 @@ static inferpool_status apply(inferpool_pool *pool, const Settings *next) {
 
 static void destroy(inferpool_pool *pool) {
     registry_remove(pool);
-    pool_clear_if_empty(pool);
+    large_clear(&pool->large);
+    depot_destroy(&pool->small.depot);
     os_unmap((uintptr_t)pool, sizeof *pool);
 }
 

@@ -85,14 +85,11 @@ size_t depot_release(Depot *depot, Budget *budget, size_t bytes, size_t idle_tic
     return released;
 }
 
-void depot_clear(Depot *depot, Budget *budget) {
-    budget_refund(budget, atomic_exchange(&depot->warm_bytes, 0));
-    depot->warm = depot->cold = NULL;
+void depot_destroy(Depot *depot) {
     for (size_t slot = 0; slot < ranges_count(&depot->ranges); slot++) {
         SlabRange *range = depot->ranges.metadata[slot];
         checkers_forget(range->start, range->opened << SLAB_SHIFT);
         ranges_remove(&depot->ranges, slot);
         os_unmap((uintptr_t)range, range->metadata_size);
     }
-    depot->ranges.count = 0;
 }

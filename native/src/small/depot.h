@@ -23,8 +23,7 @@ typedef struct Depot {
     _Alignas(CACHE_LINE) Ranges ranges; /* each one's metadata is a SlabRange */
 } Depot;
 
-/* Unmaps all slabs, of which no shard has any. The depot stays usable. */
-void depot_clear(Depot *depot, Budget *budget);
+void depot_destroy(Depot *depot);
 /* NULL if the system refuses. */
 Slab *depot_take(Depot *depot);
 void depot_give(Depot *depot, Slab *empty);
