@@ -89,7 +89,8 @@ inferpool_status job_carry_out(inferpool_pool *pool, Job *job, Attempt attempt) 
     bool grew = status == INFERPOOL_OK && job->grant.grown;
     if (grew) {
         pool_exchange_cache(pool, job->grant.grown, job->shard);
-        libc_trim_on_growth(job->grant.grown, peek(&pool->budget.charged));
+        bool replaceable = job->request.size < ALWAYS_MAPPED_BYTES;
+        libc_trim_on_growth(replaceable ? job->grant.grown : 0, peek(&pool->budget.charged));
     }
     if (grew && outside_needs_polling(pool))
         reaper_wake_for(pool);

@@ -70,13 +70,10 @@ static uint64_t visit(inferpool_pool *pool, uint64_t now) {
 
 uint64_t upkeep_all(uint64_t now) {
     uint64_t next = NEVER;
-    size_t pooled = 0;
     mutex_lock(&registry_lock, LOCK_REGISTRY);
-    FOR_EACH_POOL (pool) {
+    FOR_EACH_POOL (pool)
         next = smaller(next, visit(pool, now));
-        pooled += pool->budget.charged;
-    }
     next = smaller(next, outside_poll(now));
     mutex_unlock(&registry_lock, LOCK_REGISTRY);
-    return smaller(next, libc_trim_if_due(now, pooled));
+    return smaller(next, libc_trim_if_due(now));
 }

@@ -1,4 +1,4 @@
-"""What loading a model leaves in libc's heap goes back, unless the next model is about to use it."""
+"""What a load leaves in libc's heap goes back, unless the next model is about to use it."""
 
 import ctypes
 import resource
