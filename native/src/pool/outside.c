@@ -12,6 +12,7 @@
 /* A program that writes this fast grows by a sixteenth between two polls. */
 #define FASTEST_BYTES_PER_NS 4
 #define POLL_SHARE 16
+#define POLL_WHILE_GROWING MILLISECOND
 #define SHORTEST_POLL (5 * MILLISECOND)
 #define LONGEST_POLL (50 * MILLISECOND)
 
@@ -22,12 +23,12 @@ typedef struct Totals {
 static struct {
     Totals totals;
     size_t resident; /* of the process; 0 if there was no cache */
-    size_t allowed;
+    size_t allowed, of_files;
     uint64_t faults;
 } last;
 
 void outside_forget(void) {
-    last.resident = 0;
+    last.resident = last.of_files = 0;
 }
 
 static bool gives_way(const inferpool_pool *pool) {
@@ -66,17 +67,30 @@ static size_t next_allowed(Totals now, size_t resident) {
                        excess_over(last.resident, resident + renewed));
 }
 
-static void hold_process_down(Totals now) {
-    /* Reading takes a file descriptor, which the program may be counting on, so only growth does.
-     * A kernel that counts no faults has it read each time. */
+/* Reading takes a file descriptor, which the program may be counting on, so only growth is read.
+ * A kernel that counts no faults is read each time. */
+static bool may_have_grown(void) {
     uint64_t faults = process_others_activity().faults;
-    if (last.resident && faults && faults < last.faults + FAULTS_BETWEEN_READINGS)
-        return;
+    if (faults && faults < last.faults + FAULTS_BETWEEN_READINGS)
+        return false;
     last.faults = faults;
-    size_t resident = process_memory().resident;
-    last.allowed = last.resident ? next_allowed(now, resident) : resident;
+    return true;
+}
+
+/* Returns whether the process is growing beside a cache. */
+static bool hold_process_down(Totals now) {
+    bool has_cache = now.cached >= OUTSIDE_TOLERANCE_MIN;
+    if (!may_have_grown() && has_cache == (last.resident != 0))
+        return false;
+    ProcessMemory memory = process_memory();
+    size_t resident = memory.resident, of_files = resident - memory.anonymous;
+    /* Files are mapped in fast, and are no pool's doing, so they count from before the cache. */
+    size_t mapped_since = last.of_files ? excess_over(of_files, last.of_files) : 0;
+    last.of_files = of_files;
+    last.allowed = last.resident ? next_allowed(now, resident) : resident - mapped_since;
+    bool grows = resident > last.resident + machine.frame;
     size_t excess = excess_over(resident, last.allowed);
-    if (excess > larger(OUTSIDE_TOLERANCE_MIN, last.allowed / TOLERANCE_SHARE)) {
+    if (has_cache && excess > larger(OUTSIDE_TOLERANCE_MIN, last.allowed / TOLERANCE_SHARE)) {
         shed_all_pools(excess);
         /* Measured by the pools, since the program may have gone on growing meanwhile. */
         Totals after = add_up();
@@ -84,7 +98,8 @@ static void hold_process_down(Totals now) {
         now = after;
     }
     last.totals = now;
-    last.resident = resident;
+    last.resident = has_cache ? resident : 0;
+    return has_cache && grows;
 }
 
 uint64_t outside_poll(uint64_t now) {
@@ -94,13 +109,12 @@ uint64_t outside_poll(uint64_t now) {
         pool->polled = charged >= OUTSIDE_TOLERANCE_MIN && pool->watched;
         polled += pool->polled && gives_way(pool) ? charged : 0;
     }
-    Totals totals = add_up();
-    if (totals.cached >= OUTSIDE_TOLERANCE_MIN)
-        hold_process_down(totals);
-    else
+    if (!polled) {
         outside_forget();
-    if (!polled)
         return NEVER;
+    }
+    if (hold_process_down(add_up()))
+        return now + POLL_WHILE_GROWING;
     uint64_t gap = larger(polled, last.resident) / POLL_SHARE / FASTEST_BYTES_PER_NS;
     return now + smaller(larger(gap, SHORTEST_POLL), LONGEST_POLL);
 }
