@@ -75,7 +75,10 @@ void libc_trim_on_growth(size_t replaceable, size_t pooled) {
         put_off_until_ns = 0;
         os_trim_libc();
     }
-    if (!replaceable || put_off_until_ns || (growth += replaceable) < growth_to_wait_for)
+    if (!replaceable || put_off_until_ns)
+        return;
+    growth += replaceable;
+    if (growth < growth_to_wait_for)
         return;
     size_t outside = excess_over(process_memory().anonymous + replaceable, pooled);
     growth_to_wait_for = larger(LEAST_GROWTH, outside / GROWTH_SHARE);
