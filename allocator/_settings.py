@@ -18,6 +18,9 @@ class Settings(TypedDict, total=False):
     """The INFERPOOL_* variables in lower case. None stands for the built-in default."""
 
     limit: Size | None
+    shared_limit: Size | None
+    group: str | None
+    wait: float | str | None
     prealloc: Size | None
     max_cached: Size | None
     release_after: float | str | None

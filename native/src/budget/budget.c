@@ -1,14 +1,19 @@
 #include "budget/budget.h"
 
+#include "budget/ledger.h"
+
 #include <stdio.h>
 
 /* The pool grows by this much at most between two looks at the container. */
 #define ALLOWANCE ((size_t)4 << 20)
 
-void budget_init(Budget *budget, Overlap overlap, const void *owner) {
+void budget_init(Budget *budget, Overlap overlap, LiveReader live, const void *owner) {
     mutex_init_spinning(&budget->lock);
     budget->ceiling = budget->covered = NO_CEILING;
     budget->overlap = overlap;
+    budget->live = live;
+    budget->shared_limit = NO_CEILING;
+    budget->standing = ALL_THAT_IS_LIVE;
     budget->owner = owner;
 }
 
@@ -123,4 +128,33 @@ CeilingText budget_describe(const Budget *budget) {
         (void)snprintf(ceiling.text, sizeof ceiling.text, "%s",
                        budget->limited ? format_size(budget->ceiling).text : "none");
     return ceiling;
+}
+
+static size_t standing_of(const Budget *budget) {
+    size_t standing = budget->standing;
+    return standing == ALL_THAT_IS_LIVE ? budget->live(budget->owner) : standing;
+}
+
+void budget_set_standing(Budget *budget, size_t bytes) {
+    budget->standing = bytes;
+    LedgerSlot *slot = ledger_own_slot();
+    if (slot)
+        slot->account.standing = standing_of(budget);
+}
+
+RequestRoom budget_request_room(Budget *budget) {
+    RequestRoom room = {NO_CEILING, budget->shared_limit};
+    budget_lock(budget);
+    size_t standing = standing_of(budget);
+    if (budget->follows_container)
+        room.group = smaller(room.group, budget->charged + container_room(&budget->container,
+                                                                          holdings(budget), 1, 1));
+    else if (budget->ceiling != NO_CEILING)
+        room.own = excess_over(budget->ceiling, standing);
+    budget_unlock(budget);
+    for (LedgerMember member = {0}; ledger_next(&member);)
+        standing += member.is_self ? 0 : member.slot->account.standing;
+    if (room.group != NO_CEILING)
+        room.group = excess_over(room.group, standing);
+    return room;
 }

@@ -19,6 +19,8 @@ typedef enum Policy {
     POLICY_OVERDRAW /* for a caller that would not survive a refusal */
 } Policy;
 
+typedef size_t (*LiveReader)(const inferpool_pool *owner);
+
 typedef struct Budget {
     _Alignas(CACHE_LINE) atomic_size_t charged; /* resident and overdrawn */
     atomic_size_t ceiling;                      /* the size; in a container, `covered` */
@@ -31,7 +33,10 @@ typedef struct Budget {
     size_t allowance; /* of the container's room: to be had without another look */
     Container container;
     Overlap overlap;
+    LiveReader live;
     const void *owner;
+    size_t shared_limit;
+    atomic_size_t standing;
 } Budget;
 
 typedef struct Need {
@@ -48,7 +53,7 @@ typedef struct Credit {
 } Credit;
 
 /* `overlap` tells which addresses the charges are for. */
-void budget_init(Budget *budget, Overlap overlap, const void *owner);
+void budget_init(Budget *budget, Overlap overlap, LiveReader live, const void *owner);
 void budget_lock(Budget *budget);
 void budget_unlock(Budget *budget);
 
@@ -85,6 +90,22 @@ typedef struct CeilingText {
 
 /* What follows "INFERPOOL_LIMIT is" in a refusal. */
 CeilingText budget_describe(const Budget *budget);
+
+/* With no lock of the budget's or a heap's. */
+
+#define ALL_THAT_IS_LIVE SIZE_MAX
+
+/* Says how many live bytes belong to no request. While none is under way, ALL_THAT_IS_LIVE. */
+void budget_set_standing(Budget *budget, size_t bytes);
+
+/* What requests may use together: a limit less the standing bytes, or NO_CEILING. */
+typedef struct RequestRoom {
+    size_t own;   /* this process's, under its size */
+    size_t group; /* those of all the ledger's members, under a shared limit or the container's */
+} RequestRoom;
+
+/* Reads the container a few times a second at most. */
+RequestRoom budget_request_room(Budget *budget);
 
 /* With or without a lock. */
 

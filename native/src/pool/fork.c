@@ -1,5 +1,6 @@
 /* A fork happens with every lock held, so that the child starts from a consistent state. */
 #include "base/cancellation.h"
+#include "budget/ledger.h"
 #include "pool/reaper.h"
 #include "pool/registry.h"
 
@@ -22,10 +23,12 @@ static void before_fork(void) {
     FOR_EACH_POOL (pool)
         mutex_lock(&pool->small.depot.lock, LOCK_DEPOT);
     reaper_lock();
+    ledger_before_fork();
 }
 
 static void after_fork(bool in_child) {
     DEFER_CANCELLATION();
+    ledger_after_fork(in_child);
     reaper_unlock();
     FOR_EACH_POOL (pool)
         mutex_unlock(&pool->small.depot.lock, LOCK_DEPOT);

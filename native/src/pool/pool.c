@@ -1,4 +1,5 @@
 /* Making, configuring and destroying pools. */
+#include "budget/ledger.h"
 #include "pool/cache.h"
 #include "pool/reaper.h"
 #include "pool/registry.h"
@@ -25,12 +26,19 @@ static inferpool_status apply_locked(inferpool_pool *pool, const Settings *next)
     frames_set_huge_pages(frames, next->huge_pages, next->always_huge);
 
     budget_set_ceiling(&pool->budget, next->limit, next->limit_auto);
+    if (pool->budget.shared_limit != NO_CEILING)
+        pool->budget.limited = true;
     pool_shed(pool, pool_cache_excess(pool), true);
     Credit credit = {.left = excess_over(next->limit, pool->budget.charged)};
     return more_prealloc ? large_preallocate(&pool->large, &credit) : INFERPOOL_OK;
 }
 
 static inferpool_status apply(inferpool_pool *pool, const Settings *next) {
+    bool shares = next->shared_limit != UNBOUNDED;
+    if (pool->large.starts_large) {
+        TRY(ledger_join(*next->group ? next->group : shares ? "default" : ""));
+        pool->budget.shared_limit = next->shared_limit;
+    }
     mutex_lock(&registry_lock, LOCK_REGISTRY);
     budget_lock(&pool->budget);
     pool_lock(pool);
@@ -65,7 +73,7 @@ static inferpool_status create(const Settings *settings, bool is_default, inferp
     if (!pool)
         return fail(INFERPOOL_ERROR_NO_MEMORY, "the system has no memory for a pool");
     pool->references = 1;
-    budget_init(&pool->budget, overlap_with_pool, pool);
+    budget_init(&pool->budget, overlap_with_pool, pool_live, pool);
     large_init(&pool->large, &pool->budget);
     small_init(&pool->small, &pool->budget);
     pool->large.starts_large = is_default;

@@ -11,6 +11,7 @@
 #include <string.h>
 
 #define NO_BOUND "none unlimited off"
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-@:"
 
 static bool parse_bound(const Settings *settings, const char *text, uint64_t *bytes) {
     *bytes = UNBOUNDED;
@@ -29,6 +30,23 @@ static bool read_limit(Settings *settings, const char *text) {
     /* Some read 0 as "no limit" and some as "no memory", so it is neither. */
     return settings->limit_auto ||
            (parse_bound(settings, text, &settings->limit) && settings->limit > 0);
+}
+
+static bool read_shared_limit(Settings *settings, const char *text) {
+    return parse_bound(settings, text, &settings->shared_limit) && settings->shared_limit > 0;
+}
+
+/* The name becomes part of a file's. */
+static bool read_group(Settings *settings, const char *text) {
+    const char *name = is_one_of(text, "none") ? "" : text;
+    size_t length = strlen(name);
+    (void)snprintf(settings->group, sizeof settings->group, "%s", name);
+    return length < sizeof settings->group && strspn(name, NAME_CHARACTERS) == length;
+}
+
+static bool read_wait(Settings *settings, const char *text) {
+    settings->wait_ns = is_one_of(text, "off") ? 0 : UNBOUNDED;
+    return is_one_of(text, "off forever inf") || parse_duration(text, &settings->wait_ns);
 }
 
 static bool read_prealloc(Settings *settings, const char *text) {
@@ -90,6 +108,11 @@ typedef struct Setting {
 
 static const Setting table[SETTING_COUNT] = {
     {"limit", "INFERPOOL_LIMIT", "none", read_limit, SIZE_FORMS " (above 0), auto or none"},
+    {"shared_limit", "INFERPOOL_SHARED_LIMIT", "none", read_shared_limit,
+     SIZE_FORMS " (above 0), or none"},
+    {"group", "INFERPOOL_GROUP", "none", read_group,
+     "a name of up to 64 letters, digits and the signs . _ - @ :, or none"},
+    {"wait", "INFERPOOL_WAIT", "30s", read_wait, "a time such as 30s or 500ms, 0 or forever"},
     {"prealloc", "INFERPOOL_PREALLOC", "0", read_prealloc, SIZE_FORMS},
     {"max_cached", "INFERPOOL_MAX_CACHED", "none", read_max_cached, SIZE_FORMS ", 0 or none"},
     {"release_after", "INFERPOOL_RELEASE_AFTER", "2s", read_release_after,

@@ -11,6 +11,9 @@
 typedef struct Settings {
     uint64_t limit; /* or UNBOUNDED */
     bool limit_auto;
+    uint64_t shared_limit; /* or UNBOUNDED */
+    char group[65];        /* or "" */
+    uint64_t wait_ns;      /* or UNBOUNDED */
     uint64_t prealloc;
     uint64_t max_cached;       /* or UNBOUNDED */
     uint64_t release_after_ns; /* or UNBOUNDED */

@@ -1,9 +1,9 @@
 #include "trace/log.h"
 
 #include "base/bits.h"
+#include "base/bus_guard.h"
 #include "base/error.h"
 #include "base/os.h"
-#include "trace/bus_guard.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -38,11 +38,12 @@ static bool owns_descriptor(struct stat *now) {
 
 static bool is_intact(void) {
     struct stat now;
-    return owns_descriptor(&now) && (uint64_t)now.st_size == file.size && !bus_guard_tripped();
+    return owns_descriptor(&now) && (uint64_t)now.st_size == file.size &&
+           !bus_guard_tripped(GUARDED_TRACE);
 }
 
 static void unmap_window(void) {
-    bus_guard_watch(NULL, 0);
+    bus_guard_watch(GUARDED_TRACE, NULL, 0);
     if (file.window)
         munmap(file.window, WINDOW_BYTES);
     file.window = NULL;
@@ -111,12 +112,12 @@ static int extend(void) {
     if (window == MAP_FAILED)
         return errno ? errno : ENOMEM;
     file.window = window;
-    bus_guard_watch(window, WINDOW_BYTES);
+    bus_guard_watch(GUARDED_TRACE, window, WINDOW_BYTES);
     return 0;
 }
 
 static bool make_room(void) {
-    if (file.used + sizeof(Record) <= file.size && !bus_guard_tripped())
+    if (file.used + sizeof(Record) <= file.size && !bus_guard_tripped(GUARDED_TRACE))
         return true;
     if (file.used + sizeof(Record) > file.size_cap) {
         end(ENDING_SIZE_CAP, 0);
