@@ -41,6 +41,11 @@ class Stats:
     refusals: int
     by_runtime: Mapping[str, int]
     overdrawn_bytes: int = 0
+    group_processes: int = 0
+    group_resident_bytes: int = 0
+    group_cached_bytes: int = 0
+    group_overdrawn_bytes: int = 0
+    shared_limit_bytes: int | None = None
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""
@@ -54,8 +59,9 @@ Stats.__module__ = "inferpool"
 def stats_from_snapshot(snapshot: Any) -> Stats:
     counters = snapshot.stats
     values = {f.name: getattr(counters, f.name) for f in fields(Stats) if f.name != "by_runtime"}
-    if counters.limit_bytes == lib.INFERPOOL_NO_LIMIT:
-        values["limit_bytes"] = None
+    for limit in ("limit_bytes", "shared_limit_bytes"):
+        if values[limit] == lib.INFERPOOL_NO_LIMIT:
+            values[limit] = None
     tags = zip(snapshot.tag_names, snapshot.live_by_tag, strict=True)
     by_runtime = _FrozenCounts((text_of(name), live) for name, live in tags if name[0] != b"\0")
     return Stats(**values, by_runtime=by_runtime)

@@ -30,6 +30,11 @@ _GAUGES = {
     "peak_live_bytes": "Most live bytes since the start or the last reset.",
     "peak_resident_bytes": "Most resident bytes since the start or the last reset.",
     "limit_bytes": "The pool's limit, or the container's; absent if there is none.",
+    "shared_limit_bytes": "The limit on all the group's pools together; absent if there is none.",
+    "group_processes": "Processes that share this one's ledger, itself included.",
+    "group_resident_bytes": "Resident bytes of all the group's pools.",
+    "group_cached_bytes": "Bytes that the group's pools hold under no live block.",
+    "group_overdrawn_bytes": "Bytes that the group's pools hold past a limit.",
 }
 _COUNTERS = {
     "allocations": "Blocks handed out.",

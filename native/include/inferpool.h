@@ -104,6 +104,12 @@ typedef struct inferpool_stats {
     uint64_t released_bytes;
     uint64_t refusals;
     uint64_t overdrawn_bytes; /* held past the limit now, and no part of resident_bytes */
+    /* The default pools of all the processes in the group, this one included. 0 outside a group. */
+    uint64_t group_processes;
+    uint64_t group_resident_bytes; /* what a fork shares counts once */
+    uint64_t group_cached_bytes;   /* resident but not live, as each last noted */
+    uint64_t group_overdrawn_bytes;
+    uint64_t shared_limit_bytes; /* or INFERPOOL_NO_LIMIT */
 } inferpool_stats;
 
 /* `live_by_tag` may be NULL; else it receives the live bytes of tags 0 to `tag_count` - 1. */

@@ -16,6 +16,7 @@ typedef enum LockRank {
     LOCK_DEPOT,
     LOCK_SHELF,
     LOCK_REAPER,
+    LOCK_ACCOUNT,
     LOCK_LEDGER,
     LOCK_RANK_COUNT
 } LockRank;

@@ -19,22 +19,28 @@ ProcessMemory process_memory(void) {
     return (ProcessMemory){resident * machine.page, excess_over(resident, of_files) * machine.page};
 }
 
+static size_t bytes_after(const char *line, const char *label) {
+    size_t length = strlen(label);
+    return strncmp(line, label, length) == 0 ? strtoull(line + length, NULL, 10) << 10 : 0;
+}
+
 /* Not mincore, which systemd's filter kills for and gVisor answers with "all", nor pagemap, which
  * a process cannot open once it has changed its user. */
-bool process_resident_within(Overlap overlap, const void *owner, size_t *resident) {
+bool process_pages_within(Overlap overlap, const void *owner, ProcessPages *pages) {
     DEFER_CANCELLATION();
     FILE *mappings = fopen("/proc/self/smaps", "re");
     if (!mappings)
         return false;
     char line[512], *rest;
     size_t owned = 0;
-    *resident = 0;
+    *pages = (ProcessPages){0};
     while (fgets(line, sizeof line, mappings)) {
         uintptr_t start = strtoull(line, &rest, 16);
         if (*rest == '-')
             owned = overlap(owner, start, excess_over(strtoull(rest + 1, NULL, 16), start));
-        else if (strncmp(line, "Rss:", strlen("Rss:")) == 0)
-            *resident += smaller(owned, strtoull(line + strlen("Rss:"), NULL, 10) << 10);
+        pages->resident += smaller(owned, bytes_after(line, "Rss:"));
+        pages->shared +=
+            smaller(owned, bytes_after(line, "Shared_Clean:") + bytes_after(line, "Shared_Dirty:"));
     }
     (void)fclose(mappings);
     return true;

@@ -16,8 +16,14 @@ ProcessMemory process_memory(void);
 
 /* How many bytes of these addresses are the owner's. */
 typedef size_t (*Overlap)(const void *owner, uintptr_t start, size_t size);
+
+typedef struct ProcessPages {
+    size_t resident;
+    size_t shared; /* the part of that which another process maps too */
+} ProcessPages;
+
 /* How much of the owner's addresses is in memory. Takes milliseconds. */
-bool process_resident_within(Overlap overlap, const void *owner, size_t *resident);
+bool process_pages_within(Overlap overlap, const void *owner, ProcessPages *pages);
 
 /* The processor time of all threads but the caller. */
 uint64_t process_others_cpu_ns(void);

@@ -1,19 +1,29 @@
 #include "budget/budget.h"
 
+#include "base/os.h"
+#include "budget/account.h"
 #include "budget/ledger.h"
+#include "budget/membership.h"
+#include "budget/room.h"
+#include "budget/siblings.h"
 
 #include <stdio.h>
 
-/* The pool grows by this much at most between two looks at the container. */
-#define ALLOWANCE ((size_t)4 << 20)
+/* The longest that one allocation waits for siblings. */
+#define ASKING_PATIENCE SECOND
+/* Less untouched memory than this is left to the margin. */
+#define DOUBTFUL_MIN ((size_t)8 << 20)
+#define CHECKED_REUSE_MIN ((size_t)1 << 20)
+#define DOUBT_GAP (5 * MILLISECOND)
+#define REQUEST_ROOM_GAP (100 * MILLISECOND)
 
 void budget_init(Budget *budget, Overlap overlap, LiveReader live, const void *owner) {
     mutex_init_spinning(&budget->lock);
     budget->ceiling = budget->covered = NO_CEILING;
+    budget->limits = (Limits){NO_CEILING, NO_CEILING, false};
+    budget->standing = ALL_THAT_IS_LIVE;
     budget->overlap = overlap;
     budget->live = live;
-    budget->shared_limit = NO_CEILING;
-    budget->standing = ALL_THAT_IS_LIVE;
     budget->owner = owner;
 }
 
@@ -25,49 +35,63 @@ void budget_unlock(Budget *budget) {
     mutex_unlock(&budget->lock, LOCK_BUDGET);
 }
 
-static Holdings holdings(const Budget *budget) {
-    /* In this order a refund under way counts twice, rather than not at all. */
-    size_t charged = budget->charged;
-    return (Holdings){charged, charged + budget->released, budget->overlap, budget->owner};
-}
-
 static void cover_up_to(Budget *budget, size_t bytes) {
     budget->covered = bytes;
-    if (budget->follows_container)
-        budget->ceiling = bytes;
+    budget->ceiling = smaller(budget->limits.own, budget_is_elastic(budget) ? bytes : NO_CEILING);
 }
 
-static size_t room_at_hand(const Budget *budget) {
-    if (budget->follows_container)
-        return budget_excess(budget) ? 0 : budget->allowance;
+static size_t under_ceiling(const Budget *budget) {
     return excess_over(budget->ceiling, budget->charged);
+}
+
+static size_t take_room_at_hand(Budget *budget) {
+    if (budget->covered != NO_CEILING && budget->charged <= budget->covered)
+        cover_up_to(budget, NO_CEILING);
+    if (!budget_is_elastic(budget))
+        return under_ceiling(budget);
+    if (budget->is_member)
+        budget->reserved = larger(budget->charged + budget->allowance, 1);
+    return smaller(under_ceiling(budget), budget->allowance);
 }
 
 Credit budget_open(Budget *budget) {
     if (!atomic_load_explicit(&budget->limited, memory_order_relaxed))
         return (Credit){.left = NO_CEILING};
     budget_lock(budget);
-    if (budget->covered != NO_CEILING && budget->charged <= budget->covered)
-        cover_up_to(budget, NO_CEILING);
-    return (Credit){.left = room_at_hand(budget), .locked = true};
+    return (Credit){.left = take_room_at_hand(budget), .locked = true};
+}
+
+static void settle(Budget *budget, const Credit *credit) {
+    size_t allowance = credit->overdrawn ? 0 : smaller(credit->left, budget->most_allowance);
+    /* Siblings can get an allowance back only from a process that answers them. */
+    if (budget->is_member)
+        allowance = account_is_listening()
+                        ? smaller(allowance, excess_over(budget->reserved, budget->charged))
+                        : 0;
+    if (allowance != budget->allowance)
+        budget->allowance = allowance;
+    membership_publish_settled(budget);
 }
 
 void budget_close(Budget *budget, const Credit *credit) {
-    if (!credit->locked)
+    if (!credit->locked) {
+        membership_publish(budget);
         return;
-    budget->allowance = credit->overdrawn ? 0 : smaller(credit->left, ALLOWANCE);
+    }
+    settle(budget, credit);
     budget_unlock(budget);
 }
 
-static size_t room_for(Budget *budget, Need need) {
-    if (!budget->follows_container || budget_excess(budget))
-        return room_at_hand(budget);
-    size_t room = container_room(&budget->container, holdings(budget), need.wanted, need.least);
-    return smaller(room, need.wanted + ALLOWANCE);
+static size_t room_for(Budget *budget, Need need, bool in_part) {
+    size_t most = under_ceiling(budget);
+    if (!budget_is_elastic(budget) || !most || (most < need.least && !in_part))
+        return most;
+    Need within = {smaller(need.wanted, most), smaller(need.least, most)};
+    return smaller(room_reserve(budget, within, in_part), most);
 }
 
 bool budget_acquire(Budget *budget, Credit *credit, Policy policy) {
-    credit->left = room_for(budget, credit->need);
+    credit->left = room_for(budget, credit->need, policy == POLICY_OVERDRAW);
     credit->last_offer = true;
     if (policy == POLICY_REFUSE)
         return credit->left >= credit->need.least && !budget_excess(budget);
@@ -77,11 +101,56 @@ bool budget_acquire(Budget *budget, Credit *credit, Policy policy) {
     return true;
 }
 
-bool budget_confirm_excess(Budget *budget) {
-    if (budget->follows_container && budget_excess(budget) &&
-        container_room(&budget->container, holdings(budget), 1, 1))
-        cover_up_to(budget, NO_CEILING);
+void budget_offer(Budget *budget, Credit *credit, size_t bytes) {
+    credit->left = room_for(budget, (Need){bytes, 0}, true);
+}
+
+/* `lacking` is the least that would help, and `wanted` what to ask for. */
+static bool ask(Budget *budget, Credit *credit, size_t lacking, size_t wanted) {
+    if (!budget->is_member || !budget_is_elastic(budget) || credit->asked_in_vain)
+        return false;
+    Tally tally = tally_take();
+    if (lacking > tally.others_claimed + (budget->limits.container ? tally.others_untouched : 0))
+        return false;
+    if (!credit->asks_until_ns)
+        credit->asks_until_ns = os_now_ns() + ASKING_PATIENCE;
+    /* A sibling may be asking this process at the same time. */
+    budget_close(budget, &(Credit){.locked = true});
+    bool gained = siblings_ask(wanted, credit->asks_until_ns);
+    budget_lock(budget);
+    /* A third process may take what is given, so it goes on asking while that yields any. */
+    credit->asked_in_vain = !gained || os_now_ns() >= credit->asks_until_ns;
+    credit->left = take_room_at_hand(budget);
+    credit->last_offer = false;
+    return true;
+}
+
+bool budget_ask_siblings(Budget *budget, Credit *credit) {
+    Need need = credit->need;
+    return need.least <= under_ceiling(budget) && !budget_excess(budget) &&
+           ask(budget, credit, larger(excess_over(need.least, credit->left), 1),
+               excess_over(need.wanted, credit->left));
+}
+
+bool budget_confirm_excess(Budget *budget, Credit *credit) {
+    while (budget_excess(budget) && budget_is_elastic(budget) &&
+           budget->charged <= budget->limits.own) {
+        if (room_survey(budget, (Need){1, 1}).bytes)
+            cover_up_to(budget, NO_CEILING);
+        else if (!ask(budget, credit, 1, budget_excess(budget) + 1))
+            break;
+    }
     return budget_excess(budget);
+}
+
+bool budget_checks_reuse(const Budget *budget, size_t bytes) {
+    return bytes >= CHECKED_REUSE_MIN && budget->limits.container &&
+           container_untouched(&budget->container, budget_holdings(budget)) >= DOUBTFUL_MIN;
+}
+
+bool budget_doubts_cache(Budget *budget) {
+    return os_now_ns() >= budget->surveyed_ns + DOUBT_GAP &&
+           room_survey(budget, (Need){1, 0}).overcommitted;
 }
 
 bool budget_spend(Budget *budget, Credit *credit, size_t bytes) {
@@ -96,65 +165,104 @@ bool budget_spend(Budget *budget, Credit *credit, size_t bytes) {
 void budget_refund(Budget *budget, size_t bytes) {
     budget->released += bytes;
     budget->charged -= bytes;
+    membership_publish(budget);
+}
+
+void budget_will_renew(Budget *budget, size_t bytes) {
+    if (!budget->reserved)
+        return;
+    budget->renewing += bytes;
+    membership_publish(budget);
 }
 
 void budget_renew(Budget *budget, size_t bytes) {
     budget->released += bytes;
 }
 
-void budget_set_ceiling(Budget *budget, size_t size, bool follows_container) {
+void budget_set_limits(Budget *budget, Limits limits) {
     bool stays_overdrawn = budget->charged > budget->covered;
     size_t covered = stays_overdrawn ? budget->covered : NO_CEILING;
-    budget->follows_container = follows_container;
-    budget->limited = follows_container || size != NO_CEILING;
-    budget->ceiling = size;
-    budget->allowance = 0;
-    cover_up_to(budget, follows_container ? covered : larger(covered, size));
-    if (follows_container)
-        container_locate(&budget->container, holdings(budget));
+    budget->limits = limits;
+    budget->limited = budget_is_elastic(budget) || limits.own != NO_CEILING;
+    budget->allowance = budget->most_allowance = budget->surveyed_ns = 0;
+    cover_up_to(budget, budget_is_elastic(budget) ? covered : larger(covered, limits.own));
+    if (limits.container) {
+        cgroup_locate(&budget->container.group);
+        container_look(&budget->container, budget_holdings(budget));
+    }
+    membership_publish(budget);
 }
 
 size_t budget_limit(const Budget *budget) {
-    return budget->follows_container ? budget->container.room.limit : budget->ceiling;
+    Limits limits = budget->limits;
+    return smaller(limits.container ? budget->container.room.limit : limits.own, limits.shared);
+}
+
+typedef struct Clause {
+    char text[128];
+} Clause;
+
+static Clause describe_own_limit(const Budget *budget) {
+    Clause own = {"none"};
+    CgroupRoom room = budget->container.room;
+    if (budget->limits.container)
+        (void)snprintf(own.text, sizeof own.text, "auto, and the container uses %s of %s",
+                       format_size(room.working_set).text, format_size(room.limit).text);
+    else if (budget->limits.own != NO_CEILING)
+        (void)snprintf(own.text, sizeof own.text, "%s", format_size(budget->limits.own).text);
+    return own;
+}
+
+static Clause describe_siblings(const Budget *budget) {
+    Clause others = {""}, unwritten = {""};
+    Tally tally = budget->is_member && budget_is_elastic(budget) ? tally_take() : (Tally){0};
+    if (budget->limits.container && tally.others_untouched + tally.copies)
+        (void)snprintf(unwritten.text, sizeof unwritten.text, ", with %s yet to be written",
+                       format_size(tally.others_untouched + tally.copies).text);
+    if (tally.members > 1)
+        (void)snprintf(others.text, sizeof others.text, "; %zu other %s %s%.60s", tally.members - 1,
+                       tally.members == 2 ? "process holds" : "processes hold",
+                       format_size(tally.others_claimed).text, unwritten.text);
+    return others;
 }
 
 CeilingText budget_describe(const Budget *budget) {
     CeilingText ceiling;
-    CgroupRoom room = budget->container.room;
-    if (budget->follows_container)
-        (void)snprintf(ceiling.text, sizeof ceiling.text, "auto, and the container uses %s of %s",
-                       format_size(room.working_set).text, format_size(room.limit).text);
-    else
-        (void)snprintf(ceiling.text, sizeof ceiling.text, "%s",
-                       budget->limited ? format_size(budget->ceiling).text : "none");
+    Limits limits = budget->limits;
+    bool shares = limits.shared != NO_CEILING;
+    int used = 0;
+    if (!shares || limits.container || limits.own != NO_CEILING)
+        used = snprintf(ceiling.text, sizeof ceiling.text, "INFERPOOL_LIMIT is %s%s",
+                        describe_own_limit(budget).text, shares ? "; " : "");
+    if (shares)
+        used += snprintf(ceiling.text + used, sizeof ceiling.text - (size_t)used,
+                         "INFERPOOL_SHARED_LIMIT is %s", format_size(limits.shared).text);
+    bool is_shut_out = shares && !ledger_own_slot();
+    (void)snprintf(ceiling.text + used, sizeof ceiling.text - (size_t)used, "%s%s",
+                   is_shut_out ? ", but " : "",
+                   is_shut_out ? ledger_describe().text : describe_siblings(budget).text);
     return ceiling;
-}
-
-static size_t standing_of(const Budget *budget) {
-    size_t standing = budget->standing;
-    return standing == ALL_THAT_IS_LIVE ? budget->live(budget->owner) : standing;
 }
 
 void budget_set_standing(Budget *budget, size_t bytes) {
     budget->standing = bytes;
-    LedgerSlot *slot = ledger_own_slot();
-    if (slot)
-        slot->account.standing = standing_of(budget);
+    membership_publish_use(budget);
 }
 
 RequestRoom budget_request_room(Budget *budget) {
-    RequestRoom room = {NO_CEILING, budget->shared_limit};
     budget_lock(budget);
-    size_t standing = standing_of(budget);
-    if (budget->follows_container)
-        room.group = smaller(room.group, budget->charged + container_room(&budget->container,
-                                                                          holdings(budget), 1, 1));
-    else if (budget->ceiling != NO_CEILING)
-        room.own = excess_over(budget->ceiling, standing);
+    Limits limits = budget->limits;
+    if (budget_is_elastic(budget) && os_now_ns() >= budget->surveyed_ns + REQUEST_ROOM_GAP) {
+        if (budget->is_member && ledger_verify())
+            tally_drop_the_dead();
+        room_survey(budget, (Need){0, 0});
+    }
+    size_t together =
+        smaller(limits.shared, limits.container ? budget->container_for_pools : NO_CEILING);
     budget_unlock(budget);
-    for (LedgerMember member = {0}; ledger_next(&member);)
-        standing += member.is_self ? 0 : member.slot->account.standing;
-    if (room.group != NO_CEILING)
-        room.group = excess_over(room.group, standing);
-    return room;
+    size_t own = membership_standing(budget);
+    size_t all =
+        together != NO_CEILING && membership_publish_use(budget) ? tally_take().standing : own;
+    return (RequestRoom){limits.own == NO_CEILING ? NO_CEILING : excess_over(limits.own, own),
+                         together == NO_CEILING ? NO_CEILING : excess_over(together, all)};
 }

@@ -4,15 +4,19 @@
 #include "base/cancellation.h"
 #include "base/machine.h"
 #include "base/os.h"
+#include "base/process.h"
 #include "inferpool_private.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* v1 writes "no limit" as a number near 2^63. */
 #define V1_UNLIMITED (UINT64_C(1) << 62)
+/* Lambda's own virtual machine has a little more memory than the function. */
+#define LAMBDA_MACHINE_EXTRA (UINT64_C(512) << 20)
 
 static char root[CGROUP_PATH_MAX / 2];
 
@@ -101,13 +105,27 @@ static const char *below(const char *member, const char *mounted_root) {
     return strcmp(rest, "/") == 0 ? "" : rest;
 }
 
+/* 0 if the file cannot be read. */
+static uint64_t hash_listing(void) {
+    char path[CGROUP_PATH_MAX], listing[4096];
+    int length = snprintf(path, sizeof path, "%s/proc/self/cgroup", root);
+    if (length < 0 || !os_read_file(path, listing, sizeof listing))
+        return 0;
+    uint64_t hash = 1;
+    for (const char *next = listing; *next; next++)
+        hash = hash * 1000003 + (unsigned char)*next;
+    return hash;
+}
+
 void cgroup_locate(Cgroup *group) {
     DEFER_CANCELLATION();
     *group = (Cgroup){0};
+    uint64_t listing = hash_listing();
     char member[CGROUP_PATH_MAX], line[4 * CGROUP_PATH_MAX], *mounted_root, *point;
     FILE *mounts = read_membership(member, &group->v2) ? open_proc("mountinfo") : NULL;
     if (!mounts)
         return;
+    group->listing = listing;
     for (const char *rest = NULL; !rest && fgets(line, sizeof line, mounts);) {
         if (!parse_mount(line, group->v2, &mounted_root, &point))
             continue;
@@ -120,6 +138,20 @@ void cgroup_locate(Cgroup *group) {
             group->path[0] = '\0';
     }
     (void)fclose(mounts);
+}
+
+bool cgroup_follow(Cgroup *group) {
+    uint64_t listing = hash_listing();
+    if (!listing || listing == group->listing)
+        return false;
+    Cgroup moved;
+    errno = 0;
+    cgroup_locate(&moved);
+    if (errno == EMFILE || errno == ENFILE)
+        return false;
+    *group = moved;
+    group->listing = listing;
+    return true;
 }
 
 /* A level is the group or an ancestor, given as a length of the path. 0 follows the last. */
@@ -164,8 +196,11 @@ static uint64_t as_limit(uint64_t bytes) {
 }
 
 static uint64_t read_limit(Reading *reading) {
-    if (reading->group->v2)
-        return as_limit(value_of(read_level(reading, "memory.max"), "\n"));
+    if (reading->group->v2) {
+        /* Past memory.high a process is not killed, but slowed almost to a halt. */
+        uint64_t high = as_limit(value_of(read_level(reading, "memory.high"), "\n"));
+        return smaller(high, as_limit(value_of(read_level(reading, "memory.max"), "\n")));
+    }
     uint64_t own = as_limit(value_of(read_level(reading, "memory.limit_in_bytes"), "\n"));
     if (reading->level > reading->group->mount_length)
         return own;
@@ -174,30 +209,85 @@ static uint64_t read_limit(Reading *reading) {
     return smaller(own, as_limit(value_of(stat, "\nhierarchical_memory_limit ")));
 }
 
-/* The kernel drops file cache before it kills, even cache in recent use. Of that, what is mapped
- * would only be read again at once, and what is dirty cannot go yet. */
-static uint64_t droppable_cache(const char *stat, bool v2) {
-    uint64_t inactive = value_of(stat, v2 ? "\ninactive_file " : "\ntotal_inactive_file ");
-    uint64_t active = value_of(stat, v2 ? "\nactive_file " : "\ntotal_active_file ");
-    uint64_t held = value_of(stat, v2 ? "\nfile_mapped " : "\ntotal_mapped_file ") +
-                    value_of(stat, v2 ? "\nfile_dirty " : "\ntotal_dirty ") +
-                    value_of(stat, v2 ? "\nfile_writeback " : "\ntotal_writeback ");
-    return inactive + excess_over(active, held);
+static uint64_t either(const Reading *reading, const char *v2_key, const char *v1_key) {
+    return value_of(reading->text, reading->group->v2 ? v2_key : v1_key);
 }
 
-static uint64_t read_working_set(Reading *reading) {
+/* The kernel drops file cache before it kills, even cache in recent use. Of that, what is mapped
+ * would only be read again at once, and what is dirty cannot go yet. */
+static uint64_t droppable_files(const Reading *stat, uint64_t limit) {
+    uint64_t inactive = either(stat, "\ninactive_file ", "\ntotal_inactive_file ");
+    uint64_t active = either(stat, "\nactive_file ", "\ntotal_active_file ");
+    uint64_t dirty = either(stat, "\nfile_dirty ", "\ntotal_dirty ") +
+                     either(stat, "\nfile_writeback ", "\ntotal_writeback ");
+    /* Shared memory counts as mapped, but is on neither list. */
+    uint64_t mapped = excess_over(either(stat, "\nfile_mapped ", "\ntotal_mapped_file "),
+                                  either(stat, "\nshmem ", "\ntotal_shmem "));
+    /* Mapped weights stay inactive until memory is short. So does a mapped data set that is read
+     * once, which may fill the container: hence the half. */
+    uint64_t held = larger(smaller(mapped + dirty, active), smaller(mapped, limit / 2));
+    return excess_over(inactive + active, held);
+}
+
+typedef struct Meminfo {
+    uint64_t total, available, unfiled;
+    uint64_t droppable_kernel, fixed_kernel;
+} Meminfo;
+
+static Meminfo read_meminfo(Reading *reading) {
+    char path[CGROUP_PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s/proc/meminfo", root);
+    const char *info = read_path(reading, path);
+    uint64_t fixed = value_of(info, "\nSUnreclaim:") + value_of(info, "\nKernelStack:") +
+                     value_of(info, "\nPageTables:") + value_of(info, "\nVmallocUsed:") +
+                     value_of(info, "\nPercpu:");
+    return (Meminfo){.total = value_of(info, "\nMemTotal:") << 10,
+                     .available = value_of(info, "\nMemAvailable:") << 10,
+                     .unfiled = (value_of(info, "\nAnonPages:") + value_of(info, "\nShmem:")) << 10,
+                     .droppable_kernel = value_of(info, "\nSReclaimable:") << 10,
+                     .fixed_kernel = fixed << 10};
+}
+
+static uint64_t read_working_set(Reading *reading, uint64_t limit, const Meminfo *info) {
     bool v2 = reading->group->v2;
     uint64_t usage =
         value_of(read_level(reading, v2 ? "memory.current" : "memory.usage_in_bytes"), "\n");
-    return excess_over(usage, droppable_cache(read_level(reading, "memory.stat"), v2));
+    read_level(reading, "memory.stat");
+    uint64_t files = droppable_files(reading, limit);
+    if (v2)
+        return excess_over(usage, files + value_of(reading->text, "\nslab_reclaimable "));
+    /* v1 has only a total. What exceeds the whole machine's fixed share can be dropped. */
+    uint64_t kernel = value_of(read_level(reading, "memory.kmem.usage_in_bytes"), "\n");
+    return excess_over(
+        usage, files + smaller(excess_over(kernel, info->fixed_kernel), info->droppable_kernel));
+}
+
+static uint64_t lambda_limit(void) {
+    const char *text = getenv("AWS_LAMBDA_FUNCTION_MEMORY_SIZE");
+    char *end = NULL;
+    uint64_t mebibytes = text ? strtoull(text, &end, 10) : 0;
+    return mebibytes && !*end && mebibytes <= UINT32_MAX ? mebibytes << 20 : INFERPOOL_NO_LIMIT;
 }
 
 uint64_t cgroup_limit(const Cgroup *group) {
-    uint64_t lowest = INFERPOOL_NO_LIMIT;
+    uint64_t lowest = lambda_limit();
     Reading reading = {.group = group, .level = strlen(group->path)};
     for (; reading.level; reading.level = parent_level(group, reading.level))
         lowest = smaller(lowest, read_limit(&reading));
     return lowest;
+}
+
+uint64_t cgroup_identity(const Cgroup *group, bool by_limit) {
+    size_t own = strlen(group->path);
+    Reading reading = {.group = group, .level = own};
+    while (by_limit && reading.level && read_limit(&reading) == INFERPOOL_NO_LIMIT)
+        reading.level = parent_level(group, reading.level);
+    char folder[CGROUP_PATH_MAX];
+    (void)snprintf(folder, sizeof folder, "%.*s", (int)(reading.level ? reading.level : own),
+                   group->path);
+    /* Not the path: in a cgroup namespace every container calls its own group "/". */
+    struct stat status;
+    return stat(folder, &status) == 0 ? status.st_ino : 0;
 }
 
 uint64_t cgroup_available_memory(void) {
@@ -207,26 +297,33 @@ uint64_t cgroup_available_memory(void) {
     return smaller(cgroup_limit(&group), machine.physical);
 }
 
-static CgroupRoom read_machine_room(Reading *reading) {
-    char path[CGROUP_PATH_MAX];
-    (void)snprintf(path, sizeof path, "%s/proc/meminfo", root);
-    const char *info = read_path(reading, path);
-    uint64_t total = value_of(info, "\nMemTotal:") << 10;
-    uint64_t available = value_of(info, "\nMemAvailable:") << 10;
-    return (CgroupRoom){.limit = as_limit(total), .working_set = excess_over(total, available)};
+static CgroupRoom tighter(CgroupRoom one, CgroupRoom other) {
+    return excess_over(other.limit, other.working_set) < excess_over(one.limit, one.working_set)
+               ? other
+               : one;
+}
+
+static CgroupRoom machine_room(const Meminfo *info) {
+    CgroupRoom whole = {as_limit(info->total), excess_over(info->total, info->available), false};
+    uint64_t limit = lambda_limit();
+    if (limit == INFERPOOL_NO_LIMIT)
+        return whole;
+    /* An emulator sets the variable too, on a machine that runs much else. */
+    bool is_ours = info->total && info->total <= limit + LAMBDA_MACHINE_EXTRA;
+    uint64_t used = is_ours ? info->unfiled : process_memory().anonymous;
+    return tighter(whole, (CgroupRoom){limit, used, false});
 }
 
 CgroupRoom cgroup_tightest(const Cgroup *group) {
     Reading reading = {.group = group, .level = strlen(group->path)};
-    CgroupRoom tightest = read_machine_room(&reading);
+    Meminfo info = read_meminfo(&reading);
+    CgroupRoom tightest = machine_room(&info);
     for (; reading.level; reading.level = parent_level(group, reading.level)) {
         CgroupRoom room = {.limit = read_limit(&reading)};
         if (room.limit == INFERPOOL_NO_LIMIT)
             continue;
-        room.working_set = read_working_set(&reading);
-        if (excess_over(room.limit, room.working_set) <
-            excess_over(tightest.limit, tightest.working_set))
-            tightest = room;
+        room.working_set = read_working_set(&reading, room.limit, &info);
+        tightest = tighter(tightest, room);
     }
     tightest.unreadable = reading.failed;
     return tightest;

@@ -12,17 +12,23 @@ typedef struct Cgroup {
     char path[CGROUP_PATH_MAX]; /* the group's folder, or "" */
     size_t mount_length;        /* ancestors are visible up to this prefix */
     bool v2;
+    uint64_t listing; /* a hash of /proc/self/cgroup */
 } Cgroup;
 
 void cgroup_locate(Cgroup *group);
-/* The lowest limit of the group and its ancestors, or INFERPOOL_NO_LIMIT. */
+/* Locates the group again if the process has been moved, and returns whether it has. */
+bool cgroup_follow(Cgroup *group);
+/* The same for all processes in the group, however they see it. With `by_limit`, that of the
+ * nearest level that has a limit. */
+uint64_t cgroup_identity(const Cgroup *group, bool by_limit);
+/* The lowest limit of the group and its ancestors, AWS Lambda's, or INFERPOOL_NO_LIMIT. */
 uint64_t cgroup_limit(const Cgroup *group);
 /* What this process can have at most: that limit, or the machine's memory. */
 uint64_t cgroup_available_memory(void);
 
 typedef struct CgroupRoom {
     uint64_t limit;
-    uint64_t working_set; /* usage, less the file cache that the kernel can drop */
+    uint64_t working_set; /* usage, less the caches that the kernel can drop */
     bool unreadable;      /* for want of a file descriptor, say: the figures mean nothing */
 } CgroupRoom;
 

@@ -1,7 +1,8 @@
-/* limit=auto: how much more the pool may take of the container's memory. */
+/* limit=auto: the container's room, and how much of it the pool has handed out untouched. */
 #ifndef BUDGET_CONTAINER_H
 #define BUDGET_CONTAINER_H
 
+#include "base/atomics.h"
 #include "base/process.h"
 #include "budget/cgroup.h"
 
@@ -15,17 +16,34 @@ typedef struct Holdings {
 
 typedef struct Container {
     Cgroup group;
-    CgroupRoom room;      /* from the last look that worked */
-    size_t charged_then;  /* by the pool, at that look */
-    size_t known_touched; /* the part of `ever_fresh` that is no longer owed to the pool */
-    uint64_t next_count_ns;
+    CgroupRoom room;             /* from the last look that worked */
+    size_t charged_then;         /* by the pool, at that look */
+    atomic_size_t known_touched; /* the part of `ever_fresh` that is no longer owed to the pool */
+    uint64_t counted_ns, count_took_ns;
+    size_t fresh_when_counted;
+    bool count_is_news; /* the last count differed from the one before */
 } Container;
 
-void container_locate(Container *container, Holdings held);
-/* The room for the pool to grow. It may be understated, but not to below `least`, and to below
- * `wanted` only to save time. */
-size_t container_room(Container *container, Holdings held, size_t wanted, size_t least);
-/* Takes no state, and so needs no lock beyond one that keeps `group` as it is. */
-bool container_is_tight(const Cgroup *group);
+void container_look(Container *container, Holdings held);
+/* What the pools leave free, for what others allocate meanwhile. */
+size_t container_margin(const Container *container);
+/* The limit, less the margin and what is in use. */
+size_t container_headroom(const Container *container);
+/* The kernel charges a page only when it is written, so what the pool has handed out and nobody
+ * has written is still to come. This is an upper bound on that. It needs no lock. */
+size_t container_untouched(const Container *container, Holdings held);
+/* The same, or the growth since the last look that worked if that is more. */
+size_t container_unseen(const Container *container, Holdings held);
+
+typedef struct Count {
+    Holdings held;
+    bool worked;
+    ProcessPages pages;
+    uint64_t started_ns;
+} Count;
+
+/* Takes time in proportion to the pool, and needs no lock. */
+Count container_count(Holdings held);
+void container_accept(Container *container, Count count, Holdings now);
 
 #endif

@@ -16,20 +16,29 @@ typedef struct LedgerArea {
     _Atomic uint64_t words[LEDGER_AREA_WORDS];
 } LedgerArea;
 
-/* The budget's part. Only its owner writes it, but for the last three fields. */
+/* The budget's part. Figures are bytes. */
 typedef struct LedgerAccount {
-    _Atomic uint64_t bid;        /* room that it is trying to reserve */
-    _Atomic uint64_t claimed;    /* charged or reserved */
+    /* Written by its owner alone. */
+    _Atomic uint64_t edits;      /* rises with each change of the figures */
+    _Atomic uint64_t claimed;    /* held or reserved */
     _Atomic uint64_t untouched;  /* at least the part of that which the kernel has yet to charge */
-    _Atomic uint64_t overdrawn;  /* the part that is held past a limit */
-    _Atomic uint64_t cached;     /* the part that no block uses, as last noted */
-    _Atomic uint64_t standing;   /* the part that is live outside any request */
-    _Atomic uint64_t inherited;  /* the part that came with a fork */
-    _Atomic uint64_t benefactor; /* the token of the process that it came from */
-    _Atomic uint64_t listening;  /* a thread of the owner's answers the doorbell */
-    _Atomic uint64_t answers;    /* how often it has */
-    _Atomic uint64_t asked;      /* bytes that siblings want it to give back */
-    _Atomic uint64_t ignored;    /* one more than `answers` when a sibling gave up waiting */
+    _Atomic uint64_t held;       /* resident and overdrawn */
+    _Atomic uint64_t overdrawn;  /* the part of that which is past a limit */
+    _Atomic uint64_t cached;     /* not live, as last noted */
+    _Atomic uint64_t standing;   /* live outside any request, as last noted */
+    _Atomic uint64_t inherited;  /* shared with the process that it was forked from */
+    _Atomic uint64_t writable;   /* the part of that which may yet be copied */
+    _Atomic uint64_t bequeathed; /* shared with its children */
+    _Atomic uint64_t identity, benefactor; /* of the owner, and of that process */
+    _Atomic uint64_t listening;            /* whether a thread answers the doorbell */
+    _Atomic uint64_t answered;             /* the latest ticket that it has dealt with */
+    _Atomic uint64_t given;                /* in all its answers together */
+
+    /* Written by siblings too. */
+    _Atomic uint64_t bid;     /* room that the owner is trying to reserve */
+    _Atomic uint64_t asked;   /* the ticket of the latest sibling to need room */
+    _Atomic uint64_t wanted;  /* the most that one of them needs */
+    _Atomic uint64_t ignored; /* one more than `answered` when a sibling gave up waiting */
     _Atomic uint32_t doorbell;
 } LedgerAccount;
 

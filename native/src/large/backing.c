@@ -178,7 +178,10 @@ static void replace_stale_frames(Frames *frames, Span span) {
         for (end = first; end < touched.end && is_stale(span, end);)
             end++;
         AddressRun stale = frame_addresses(span.region, (BitRun){first, end});
-        if (!stale.size || !os_release(stale.start, stale.size))
+        if (!stale.size)
+            continue;
+        budget_will_renew(frames->budget, stale.size);
+        if (!os_release(stale.start, stale.size))
             continue;
         budget_renew(frames->budget, stale.size);
         for (size_t index = first; index < end; index++)

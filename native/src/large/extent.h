@@ -34,6 +34,7 @@ typedef struct Extent {
     bool guarded;
     bool needs_reset; /* of what the program may have set on its pages */
     uint16_t born;    /* of a block: the heap's `ticks` when it was placed or resized */
+    uint16_t forks;   /* the heap's, likewise */
 } Extent;
 
 _Static_assert(sizeof(Extent) == CACHE_LINE, "an extent fills one cache line");

@@ -17,10 +17,10 @@ typedef struct LargeHeap {
     inferpool_private_lock_times lock_times;
     Placement placement;
     Usage usage;
-    bool prealloc_due;
+    atomic_bool prealloc_due;
     bool starts_large;     /* its first region is as large as the later ones */
     uint8_t settled_ticks; /* of the reaper, since a long-lived block was last freed */
-    uint16_t ticks;
+    uint16_t ticks, forks;
     uint64_t stocked_lanes; /* a bit for each shelf that may have blocks */
     Frames frames;
     Habits habits;

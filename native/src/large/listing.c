@@ -5,6 +5,7 @@
 void large_list(LargeHeap *heap, Extent *block) {
     *region_block_at(block->region, block->start) = block;
     block->born = heap->ticks;
+    block->forks = heap->forks;
     usage_add(&heap->usage, block->requested, block->size, block->tag);
     heap->frames.recent_need = larger(heap->frames.recent_need, peek(&heap->usage.capacity));
 }

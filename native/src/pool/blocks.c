@@ -2,6 +2,7 @@
 
 #include "pool/cache.h"
 #include "pool/debug.h"
+#include "pool/heritage.h"
 #include "pool/stats.h"
 
 #include <string.h>
@@ -16,8 +17,9 @@ static inferpool_status attempt_small(inferpool_pool *pool, Job *job) {
 }
 
 static inferpool_status attempt_large(inferpool_pool *pool, Job *job) {
-    bool shelve =
-        pool_may_keep_idle(pool) && !job->request.guarded && job->request.size >= LARGE_MIN;
+    bool shelve = pool_may_keep_idle(pool) && !job->request.guarded &&
+                  job->request.size >= LARGE_MIN &&
+                  !(job->credit.locked && budget_checks_reuse(&pool->budget, job->request.size));
     TRY(large_allocate(&pool->large, &job->request, job_backing(pool, job), shelve, &job->grant));
     pool_note_large_live(pool);
     pool_cap_large_cache(pool, (Span){0});
@@ -77,7 +79,8 @@ bool pool_free_large(inferpool_pool *pool, uintptr_t address) {
     bool live = block && shelf_withdraw(block);
     if (live) {
         Span freed = span_of(block);
-        large_free(&pool->large, block);
+        heritage_includes(pool, block) ? heritage_free(pool, block)
+                                       : large_free(&pool->large, block);
         pool_cap_large_cache(pool, freed);
     }
     large_unlock(&pool->large);

@@ -1,6 +1,7 @@
 /* A fork happens with every lock held, so that the child starts from a consistent state. */
 #include "base/cancellation.h"
-#include "budget/ledger.h"
+#include "budget/membership.h"
+#include "pool/heritage.h"
 #include "pool/reaper.h"
 #include "pool/registry.h"
 
@@ -11,8 +12,10 @@ static void before_fork(void) {
     reaper_suspend();
     mutex_lock(&registry_lock, LOCK_REGISTRY);
     /* Rank by rank, to keep the order across pools. */
-    FOR_EACH_POOL (pool)
+    FOR_EACH_POOL (pool) {
         budget_lock(&pool->budget);
+        membership_prepare_fork(&pool->budget);
+    }
     FOR_EACH_POOL (pool) {
         large_lock(&pool->large);
         shelves_clear(&pool->large);
@@ -22,23 +25,31 @@ static void before_fork(void) {
         small_lock_shards(&pool->small);
     FOR_EACH_POOL (pool)
         mutex_lock(&pool->small.depot.lock, LOCK_DEPOT);
+    FOR_EACH_POOL (pool)
+        heritage_before_fork(pool);
     reaper_lock();
-    ledger_before_fork();
+    membership_before_fork();
 }
 
 static void after_fork(bool in_child) {
     DEFER_CANCELLATION();
-    ledger_after_fork(in_child);
+    membership_after_fork(in_child);
     reaper_unlock();
     FOR_EACH_POOL (pool)
         mutex_unlock(&pool->small.depot.lock, LOCK_DEPOT);
     FOR_EACH_POOL (pool) {
+        /* The child tells the ledger nothing until it has dropped its cache. */
+        bool is_member = pool->budget.is_member;
+        pool->budget.is_member = is_member && !in_child;
         frames_after_fork(&pool->large.frames, in_child);
         if (in_child) {
             shelves_after_fork_in_child(&pool->large);
             small_shed(&pool->small, SIZE_MAX);
             pool->large.prealloc_due = pool->large.frames.prealloc > 0;
         }
+        pool->budget.is_member = is_member;
+        if (in_child)
+            heritage_after_fork_in_child(pool);
         pool_unlock(pool);
         budget_unlock(&pool->budget);
     }

@@ -39,35 +39,49 @@ static bool make_room(inferpool_pool *pool, Job *job) {
         return true;
     shed_for(pool, job, SIZE_MAX);
     /* Pre-allocated memory goes last, and only if that can help. */
-    if (job->shard && pool_capacity(pool) + job->request.size <= budget->ceiling &&
-        !budget->follows_container)
+    if (job->shard && pool_capacity(pool) + job->request.size <= budget_limit(budget) &&
+        !budget->limits.container)
         shed(pool, credit->need.least, false);
+    if (budget->is_member &&
+        (budget_acquire(budget, credit, POLICY_REFUSE) || budget_ask_siblings(budget, credit)))
+        return true;
     return budget_acquire(budget, credit, job->policy);
 }
 
 /* Past the limit even a request that needs no new memory is refused. */
-static bool is_barred(inferpool_pool *pool, const Job *job) {
+static bool is_barred(inferpool_pool *pool, Job *job) {
     if (!job->credit.locked || job->policy == POLICY_OVERDRAW || job->shrinks ||
         !budget_excess(&pool->budget))
         return false;
     shed(pool, budget_excess(&pool->budget), true);
-    return budget_confirm_excess(&pool->budget);
+    return budget_confirm_excess(&pool->budget, &job->credit);
+}
+
+static void prepare_large_heap(inferpool_pool *pool, Job *job) {
+    Budget *budget = &pool->budget;
+    if (budget_checks_reuse(budget, job->request.size) && budget_doubts_cache(budget))
+        shed(pool, SIZE_MAX, true);
+    if (budget->is_member && pool->large.prealloc_due)
+        budget_offer(budget, &job->credit, pool->prealloc);
 }
 
 /* Under the budget's lock, so that the figures are those that led to it. */
 static inferpool_status refuse(inferpool_pool *pool, const BlockRequest *request) {
-    return fail(INFERPOOL_ERROR_LIMIT,
-                "refused %s (%zu bytes) for %s with %s live: INFERPOOL_LIMIT is %s",
+    return fail(INFERPOOL_ERROR_LIMIT, "refused %s (%zu bytes) for %s with %s live: %s",
                 format_size(request->size).text, request->size, inferpool_tag_name(request->tag),
                 format_size(pool_live(pool)).text, budget_describe(&pool->budget).text);
 }
 
 static inferpool_status charge_and_place(inferpool_pool *pool, Job *job, Attempt attempt) {
     if (!is_barred(pool, job)) {
+        if (job->credit.locked && !job->shard)
+            prepare_large_heap(pool, job);
         inferpool_status status = attempt_locked(pool, job, attempt);
-        for (int offers = 0; status == INFERPOOL_ERROR_LIMIT && offers < MOST_OFFERS; offers++) {
+        for (int offers = 0; status == INFERPOOL_ERROR_LIMIT && offers < MOST_OFFERS;) {
             if (!make_room(pool, job))
                 break;
+            /* Asking siblings is bounded by time. */
+            offers = job->credit.last_offer ? offers + 1 : 0;
             status = attempt_locked(pool, job, attempt);
         }
         if (status != INFERPOOL_ERROR_LIMIT)

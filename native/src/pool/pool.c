@@ -1,5 +1,5 @@
 /* Making, configuring and destroying pools. */
-#include "budget/ledger.h"
+#include "budget/membership.h"
 #include "pool/cache.h"
 #include "pool/reaper.h"
 #include "pool/registry.h"
@@ -9,13 +9,27 @@
 
 static _Atomic(inferpool_pool *) default_pool;
 
+static Limits limits_of(const Settings *settings) {
+    return (Limits){settings->limit, settings->shared_limit, settings->limit_auto};
+}
+
+static inferpool_status preallocate(inferpool_pool *pool) {
+    Budget *budget = &pool->budget;
+    Credit credit = {.left = excess_over(budget->limits.own, budget->charged)};
+    if (budget->limits.shared != NO_CEILING)
+        budget_offer(budget, &credit, excess_over(pool->prealloc, pool->large.frames.resident));
+    inferpool_status status = large_preallocate(&pool->large, &credit);
+    membership_publish_settled(budget);
+    return status;
+}
+
 static inferpool_status apply_locked(inferpool_pool *pool, const Settings *next) {
     Frames *frames = &pool->large.frames;
     bool more_prealloc = next->prealloc > pool->settings.prealloc;
     pool->settings = *next;
     pool->next_visit_ns = pool->next_tick_ns = 0;
     pool->cache_cap = next->release_after_ns == 0 ? 0 : next->max_cached;
-    pool->needs_reaper = next->limit_auto || *pool->publish_folder ||
+    pool->needs_reaper = next->limit_auto || pool->budget.is_member || *pool->publish_folder ||
                          (next->release_after_ns != 0 && next->release_after_ns != UNBOUNDED);
     pool->ever_debug = pool->ever_debug || next->debug;
     pool->debug = next->debug;
@@ -25,39 +39,38 @@ static inferpool_status apply_locked(inferpool_pool *pool, const Settings *next)
     frames->move_pages = next->move_pages;
     frames_set_huge_pages(frames, next->huge_pages, next->always_huge);
 
-    budget_set_ceiling(&pool->budget, next->limit, next->limit_auto);
-    if (pool->budget.shared_limit != NO_CEILING)
-        pool->budget.limited = true;
+    budget_set_limits(&pool->budget, limits_of(next));
     pool_shed(pool, pool_cache_excess(pool), true);
-    Credit credit = {.left = excess_over(next->limit, pool->budget.charged)};
-    return more_prealloc ? large_preallocate(&pool->large, &credit) : INFERPOOL_OK;
+    if (more_prealloc && preallocate(pool) != INFERPOOL_OK)
+        return fail(INFERPOOL_ERROR_NO_MEMORY,
+                    "the system has no memory for INFERPOOL_PREALLOC (%s)",
+                    format_size(next->prealloc).text);
+    return INFERPOOL_OK;
 }
 
 static inferpool_status apply(inferpool_pool *pool, const Settings *next) {
-    bool shares = next->shared_limit != UNBOUNDED;
-    if (pool->large.starts_large) {
-        TRY(ledger_join(*next->group ? next->group : shares ? "default" : ""));
-        pool->budget.shared_limit = next->shared_limit;
-    }
     mutex_lock(&registry_lock, LOCK_REGISTRY);
     budget_lock(&pool->budget);
+    inferpool_status status = pool->is_default
+                                  ? membership_choose(&pool->budget, limits_of(next), next->group)
+                                  : INFERPOOL_OK;
     pool_lock(pool);
-    inferpool_status status = apply_locked(pool, next);
+    status = status == INFERPOOL_OK ? apply_locked(pool, next) : status;
     bool has_cache = pool->budget.charged > larger(pool_capacity(pool), pool->prealloc);
     pool_unlock(pool);
     budget_unlock(&pool->budget);
     mutex_unlock(&registry_lock, LOCK_REGISTRY);
-    if (status != INFERPOOL_OK)
-        return fail(status, "the system has no memory for INFERPOOL_PREALLOC (%s)",
-                    format_size(next->prealloc).text);
+    TRY(status);
     /* Woken even if it is watching, since the window may be shorter now. */
-    if (has_cache && pool->needs_reaper)
+    if ((has_cache && pool->needs_reaper) || (pool->budget.is_member && pool->budget.charged))
         reaper_wake_for(pool);
     return INFERPOOL_OK;
 }
 
 static void destroy(inferpool_pool *pool) {
     registry_remove(pool);
+    if (pool->is_default)
+        membership_choose(&pool->budget, (Limits){NO_CEILING, NO_CEILING, false}, "");
     pool_clear_if_empty(pool);
     os_unmap((uintptr_t)pool, sizeof *pool);
 }
@@ -76,7 +89,7 @@ static inferpool_status create(const Settings *settings, bool is_default, inferp
     budget_init(&pool->budget, overlap_with_pool, pool_live, pool);
     large_init(&pool->large, &pool->budget);
     small_init(&pool->small, &pool->budget);
-    pool->large.starts_large = is_default;
+    pool->is_default = pool->large.starts_large = is_default;
     registry_add(pool);
     inferpool_status status = apply(pool, settings);
     if (status == INFERPOOL_OK)
@@ -97,7 +110,8 @@ static size_t held_bytes(const inferpool_pool *pool) {
 static TraceBounds bounds_of(inferpool_pool *pool) {
     large_lock(&pool->large);
     const Settings *now = &pool->settings;
-    TraceBounds bounds = {now->limit, now->prealloc, now->max_cached, now->release_after_ns};
+    TraceBounds bounds = {smaller(now->limit, now->shared_limit), now->prealloc, now->max_cached,
+                          now->release_after_ns};
     large_unlock(&pool->large);
     return bounds;
 }
@@ -107,19 +121,22 @@ static inferpool_status start_trace(inferpool_pool *pool, const Settings *settin
     return trace_configure(source, settings->trace, settings->trace_limit);
 }
 
-static inferpool_status forbid_trace(const char *const *pairs) {
+static inferpool_status forbid_what_is_the_defaults(const char *const *pairs) {
     if (settings_given(pairs, "trace") || settings_given(pairs, "trace_limit"))
         return fail(INFERPOOL_ERROR_CONFIG, "only the default pool can be traced");
+    if (settings_given(pairs, "shared_limit") || settings_given(pairs, "group"))
+        return fail(INFERPOOL_ERROR_CONFIG, "only the default pool can be in a group");
     return INFERPOOL_OK;
 }
 
 inferpool_status inferpool_create(const char *const *pairs, inferpool_pool **pool) {
     Settings loaded;
-    TRY(forbid_trace(pairs));
+    TRY(forbid_what_is_the_defaults(pairs));
     /* Under the lock, so that no fork comes in the middle of probing the machine. */
     mutex_lock(&setup_lock, LOCK_SETUP);
     inferpool_status status = load(&loaded, pairs);
     mutex_unlock(&setup_lock, LOCK_SETUP);
+    loaded.shared_limit = UNBOUNDED;
     return status == INFERPOOL_OK ? create(&loaded, false, pool) : status;
 }
 
@@ -150,7 +167,7 @@ inferpool_status inferpool_default(inferpool_pool **pool) {
 static inferpool_status reconfigure(inferpool_pool *pool, const char *const *pairs) {
     Settings before = pool->settings, next = before;
     if (pool != default_pool)
-        TRY(forbid_trace(pairs));
+        TRY(forbid_what_is_the_defaults(pairs));
     TRY(settings_change(&next, pairs));
     inferpool_status status = apply(pool, &next);
     if (status == INFERPOOL_OK && strcmp(before.trace, next.trace) != 0)

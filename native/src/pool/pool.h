@@ -23,6 +23,8 @@ struct inferpool_pool {
     atomic_size_t refusals;
     atomic_size_t small_growth; /* since cached frames were last given up for it */
     atomic_size_t references;
+    bool is_default;
+    uint16_t forks_at_birth; /* the large heap's, when this process was forked */
 
     Budget budget;
     LargeHeap large;

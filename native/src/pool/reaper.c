@@ -1,7 +1,9 @@
 #include "pool/reaper.h"
 
 #include "base/cancellation.h"
+#include "base/futex.h"
 #include "base/process.h"
+#include "budget/account.h"
 #include "pool/cache.h"
 #include "pool/outside.h"
 #include "pool/publish.h"
@@ -18,7 +20,7 @@
 
 static struct {
     pthread_mutex_t lock;
-    pthread_cond_t changed;
+    _Atomic uint32_t *doorbell; /* that it sleeps on, and that siblings ring too */
     pthread_t thread;
     pid_t thread_id;
     bool running, suspended, woken;
@@ -30,8 +32,27 @@ static _Thread_local unsigned holds;
 /* Nobody may ever come to join it, and ThreadSanitizer would report that in the host. */
 static void end_unasked(void) {
     reaper.running = false;
-    pthread_cond_destroy(&reaper.changed);
+    account_listen(false);
     pthread_detach(pthread_self());
+}
+
+static void ring(void) {
+    if (reaper.doorbell)
+        futex_ring(reaper.doorbell);
+}
+
+/* Under the lock, which it lets go of meanwhile. Returns at once if a sibling has asked. */
+static bool doze(uint64_t patience_ns) {
+    if (account_is_asked())
+        return false;
+    _Atomic uint32_t *doorbell = reaper.doorbell = account_doorbell();
+    uint32_t seen = *doorbell;
+    mutex_unlock(&reaper.lock, LOCK_REAPER);
+    if (!account_is_asked())
+        futex_wait(doorbell, seen, patience_ns);
+    mutex_lock(&reaper.lock, LOCK_REAPER);
+    reaper.doorbell = NULL;
+    return true;
 }
 
 /* Returns false when the thread is to end. A wake-up is followed by a pause, or else a busy
@@ -48,8 +69,8 @@ static bool sleep_until(uint64_t deadline_ns) {
         if (now >= deadline_ns || !reaper.running)
             break;
         deadline_ns = smaller(deadline_ns, now + LONGEST_SLEEP);
-        struct timespec deadline = {(time_t)(deadline_ns / SECOND), (long)(deadline_ns % SECOND)};
-        pthread_cond_timedwait(&reaper.changed, &reaper.lock, &deadline);
+        if (!doze(deadline_ns - now))
+            break;
     }
     bool go_on = reaper.running;
     mutex_unlock(&reaper.lock, LOCK_REAPER);
@@ -74,14 +95,10 @@ static void *reap(void *unused) {
 }
 
 static bool start_thread(void) {
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&reaper.changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
     /* The program's signals are for its own threads. */
     sigset_t all, before;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS); /* for the guard: a blocked fault would end the process */
     pthread_sigmask(SIG_SETMASK, &all, &before);
     bool started = pthread_create(&reaper.thread, NULL, reap, NULL) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -95,13 +112,14 @@ void reaper_wake_for(inferpool_pool *pool) {
     if (!reaper.running && !reaper.suspended && !holds && os_now_ns() >= reaper.next_start_ns) {
         reaper.running = start_thread();
         failed_to_start = !reaper.running;
+        account_listen(reaper.running);
         reaper.next_start_ns = failed_to_start ? os_now_ns() + START_RETRY_GAP : 0;
     }
     if (reaper.running || reaper.suspended)
         pool->watched = true;
     if (reaper.running) {
         reaper.woken = true;
-        pthread_cond_signal(&reaper.changed);
+        ring();
     }
     mutex_unlock(&reaper.lock, LOCK_REAPER);
     /* With no thread to be had, callers give the cache back themselves now and then. */
@@ -126,13 +144,10 @@ void reaper_suspend(void) {
     bool was_running = reaper.running;
     reaper.suspended = true;
     reaper.running = false;
-    if (was_running)
-        pthread_cond_signal(&reaper.changed);
+    ring();
     mutex_unlock(&reaper.lock, LOCK_REAPER);
-    if (was_running) {
+    if (was_running)
         pthread_join(reaper.thread, NULL);
-        pthread_cond_destroy(&reaper.changed);
-    }
     if (reaper.thread_id)
         os_await_thread_gone(reaper.thread_id, 20 * MILLISECOND);
     reaper.thread_id = 0;
@@ -149,6 +164,7 @@ void reaper_unlock(void) {
 void reaper_resume(bool in_child) {
     reaper_lock();
     reaper.suspended = false;
+    account_listen(false);
     reaper_unlock();
     /* Python counts threads just after a fork, and warns if there are two. So a program with no
      * thread of its own gets none from the pool until its next free, and its cache goes now. */

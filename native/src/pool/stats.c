@@ -1,5 +1,8 @@
 #include "pool/stats.h"
 
+#include "budget/membership.h"
+#include "budget/tally.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -101,7 +104,13 @@ static inferpool_stats snapshot(inferpool_pool *pool, uint64_t *live_by_tag) {
     stats.released_bytes = pool->budget.released;
     stats.refusals = pool->refusals;
     pool_unlock(pool);
+    stats.shared_limit_bytes = pool->budget.limits.shared;
     budget_unlock(&pool->budget);
+    Tally group = membership_publish_use(&pool->budget) ? tally_snapshot() : (Tally){0};
+    stats.group_processes = group.members;
+    stats.group_resident_bytes = group.resident;
+    stats.group_cached_bytes = group.cached;
+    stats.group_overdrawn_bytes = group.overdrawn;
     return stats;
 }
 

@@ -1,25 +1,54 @@
 #include "pool/upkeep.h"
 
+#include "budget/account.h"
+#include "budget/watch.h"
 #include "pool/cache.h"
 #include "pool/libc_trim.h"
 #include "pool/outside.h"
 #include "pool/publish.h"
 #include "pool/registry.h"
+#include "pool/stats.h"
 
 #define CONTAINER_POLL (100 * MILLISECOND)
 #define PUBLISH_GAP (250 * MILLISECOND)
 
-/* Returns whether there is still a cache to give back if the container fills up. */
-static bool yield_to_container(inferpool_pool *pool) {
-    bool tight = container_is_tight(&pool->budget.container.group);
+/* Returns whether there is still a cache to give back if others need the room. */
+static bool yield_if_tight(inferpool_pool *pool) {
+    bool tight = watch_is_tight(&pool->budget);
     pool_lock(pool);
     if (tight)
         pool_shed(pool, SIZE_MAX, true);
     const Frames *frames = &pool->large.frames;
+    size_t spare =
+        excess_over(frames->resident, larger(peek(&pool->large.usage.capacity), frames->prealloc));
+    /* Parts of frames that time would release, had it been asked to. */
+    bool keeps_parts = pool->budget.is_member && pool->settings.release_after_ns == UNBOUNDED &&
+                       spare > machine.frame;
     bool cached = (frames->resident > frames->prealloc && frames_cached_count(frames)) ||
-                  peek(&pool->small.depot.warm_bytes);
+                  peek(&pool->small.depot.warm_bytes) || keeps_parts;
     pool_unlock(pool);
     return cached && !tight;
+}
+
+/* Returns when to come again, given `next` for the cache's release by time. */
+static uint64_t watch_shared_room(inferpool_pool *pool, uint64_t now, uint64_t next) {
+    Budget *budget = &pool->budget;
+    next = smaller(next, watch_refresh(budget, now));
+    if (budget_is_elastic(budget) && yield_if_tight(pool))
+        next = smaller(next, now + (pool->settings.limit_auto ? CONTAINER_POLL : SECOND));
+    if (next == NEVER && budget->is_member)
+        watch_yield(budget, false);
+    return next;
+}
+
+static void answer_siblings(inferpool_pool *pool) {
+    Ask ask = account_take_ask();
+    if (!ask.account)
+        return;
+    pool_lock(pool);
+    size_t given = pool_shed(pool, ask.bytes, true);
+    pool_unlock(pool);
+    account_answer(ask, given + watch_yield(&pool->budget, true));
 }
 
 /* Returns when to come again, given `next` for all else. */
@@ -58,8 +87,8 @@ static uint64_t visit(inferpool_pool *pool, uint64_t now) {
     pool->watched = false;
     if (window != UNBOUNDED && window != 0)
         next = release_by_time(pool, now, window);
-    if (pool->settings.limit_auto && yield_to_container(pool))
-        next = smaller(next, now + CONTAINER_POLL);
+    if (pool->settings.limit_auto || pool->budget.is_member)
+        next = watch_shared_room(pool, now, next);
     if (*pool->publish_folder)
         next = publish(pool, now, next);
     pool->next_visit_ns = next == NEVER ? 0 : next;
@@ -73,6 +102,8 @@ uint64_t upkeep_all(uint64_t now) {
     size_t pooled = 0;
     mutex_lock(&registry_lock, LOCK_REGISTRY);
     FOR_EACH_POOL (pool) {
+        if (pool->is_default)
+            answer_siblings(pool);
         next = smaller(next, visit(pool, now));
         pooled += pool->budget.charged;
     }

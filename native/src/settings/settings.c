@@ -168,6 +168,10 @@ static inferpool_status assign_argument(Settings *settings, const char *name, co
 static inferpool_status check_prealloc(const Settings *settings) {
     if (!settings->prealloc)
         return INFERPOOL_OK;
+    if (settings->prealloc > settings->shared_limit)
+        return fail(INFERPOOL_ERROR_CONFIG,
+                    "INFERPOOL_PREALLOC (%s) is above INFERPOOL_SHARED_LIMIT (%s)",
+                    format_size(settings->prealloc).text, format_size(settings->shared_limit).text);
     uint64_t memory = settings->available_memory();
     if (settings->prealloc <= smaller(settings->limit, memory))
         return INFERPOOL_OK;

@@ -1,0 +1,183 @@
+#include "budget/membership.h"
+
+#include "base/error.h"
+#include "budget/account.h"
+#include "budget/ledger.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* A child starts with its parent's count of untouched memory, and may never make one itself. */
+#define WORTH_COUNTING_FOR_A_CHILD ((size_t)4 << 20)
+
+static size_t bequeathed_writable;
+
+static Figures figures_of(const Budget *budget) {
+    Holdings held = budget_holdings(budget);
+    size_t reserved = budget->reserved;
+    size_t claimed = reserved ? larger(reserved, held.charged) : held.charged + budget->allowance;
+    size_t untouched = container_untouched(&budget->container, held) + budget->renewing;
+    const Heritage *heritage = &budget->heritage;
+    return (Figures){.claimed = claimed,
+                     .untouched = smaller(untouched, held.charged) + claimed - held.charged,
+                     .held = held.charged,
+                     .overdrawn = excess_over(held.charged, budget->covered),
+                     .inherited = heritage->inherited,
+                     .bequeathed = heritage->bequeathed,
+                     .writable = heritage->writable};
+}
+
+size_t membership_standing(const Budget *budget) {
+    size_t standing = budget->standing;
+    return standing == ALL_THAT_IS_LIVE ? budget->live(budget->owner) : standing;
+}
+
+static void write_use(const Budget *budget) {
+    account_write_use(excess_over(budget->charged, budget->live(budget->owner)),
+                      membership_standing(budget));
+}
+
+static void lower(atomic_size_t *figure, size_t bytes) {
+    size_t seen = *figure;
+    while (bytes && !atomic_compare_exchange_weak(figure, &seen, excess_over(seen, bytes))) {
+    }
+}
+
+static void write_if_changed(Budget *budget) {
+    /* Small blocks and parts of frames go without a word, and what has gone is not shared again. */
+    Heritage *heritage = &budget->heritage;
+    lower(&heritage->inherited, excess_over(heritage->inherited, budget->charged));
+    lower(&heritage->bequeathed, excess_over(heritage->bequeathed, budget->charged));
+    Figures figures = figures_of(budget);
+    if (account_shows(&figures))
+        return;
+    account_write(&figures);
+    if (!budget->reserved)
+        write_use(budget);
+}
+
+void membership_publish(Budget *budget) {
+    if (!budget->is_member)
+        return;
+    account_lock();
+    write_if_changed(budget);
+    account_unlock();
+}
+
+void membership_publish_settled(Budget *budget) {
+    if (!budget->is_member)
+        return;
+    /* Under the lock, or a refund could publish a charge from the middle of the request. */
+    account_lock();
+    budget->reserved = budget->renewing = 0;
+    write_if_changed(budget);
+    account_unlock();
+}
+
+bool membership_publish_use(Budget *budget) {
+    if (!budget->is_member)
+        return false;
+    account_lock();
+    write_use(budget);
+    account_unlock();
+    return ledger_own_slot();
+}
+
+/* With no size to share, the group is all who are under the container's limit. */
+static inferpool_status join_cgroup(const Cgroup *group, Limits limits) {
+    char name[LEDGER_NAME_MAX];
+    (void)snprintf(name, sizeof name, "cgroup-%" PRIx64,
+                   cgroup_identity(group, limits.shared == NO_CEILING));
+    return ledger_join(name);
+}
+
+static inferpool_status join(Budget *budget, Limits limits, const char *group) {
+    if (!budget->is_member)
+        return ledger_join("");
+    if (!*group) {
+        cgroup_locate(&budget->container.group);
+        return join_cgroup(&budget->container.group, limits);
+    }
+    char name[LEDGER_NAME_MAX];
+    (void)snprintf(name, sizeof name, "group-%s", group);
+    return ledger_join(name);
+}
+
+static void warn_once(void) {
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    if (!atomic_flag_test_and_set(&warned))
+        print_line("%s; this process goes on alone, and may race others for the last room",
+                   ledger_describe().text);
+}
+
+inferpool_status membership_choose(Budget *budget, Limits limits, const char *name) {
+    budget->group_is_named = *name;
+    budget->is_member = *name || limits.container || limits.shared != NO_CEILING;
+    if (join(budget, limits, name) == INFERPOOL_OK)
+        return INFERPOOL_OK;
+    if (limits.shared != NO_CEILING)
+        return fail(INFERPOOL_ERROR_CONFIG, "INFERPOOL_SHARED_LIMIT is set, but %s",
+                    ledger_describe().text);
+    warn_once();
+    return INFERPOOL_OK;
+}
+
+void membership_follow_move(Budget *budget) {
+    if (!budget->is_member || budget->group_is_named)
+        return;
+    if (join_cgroup(&budget->container.group, budget->limits) != INFERPOOL_OK)
+        warn_once();
+    membership_publish(budget);
+}
+
+void membership_prepare_fork(Budget *budget) {
+    if (!budget->is_member)
+        return;
+    Holdings held = budget_holdings(budget);
+    if (budget->limits.container &&
+        container_untouched(&budget->container, held) >= WORTH_COUNTING_FOR_A_CHILD) {
+        Count count = container_count(held);
+        container_accept(&budget->container, count, budget_holdings(budget));
+    }
+    budget->allowance = 0;
+}
+
+void membership_bequeath(Budget *budget, Bequest blocks) {
+    if (!budget->is_member)
+        return;
+    /* Pages that do not exist yet are not shared: each process that writes gets its own. */
+    Holdings held = budget_holdings(budget);
+    size_t absent = budget->limits.container ? container_untouched(&budget->container, held) : 0;
+    budget->heritage.bequeathed = smaller(blocks.bytes, held.charged - absent);
+    bequeathed_writable = excess_over(blocks.writable, absent);
+    membership_publish(budget);
+}
+
+void membership_before_fork(void) {
+    account_lock();
+    account_before_fork();
+    ledger_before_fork();
+}
+
+void membership_after_fork(bool in_child) {
+    ledger_after_fork(in_child);
+    if (in_child)
+        account_after_fork_in_child();
+    account_unlock();
+}
+
+void membership_inherit(Budget *budget) {
+    Heritage *heritage = &budget->heritage;
+    heritage->inherited = atomic_exchange(&heritage->bequeathed, 0);
+    heritage->writable = bequeathed_writable;
+    budget->standing = ALL_THAT_IS_LIVE;
+    membership_publish(budget);
+}
+
+void membership_disown(Budget *budget, Bequest freed, bool was_inherited) {
+    lower(&budget->heritage.bequeathed, freed.bytes);
+    if (was_inherited) {
+        lower(&budget->heritage.inherited, freed.bytes);
+        lower(&budget->heritage.writable, freed.writable);
+    }
+}

@@ -1,0 +1,42 @@
+/* The default pool's budget as a member of a group: which group, and what it tells the others. */
+#ifndef BUDGET_MEMBERSHIP_H
+#define BUDGET_MEMBERSHIP_H
+
+#include "budget/state.h"
+
+/* Under the budget's lock. */
+
+/* Joins the group that these settings call for, if any. Only a shared limit can make it fail. */
+inferpool_status membership_choose(Budget *budget, Limits limits, const char *name);
+/* After the process has been moved to another cgroup. */
+void membership_follow_move(Budget *budget);
+/* Ends a credit's reservation. */
+void membership_publish_settled(Budget *budget);
+
+/* With any lock of a pool's, or none. */
+
+/* Costs a comparison if nothing has changed. */
+void membership_publish(Budget *budget);
+/* The figures that change with no call to the budget. Returns whether there is a slot. */
+bool membership_publish_use(Budget *budget);
+size_t membership_standing(const Budget *budget);
+
+/* Around a fork. */
+
+typedef struct Bequest {
+    size_t bytes, writable;
+} Bequest;
+
+/* Under the budget's lock, before the heaps' are taken. */
+void membership_prepare_fork(Budget *budget);
+/* With all of a pool's locks: the blocks that the child will share. */
+void membership_bequeath(Budget *budget, Bequest blocks);
+/* These two once, inside all other locks. */
+void membership_before_fork(void);
+void membership_after_fork(bool in_child);
+/* Once the child has dropped its cache. */
+void membership_inherit(Budget *budget);
+/* For shared memory that is about to go back to the kernel. */
+void membership_disown(Budget *budget, Bequest freed, bool was_inherited);
+
+#endif

@@ -1,0 +1,147 @@
+#include "budget/room.h"
+
+#include "base/os.h"
+#include "budget/ledger.h"
+#include "budget/membership.h"
+#include "budget/siblings.h"
+
+/* The pool grows by this much at most between two surveys. */
+#define ALLOWANCE ((size_t)4 << 20)
+/* A member takes no more of what is left, so that many of them do not use it up. */
+#define ALLOWANCE_SHARE 16
+/* Counting pages for a mere wish takes one part in this many of the time at most. */
+#define COUNTING_SHARE 50
+/* The room for copies leaves the pools at least one part in this many. */
+#define UNRESERVED_SHARE 8
+#define MOVE_POLL (100 * MILLISECOND)
+#define MOST_BIDS 32
+
+void room_accept_count(Budget *budget, Count count) {
+    container_accept(&budget->container, count, budget_holdings(budget));
+    Heritage *heritage = &budget->heritage;
+    if (count.worked)
+        heritage->writable = smaller(heritage->writable, count.pages.shared);
+    membership_publish(budget);
+}
+
+/* Where not all the copies could fit, no refusal makes writing safe, and a program that never
+ * writes would lose its room for nothing. */
+static size_t room_for_copies(const Tally *tally, size_t free) {
+    size_t if_emptied = free + tally->unshared;
+    if (tally->copies > if_emptied)
+        return 0;
+    return smaller(tally->copies, if_emptied - if_emptied / UNRESERVED_SHARE);
+}
+
+static Tally take_tally(const Budget *budget) {
+    return budget->is_member ? tally_take() : (Tally){0};
+}
+
+/* Returns what the pool could have if all its own memory were touched. */
+static size_t look_at_container(Budget *budget, Room *room) {
+    Container *container = &budget->container;
+    Holdings held = budget_holdings(budget);
+    /* Before the look, for pages that are touched meanwhile; after it, for those given up. */
+    size_t others = take_tally(budget).others_untouched;
+    container_look(container, held);
+    room->tally = take_tally(budget);
+    others = larger(others, room->tally.others_untouched);
+    size_t headroom = container_headroom(container), own = container_unseen(container, held);
+    size_t copies = room_for_copies(&room->tally, excess_over(headroom, others + own));
+    room->bytes = excess_over(headroom, others + copies + own);
+    room->overcommitted = excess_over(others + own, headroom);
+
+    size_t pooled =
+        room->tally.members ? room->tally.resident + room->tally.overdrawn : held.charged;
+    size_t outside = excess_over(container->room.working_set, pooled);
+    budget->container_for_pools =
+        excess_over(container->room.limit, container_margin(container) + outside + copies);
+    return excess_over(headroom, others);
+}
+
+static void survey_container(Budget *budget, Need need, Room *room) {
+    const Container *container = &budget->container;
+    size_t possible = look_at_container(budget, room);
+    /* Counting takes time in proportion to the pool, so it waits until the answer matters. */
+    bool is_due = os_now_ns() >= container->counted_ns + container->count_took_ns * COUNTING_SHARE;
+    bool matters = room->bytes < need.least
+                       ? possible >= need.least
+                       : room->bytes < smaller(need.wanted, possible) && is_due;
+    if (!matters)
+        return;
+    /* In this order a page that is touched meanwhile counts twice, rather than not at all. */
+    room_accept_count(budget, container_count(budget_holdings(budget)));
+    look_at_container(budget, room);
+}
+
+static Room survey(Budget *budget, Need need) {
+    Room room = {.bytes = NO_CEILING};
+    if (budget->limits.container)
+        survey_container(budget, need, &room);
+    else
+        room.tally = take_tally(budget);
+    if (budget->limits.shared == NO_CEILING)
+        return room;
+    /* With no slot nobody would see the pool grow. */
+    size_t left = room.tally.members ? excess_over(budget->limits.shared, room.tally.claimed) : 0;
+    room.bytes = smaller(room.bytes, left);
+    return room;
+}
+
+static Room survey_the_living(Budget *budget, Need need) {
+    Room room = survey(budget, need);
+    bool is_short = room.bytes < need.wanted || room.overcommitted;
+    return is_short && room.tally.members && tally_drop_the_dead() ? survey(budget, need) : room;
+}
+
+static void catch_up(Budget *budget) {
+    uint64_t now = os_now_ns();
+    /* Under a shared size alone no other file is read, and this one would be most of the cost. */
+    bool may_have_moved =
+        budget->limits.container || now / MOVE_POLL != budget->surveyed_ns / MOVE_POLL;
+    budget->surveyed_ns = now;
+    if (may_have_moved && cgroup_follow(&budget->container.group))
+        membership_follow_move(budget);
+    if (budget->is_member)
+        ledger_verify();
+    membership_publish(budget);
+}
+
+Room room_survey(Budget *budget, Need need) {
+    catch_up(budget);
+    return survey_the_living(budget, need);
+}
+
+static void claim(Budget *budget, size_t bytes) {
+    budget->reserved = larger(budget->charged + bytes, 1);
+    membership_publish(budget);
+}
+
+static size_t share_of(Budget *budget, Need need, size_t room, size_t members) {
+    size_t spare = excess_over(room, need.wanted) / (members > 1 ? ALLOWANCE_SHARE : 1);
+    budget->most_allowance = smaller(spare, ALLOWANCE);
+    return smaller(room, need.wanted + budget->most_allowance);
+}
+
+size_t room_reserve(Budget *budget, Need need, bool in_part) {
+    if (!budget->is_member)
+        return share_of(budget, need, room_survey(budget, need).bytes, 1);
+    for (int bids = 0; bids < MOST_BIDS; bids++) {
+        budget->reserved = larger(budget->charged, 1);
+        catch_up(budget);
+        siblings_bid(need.wanted + ALLOWANCE);
+        Room room = survey_the_living(budget, need);
+        size_t certain = excess_over(room.bytes, room.tally.others_bids);
+        if (certain < need.least && room.bytes >= need.least) {
+            siblings_settle_bids();
+            continue;
+        }
+        size_t share = share_of(budget, need, certain, room.tally.members);
+        bool takes = share >= need.least || in_part;
+        claim(budget, takes ? share : 0);
+        if (siblings_end_bid() || !takes)
+            return share;
+    }
+    claim(budget, 0);
+    return 0;
+}

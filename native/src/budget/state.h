@@ -1,0 +1,71 @@
+/* A budget's state, for the files that keep it. Others go through budget.h. */
+#ifndef BUDGET_STATE_H
+#define BUDGET_STATE_H
+
+#include "base/atomics.h"
+#include "base/bits.h"
+#include "base/lock.h"
+#include "budget/container.h"
+#include "inferpool.h"
+
+#define NO_CEILING SIZE_MAX
+#define ALL_THAT_IS_LIVE SIZE_MAX
+
+typedef struct Limits {
+    size_t own, shared; /* or NO_CEILING */
+    bool container;
+} Limits;
+
+typedef struct Need {
+    size_t wanted; /* for the heap to grow as it would with no limit */
+    size_t least;  /* for it to manage by giving up its spare memory */
+} Need;
+
+/* Charged memory that a fork shares with other processes. */
+typedef struct Heritage {
+    atomic_size_t inherited;  /* from the parent */
+    atomic_size_t writable;   /* the part of that which is not taken to be weights */
+    atomic_size_t bequeathed; /* to the latest child */
+} Heritage;
+
+typedef size_t (*LiveReader)(const inferpool_pool *owner);
+
+typedef struct Budget {
+    _Alignas(CACHE_LINE) atomic_size_t charged; /* resident and overdrawn */
+    atomic_size_t ceiling; /* its own limit; under one that others share, `covered` if less */
+    atomic_size_t covered; /* charges beyond this are overdrawn; NO_CEILING if none have been */
+    atomic_size_t peak_resident, released;
+    atomic_bool limited;
+    atomic_bool is_member; /* of a group, or trying to be */
+
+    /* For the ledger. Changed under the lock. */
+    atomic_size_t allowance; /* of the room that others share: to be had without another look */
+    atomic_size_t reserved;  /* while a credit is open, what `charged` may rise to */
+    atomic_size_t renewing;  /* what that credit swaps for fresh pages */
+    atomic_size_t standing;
+    Heritage heritage;
+
+    _Alignas(CACHE_LINE) pthread_mutex_t lock; /* guards the rest */
+    Limits limits;
+    bool group_is_named;
+    size_t most_allowance;
+    size_t container_for_pools; /* at the last look: what all the group's pools could hold */
+    uint64_t surveyed_ns;
+    Container container;
+    Overlap overlap;
+    LiveReader live;
+    const void *owner;
+} Budget;
+
+/* Whether the room depends on what other processes hold. */
+static inline bool budget_is_elastic(const Budget *budget) {
+    return budget->limits.container || budget->limits.shared != NO_CEILING;
+}
+
+static inline Holdings budget_holdings(const Budget *budget) {
+    /* In this order a refund under way counts twice, rather than not at all. */
+    size_t charged = budget->charged;
+    return (Holdings){charged, charged + budget->released, budget->overlap, budget->owner};
+}
+
+#endif

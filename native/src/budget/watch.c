@@ -1,0 +1,77 @@
+#include "budget/watch.h"
+
+#include "base/os.h"
+#include "budget/budget.h"
+#include "budget/membership.h"
+#include "budget/room.h"
+
+/* Counting unasked takes one part in this many of the time at most. */
+#define COUNTING_SHARE 200
+#define GAP_AFTER_GROWTH (100 * MILLISECOND)
+#define GAP_AT_REST SECOND
+#define WORTH_COUNTING ((size_t)256 << 10)
+/* Untouched memory that keeps the thread alive, since writing it takes no call to the pool. */
+#define WORTH_WATCHING ((size_t)8 << 20)
+
+static size_t untouched(const Budget *budget) {
+    return container_untouched(&budget->container, budget_holdings(budget));
+}
+
+/* Without the lock, since it takes long in a large pool. */
+static void count(Budget *budget) {
+    Count found = container_count(budget_holdings(budget));
+    budget_lock(budget);
+    room_accept_count(budget, found);
+    budget_unlock(budget);
+}
+
+bool watch_is_tight(Budget *budget) {
+    budget_lock(budget);
+    const Container *container = &budget->container;
+    Room room = room_survey(budget, (Need){0, 0});
+    bool tight = room.tally.claimed > budget->limits.shared;
+    /* What siblings have yet to write is their reason to ask, if they need the room. */
+    size_t confirmed =
+        container->fresh_when_counted == budget_holdings(budget).ever_fresh ? untouched(budget) : 0;
+    if (budget->limits.container)
+        tight |= container_headroom(container) < container_margin(container) + confirmed;
+    budget_unlock(budget);
+    return tight;
+}
+
+static uint64_t next_count(Budget *budget) {
+    budget_lock(budget);
+    const Container *container = &budget->container;
+    size_t grown = excess_over(budget_holdings(budget).ever_fresh, container->fresh_when_counted);
+    bool may_change = container->count_is_news || (budget->is_member && tally_take().members > 1);
+    uint64_t gap = NEVER;
+    if (grown >= WORTH_COUNTING)
+        gap = GAP_AFTER_GROWTH;
+    else if (may_change && untouched(budget) >= WORTH_WATCHING)
+        gap = GAP_AT_REST;
+    uint64_t due = gap == NEVER ? NEVER
+                                : container->counted_ns +
+                                      larger(gap, container->count_took_ns * COUNTING_SHARE);
+    budget_unlock(budget);
+    return due;
+}
+
+uint64_t watch_refresh(Budget *budget, uint64_t now) {
+    membership_publish_use(budget);
+    if (!budget->limits.container)
+        return NEVER;
+    if (now >= next_count(budget))
+        count(budget);
+    return next_count(budget);
+}
+
+size_t watch_yield(Budget *budget, bool recount) {
+    size_t before = untouched(budget);
+    if (recount && budget->limits.container && before + budget->heritage.writable >= WORTH_COUNTING)
+        count(budget);
+    budget_lock(budget);
+    size_t gained = atomic_exchange(&budget->allowance, 0);
+    membership_publish(budget);
+    budget_unlock(budget);
+    return gained + (budget->limits.container ? excess_over(before, untouched(budget)) : 0);
+}

@@ -1,0 +1,58 @@
+#include "pool/heritage.h"
+
+#include "budget/membership.h"
+#include "pool/stats.h"
+
+#include <string.h>
+
+/* What these runtimes hold at a fork is their models' weights, which inference only reads. */
+static bool holds_weights(inferpool_tag tag) {
+    static const char *const runtimes[] = {"onednn", "onnxruntime", "tensorflow", "torch", NULL};
+    const char *name = inferpool_tag_name(tag);
+    for (const char *const *runtime = runtimes; name && *runtime; runtime++)
+        if (strcmp(name, *runtime) == 0)
+            return true;
+    return false;
+}
+
+static size_t live_under(const inferpool_pool *pool, inferpool_tag tag) {
+    size_t live = pool->large.usage.live_by_tag[tag];
+    for (size_t lane = 0; lane < LANE_COUNT; lane++)
+        live += pool->small.shards[lane].usage.live_by_tag[tag];
+    return live;
+}
+
+void heritage_before_fork(inferpool_pool *pool) {
+    pool->large.forks++;
+    if (!pool->budget.is_member)
+        return;
+    const Frames *frames = &pool->large.frames;
+    size_t wiped = frames_cached_count(frames) << machine.frame_shift;
+    size_t dropped = wiped + peek(&pool->small.depot.warm_bytes);
+    Bequest blocks = {.bytes = excess_over(pool->budget.charged, dropped)};
+    for (inferpool_tag tag = 0; tag_is_known(tag); tag++)
+        blocks.writable += holds_weights(tag) ? 0 : live_under(pool, tag);
+    membership_bequeath(&pool->budget, blocks);
+}
+
+void heritage_after_fork_in_child(inferpool_pool *pool) {
+    pool->forks_at_birth = pool->large.forks;
+    membership_inherit(&pool->budget);
+}
+
+void heritage_free(inferpool_pool *pool, Extent *block) {
+    Frames *frames = &pool->large.frames;
+    Span span = span_of(block);
+    bool inherited = (uint16_t)(pool->large.forks - block->forks) >
+                     (uint16_t)(pool->large.forks - pool->forks_at_birth);
+    Bequest freed = {.writable = holds_weights(block->tag) ? 0 : block->requested};
+    large_free(&pool->large, block);
+    BitRun unused = span_frames(span);
+    unused.first += bit_get(span.region->occupied, unused.first);
+    unused.end -= unused.end > unused.first && bit_get(span.region->occupied, unused.end - 1);
+    for (size_t index = unused.first; index < unused.end; index++)
+        freed.bytes += frame_charge(span.region, index);
+    membership_disown(&pool->budget, freed, inherited);
+    if (freed.bytes && frames->resident >= frames->prealloc + freed.bytes)
+        frames_release(frames, span.region, unused.first, unused.end);
+}
