@@ -41,10 +41,10 @@ class Stats:
     refusals: int
     by_runtime: Mapping[str, int]
     overdrawn_bytes: int = 0
-    group_processes: int = 0
-    group_resident_bytes: int = 0
-    group_cached_bytes: int = 0
-    group_overdrawn_bytes: int = 0
+    group_processes: int | None = None
+    group_resident_bytes: int | None = None
+    group_cached_bytes: int | None = None
+    group_overdrawn_bytes: int | None = None
     shared_limit_bytes: int | None = None
 
     def as_dict(self) -> dict[str, Any]:
@@ -62,6 +62,8 @@ def stats_from_snapshot(snapshot: Any) -> Stats:
     for limit in ("limit_bytes", "shared_limit_bytes"):
         if values[limit] == lib.INFERPOOL_NO_LIMIT:
             values[limit] = None
+    if not counters.group_processes:
+        values |= {name: None for name in values if name.startswith("group_")}
     tags = zip(snapshot.tag_names, snapshot.live_by_tag, strict=True)
     by_runtime = _FrozenCounts((text_of(name), live) for name, live in tags if name[0] != b"\0")
     return Stats(**values, by_runtime=by_runtime)

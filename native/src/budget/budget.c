@@ -125,21 +125,23 @@ static bool ask(Budget *budget, Credit *credit, size_t lacking, size_t wanted) {
     return true;
 }
 
+static bool is_overdrawn_on_others(const Budget *budget) {
+    return budget_excess(budget) && budget_is_elastic(budget) &&
+           budget->charged <= budget->limits.own;
+}
+
 bool budget_ask_siblings(Budget *budget, Credit *credit) {
+    if (budget_excess(budget))
+        return is_overdrawn_on_others(budget) && ask(budget, credit, 1, budget_excess(budget) + 1);
     Need need = credit->need;
-    return need.least <= under_ceiling(budget) && !budget_excess(budget) &&
+    return need.least <= under_ceiling(budget) &&
            ask(budget, credit, larger(excess_over(need.least, credit->left), 1),
                excess_over(need.wanted, credit->left));
 }
 
-bool budget_confirm_excess(Budget *budget, Credit *credit) {
-    while (budget_excess(budget) && budget_is_elastic(budget) &&
-           budget->charged <= budget->limits.own) {
-        if (room_survey(budget, (Need){1, 1}).bytes)
-            cover_up_to(budget, NO_CEILING);
-        else if (!ask(budget, credit, 1, budget_excess(budget) + 1))
-            break;
-    }
+bool budget_confirm_excess(Budget *budget) {
+    if (is_overdrawn_on_others(budget) && room_survey(budget, (Need){1, 1}).bytes)
+        cover_up_to(budget, NO_CEILING);
     return budget_excess(budget);
 }
 
@@ -199,7 +201,7 @@ size_t budget_limit(const Budget *budget) {
 }
 
 typedef struct Clause {
-    char text[128];
+    char text[160];
 } Clause;
 
 static Clause describe_own_limit(const Budget *budget) {

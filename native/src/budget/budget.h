@@ -38,7 +38,7 @@ bool budget_acquire(Budget *budget, Credit *credit, Policy policy);
  * without the budget's lock. If it returns true the credit starts afresh. */
 bool budget_ask_siblings(Budget *budget, Credit *credit);
 /* Whether the pool is past its ceiling, after a new look if others share that. */
-bool budget_confirm_excess(Budget *budget, Credit *credit);
+bool budget_confirm_excess(Budget *budget);
 /* Whether the container has filled up since cached memory was charged that may be untouched. */
 bool budget_doubts_cache(Budget *budget);
 /* For memory that is nice to have: makes the credit as near to `bytes` as there is room. */

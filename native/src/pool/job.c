@@ -42,7 +42,7 @@ static bool make_room(inferpool_pool *pool, Job *job) {
     if (job->shard && pool_capacity(pool) + job->request.size <= budget_limit(budget) &&
         !budget->limits.container)
         shed(pool, credit->need.least, false);
-    if (budget->is_member &&
+    if (budget->is_member && !budget_excess(budget) &&
         (budget_acquire(budget, credit, POLICY_REFUSE) || budget_ask_siblings(budget, credit)))
         return true;
     return budget_acquire(budget, credit, job->policy);
@@ -54,7 +54,10 @@ static bool is_barred(inferpool_pool *pool, Job *job) {
         !budget_excess(&pool->budget))
         return false;
     shed(pool, budget_excess(&pool->budget), true);
-    return budget_confirm_excess(&pool->budget, &job->credit);
+    while (budget_confirm_excess(&pool->budget))
+        if (!budget_ask_siblings(&pool->budget, &job->credit))
+            return true;
+    return false;
 }
 
 static void prepare_large_heap(inferpool_pool *pool, Job *job) {
