@@ -89,7 +89,7 @@ static inferpool_status create(const Settings *settings, bool is_default, inferp
     budget_init(&pool->budget, overlap_with_pool, pool_live, pool);
     large_init(&pool->large, &pool->budget);
     small_init(&pool->small, &pool->budget);
-    pool->is_default = pool->large.starts_large = is_default;
+    pool->is_default = is_default;
     registry_add(pool);
     inferpool_status status = apply(pool, settings);
     if (status == INFERPOOL_OK)

@@ -1,5 +1,7 @@
+import gc
 import io
 import pickle
+import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -44,6 +46,18 @@ def test_the_hook_holds_at_a_limit_too_small_for_its_proof():
 
 
 @in_new_process
+def test_a_refusal_costs_the_dtype_no_reference():
+    model, dtype = np.empty(MIB), np.dtype(">f8")
+    kept = [dtype] * 10
+    references = sys.getrefcount(dtype)
+    inferpool.configure(limit=1)
+    inferpool.install("numpy")
+    assert is_limit_error(error_of(np.empty_like, model, kept[0]))
+    gc.collect()
+    assert sys.getrefcount(dtype) >= references
+
+
+@in_new_process
 def test_a_refused_resize_leaves_the_array_intact():
     inferpool.configure(limit="16MiB")
     inferpool.install("numpy")
@@ -77,7 +91,7 @@ def test_each_error_keeps_its_verdict_later_and_on_other_threads():
 
 
 @in_new_process
-def test_calls_that_numpy_cannot_fail_safely_get_their_buffer_from_the_system():
+def test_calls_that_numpy_cannot_fail_safely_overdraw():
     numbers = np.random.default_rng(0).normal(size=(9000, 2))
     operations = [
         lambda table: table.sort(axis=0),
