@@ -17,7 +17,7 @@ C_FILES := $(shell find $(PACKAGE_FOLDERS) tests $(wildcard examples) \
 
 in_venv = PATH="$(CURDIR)/$(1)/bin:$$PATH"
 
-.PHONY: demo install editable test test-native test-all test-matrix soak fuzz lint format wheel clean
+.PHONY: demo install editable test test-native test-all test-guest test-matrix soak fuzz lint format wheel clean
 .PRECIOUS: %/bin/pip
 
 demo: $(DEMO)/.installed
@@ -42,6 +42,13 @@ test-plain test-asan test-tsan test-aarch64: test-%: build/%/build.ninja
 
 test-all: test $(ALL)/.installed
 	$(call in_venv,$(ALL)) pytest -m 'large and not matrix' $(ARGS)
+
+GUEST_PACKAGES := busybox-static qemu-system-x86
+test-guest: install
+	dpkg --status $(GUEST_PACKAGES) >/dev/null 2>&1 && test -d build/guest-kernel || { \
+		apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
+		apt-get install -qq -y --no-install-recommends $(GUEST_PACKAGES); }
+	$(call in_venv,$(DEV)) pytest -m guest tests/guest $(ARGS)
 
 test-matrix: wheel $(MATRIX)/bin/pip
 	$(MATRIX)/bin/pip install -q tox

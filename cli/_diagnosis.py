@@ -29,20 +29,22 @@ def _failed_probe(problem: str) -> dict[str, Any]:
     return {"version": None, "pool_bytes": 0, "problem": problem}
 
 
-def _probe(runtime: str) -> dict[str, Any]:
+def _run_alone(arguments: list[str], variables: dict[str, str]) -> subprocess.CompletedProcess[str]:
     # Without the user's sizes, which could refuse the probe, fill memory or write a trace.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("INFERPOOL_")}
-    environment["ORT_DISABLE_TELEMETRY"] = "1"
-    command = [sys.executable, "-m", "inferpool.cli._probe", runtime]
+    return subprocess.run(
+        [sys.executable, "-m", *arguments],
+        env=environment | variables,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=_PROBE_SECONDS,
+    )
+
+
+def _probe(runtime: str) -> dict[str, Any]:
     try:
-        done = subprocess.run(
-            command,
-            env=environment,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_PROBE_SECONDS,
-        )
+        done = _run_alone(["inferpool.cli._probe", runtime], {"ORT_DISABLE_TELEMETRY": "1"})
     except subprocess.TimeoutExpired:
         return _failed_probe(f"no answer in {_PROBE_SECONDS} s")
     if done.returncode:
@@ -76,18 +78,37 @@ def _settings(problems: list[str]) -> dict[str, dict[str, str]]:
     return found
 
 
-def _limit_problems(settings: dict[str, dict[str, str]], system: dict[str, Any]) -> list[str]:
+def _limit_problems(
+    name: str, settings: dict[str, dict[str, str]], system: dict[str, Any]
+) -> list[str]:
     try:
-        limit = parse_size("limit", settings["limit"]["value"])
+        limit = parse_size(name, settings[name]["value"])
     except (KeyError, ConfigError):
         return []  # none or auto
     memory = min(system["cgroup_limit_bytes"] or sys.maxsize, system["physical_bytes"])
     if limit < memory:
         return []
     return [
-        f"INFERPOOL_LIMIT ({format_size(limit)}) is not below the memory that this process has "
-        f"({format_size(memory)}), so it would be killed before any refusal"
+        f"INFERPOOL_{name.upper()} ({format_size(limit)}) is not below the memory that this "
+        f"process has ({format_size(memory)}), so it would be killed before any refusal"
     ]
+
+
+def _group(settings: dict[str, dict[str, str]], problems: list[str]) -> dict[str, Any] | None:
+    given = {
+        f"INFERPOOL_{name.upper()}": settings[name]["value"]
+        for name in ("limit", "shared_limit", "group")
+        if name in settings and settings[name]["source"] != "default"
+    }
+    if not given:
+        return None
+    done = _run_alone(["inferpool.cli._group_probe"], given)
+    problems += [
+        line.removeprefix("inferpool: ")
+        for line in done.stderr.splitlines()
+        if line.startswith("inferpool: ")
+    ]
+    return None if done.returncode else json.loads(done.stdout.splitlines()[-1])
 
 
 def _idle_setting_problems(settings: dict[str, dict[str, str]]) -> list[str]:
@@ -121,7 +142,10 @@ def _notes(system: dict[str, Any]) -> list[str]:
 def diagnose() -> dict[str, Any]:
     problems: list[str] = []
     settings, system = _settings(problems), _system()
-    problems += _limit_problems(settings, system) + _idle_setting_problems(settings)
+    for name in ("limit", "shared_limit"):
+        problems += _limit_problems(name, settings, system)
+    problems += _idle_setting_problems(settings)
+    group = _group(settings, problems)
     if not starts_inferpool(sys.executable):
         problems.append("Python does not run inferpool.pth, so INFERPOOL_ENABLE has no effect")
     runtimes = {runtime: _probe(runtime) for runtime in RUNTIMES if find_spec(runtime)}
@@ -131,6 +155,7 @@ def diagnose() -> dict[str, Any]:
         "runtimes": runtimes,
         "settings": settings,
         "system": system,
+        "group": group,
         "notes": _notes(system),
         "problems": problems,
     }

@@ -31,6 +31,12 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     yield _row("cgroup limit", "none" if limit is None else format_size(limit))
     yield _row("huge pages", system["huge_page_mode"])
     yield _row("page moves", "work" if system["page_moves"] else "unavailable")
+    if group := found["group"]:
+        yield "Group"
+        yield _row("ledger", group["ledger"])
+        yield _row("processes", group["processes"])
+        for kind in ("resident", "cached", "overdrawn"):
+            yield _row(kind, format_size(group[f"{kind}_bytes"]))
     yield ""
     yield from (f"Note: {note}" for note in found["notes"])
     yield from (f"Problem: {problem}" for problem in found["problems"])

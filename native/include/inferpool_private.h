@@ -54,6 +54,9 @@ typedef struct inferpool_private_system {
 
 void inferpool_private_get_system(inferpool_private_system *system);
 
+/* The path of the default pool's ledger, or why it has none, or "". */
+void inferpool_private_describe_ledger(char *text, size_t size);
+
 /* Runtimes load weights through malloc, so libc has memory to give back after a model is loaded
  * or dropped, unless another is about to be loaded. */
 void inferpool_private_model_loading(inferpool_pool *pool);

@@ -161,3 +161,69 @@ def test_auto_keeps_to_its_last_reading_when_no_file_can_be_opened(make_containe
 def test_v1_tells_of_a_limit_on_a_hidden_ancestor(make_container):
     make_container(member="/").write("", more_stat=f"hierarchical_memory_limit {GIB}")
     assert half() == GIB // 2
+
+
+def room_is(pool, mebibytes):
+    with pytest.raises(inferpool.PoolLimitError):
+        pool.empty((mebibytes + 4) * MIB, "uint8")
+    served = pool.empty((mebibytes - 4) * MIB, "uint8").nbytes
+    pool.trim()
+    return served
+
+
+def stat_of(container, **mebibytes):
+    v1_names = {"file_mapped": "mapped_file"}
+    return "".join(
+        f"{key if container.version == 2 else 'total_' + v1_names.get(key, key)} {size * MIB}\n"
+        for key, size in mebibytes.items()
+    )
+
+
+def test_mapped_shared_memory_does_not_hide_file_cache(make_container):
+    container = make_container()
+    stat = stat_of(container, active_file=300, file_mapped=400, shmem=400)
+    container.write("pod/app", limit=1000 * MIB, usage=700 * MIB, more_stat=stat)
+    assert room_is(inferpool.Pool(limit="auto"), 550)
+
+
+@pytest.mark.parametrize(("mapped", "room"), [(300, 650), (900, 450)])
+def test_mapped_files_are_in_use_up_to_half_the_limit(make_container, mapped, room):
+    container = make_container()
+    stat = stat_of(container, file_mapped=mapped)
+    container.write("pod/app", 1000 * MIB, 900 * MIB, file_cache=900 * MIB, more_stat=stat)
+    assert room_is(inferpool.Pool(limit="auto"), room)
+
+
+@pytest.mark.parametrize("make_container", [2], indirect=True)
+def test_v2_has_reclaimable_slab_and_a_soft_limit(make_container):
+    container = make_container()
+    container.write("pod/app", 2 * GIB, 900 * MIB, more_stat=f"slab_reclaimable {200 * MIB}")
+    (container.mount / "pod/app/memory.high").write_text(f"{1000 * MIB}\n")
+    assert room_is(inferpool.Pool(limit="auto"), 250)
+
+
+def test_a_cgroup_without_statistics(make_container):
+    container = make_container()
+    container.write("pod/app", limit=1000 * MIB, usage=800 * MIB)
+    (container.mount / "pod/app/memory.stat").unlink()
+    assert room_is(inferpool.Pool(limit="auto"), 150)
+
+
+def test_auto_follows_a_move_to_another_cgroup(make_container, tmp_path):
+    container = make_container()
+    container.write("pod/app", limit=1000 * MIB)
+    container.write("pod/small", limit=400 * MIB)
+    pool = inferpool.Pool(limit="auto")
+    listing = tmp_path / "proc/self/cgroup"
+    listing.write_text(listing.read_text().replace("/app", "/small"))
+    assert room_is(pool, 380)
+
+
+def test_lambdas_limit_is_in_a_variable(make_container, tmp_path, monkeypatch):
+    make_container()
+    (tmp_path / "proc/meminfo").write_text(
+        f"MemTotal: {1100 << 10} kB\nMemAvailable: {950 << 10} kB\nAnonPages: {100 << 10} kB\n"
+    )
+    monkeypatch.setenv("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "1000")
+    assert half() == 500 * MIB
+    assert room_is(inferpool.Pool(limit="auto"), 850)

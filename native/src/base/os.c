@@ -96,6 +96,10 @@ void os_populate(uintptr_t start, size_t size) {
         *(volatile char *)(start + offset) = 0;
 }
 
+void os_unshare(uintptr_t start, size_t size) {
+    advise(start, size, MADV_POPULATE_WRITE);
+}
+
 bool os_wipe_on_fork(uintptr_t start, size_t size, bool wipe) {
     return advise(start, size, wipe ? MADV_WIPEONFORK : MADV_KEEPONFORK);
 }

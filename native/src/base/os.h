@@ -27,6 +27,8 @@ bool os_release(uintptr_t start, size_t size);
  * resident size but not what the cgroup is charged. */
 void os_split_huge_page(uintptr_t unused_page);
 void os_populate(uintptr_t start, size_t size);
+/* Gives this process its own copy of pages that a fork shares, where the kernel can. */
+void os_unshare(uintptr_t start, size_t size);
 bool os_wipe_on_fork(uintptr_t start, size_t size, bool wipe);
 bool os_is_locked(uintptr_t start, size_t size);
 /* Only where there is a lock: a filter may forbid the call to a program that never takes one. */

@@ -195,6 +195,17 @@ void budget_set_limits(Budget *budget, Limits limits) {
     membership_publish(budget);
 }
 
+void budget_enter_child(Budget *budget) {
+    membership_inherit(budget);
+    if (budget->limits.shared == NO_CEILING)
+        return;
+    Tally tally = tally_take();
+    size_t excess = excess_over(tally.resident, budget->limits.shared);
+    if (excess && !(tally_drop_the_dead() && tally_take().resident <= budget->limits.shared))
+        cover_up_to(budget, excess_over(budget_resident(budget), excess));
+    membership_publish(budget);
+}
+
 size_t budget_limit(const Budget *budget) {
     Limits limits = budget->limits;
     return smaller(limits.container ? budget->container.room.limit : limits.own, limits.shared);

@@ -62,6 +62,9 @@ void budget_renew(Budget *budget, size_t bytes);
 /* Under the budget's lock. */
 
 void budget_set_limits(Budget *budget, Limits limits);
+/* In a forked child. Its parent may have given up what the two shared before the child had a slot,
+ * and a sibling taken the room: that much is an overdraft. */
+void budget_enter_child(Budget *budget);
 /* The lowest of the sizes and the container's limit, or NO_CEILING. */
 size_t budget_limit(const Budget *budget);
 

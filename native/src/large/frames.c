@@ -83,6 +83,7 @@ bool frames_find_cached(const Frames *frames, Region **found, size_t *index) {
 }
 
 static void make_absent(Region *region, size_t index) {
+    region->frames[index].forked = false;
     memset(region->frames[index].backed, 0, sizeof region->frames[index].backed);
     bit_put(region->whole, index, false);
     bit_put(region->split, index, false);

@@ -33,6 +33,16 @@ size_t frames_shed_cached(Frames *frames, size_t bytes, size_t keep) {
     return released;
 }
 
+/* The kernel does not split a huge page that two processes map, and charges all of it for as long
+ * as any part is mapped. With the used pages copied, it goes when the other process does. */
+static void leave_shared_huge_page(Region *region, size_t index) {
+    Frame *frame = &region->frames[index];
+    for (BitRun run = {0, 0}; bits_next_run(frame->used, machine.pages_per_frame, &run);)
+        os_unshare(frame_start(region, index) + (run.first << machine.page_shift),
+                   (run.end - run.first) << machine.page_shift);
+    frame->forked = false;
+}
+
 static size_t release_spare_pages(Frames *frames, Region *region, size_t index, size_t keep) {
     uint64_t spare[PAGE_WORDS];
     size_t spare_bytes = frame_spare_pages(region, index, spare) << machine.page_shift;
@@ -52,6 +62,8 @@ static size_t release_spare_pages(Frames *frames, Region *region, size_t index, 
         bits_put(region->frames[index].backed, run.first, run.end, false);
         released += size;
     }
+    if (region->frames[index].forked && frame_charge(region, index) <= machine.frame / 2)
+        leave_shared_huge_page(region, index);
     frames_refund(frames, released);
     return released;
 }
@@ -162,7 +174,24 @@ static void wipe_unused_on_fork(Region *region, size_t *runs_allowed) {
     }
 }
 
+/* Huge pages that are mostly unused are split now, while the kernel still will. */
+static void prepare_huge_pages(Frames *frames, Region *region) {
+    uint64_t spare[PAGE_WORDS];
+    for (size_t index = 0; index < region->writable; index++) {
+        if (!bit_get(region->occupied, index) || !bit_get(region->whole, index))
+            continue;
+        if (frame_is_partly_used(region, index) &&
+            frame_spare_pages(region, index, spare) >= machine.pages_per_frame / 2)
+            release_spare_pages(frames, region, index, frames->prealloc);
+        if (bit_get(region->whole, index) && !region->frames[index].forked)
+            region->frames[index].forked = true;
+    }
+}
+
 void frames_before_fork(Frames *frames) {
+    FOR_EACH_REGION (region, frames)
+        if (frames->huge_pages)
+            prepare_huge_pages(frames, region);
     /* A run whose mark will not come off must be retired, so there must be room to note it. */
     size_t runs_allowed = MAX_LOST_RUNS - frames->ranges.lost_count;
     FOR_EACH_REGION (region, frames)

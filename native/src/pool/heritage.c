@@ -37,7 +37,7 @@ void heritage_before_fork(inferpool_pool *pool) {
 
 void heritage_after_fork_in_child(inferpool_pool *pool) {
     pool->forks_at_birth = pool->large.forks;
-    membership_inherit(&pool->budget);
+    budget_enter_child(&pool->budget);
 }
 
 void heritage_free(inferpool_pool *pool, Extent *block) {

@@ -1,6 +1,7 @@
 /* What the Python package asks with no pool at hand. */
 #include "base/machine.h"
 #include "budget/cgroup.h"
+#include "budget/ledger.h"
 #include "settings/settings.h"
 
 #include <stdio.h>
@@ -27,4 +28,8 @@ void inferpool_private_get_system(inferpool_private_system *system) {
                                          .page_moves = machine.page_moves};
     (void)snprintf(system->huge_page_mode, sizeof system->huge_page_mode, "%s",
                    machine.huge_page_mode);
+}
+
+void inferpool_private_describe_ledger(char *text, size_t size) {
+    (void)snprintf(text, size, "%s", ledger_describe().text);
 }

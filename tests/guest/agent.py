@@ -1,0 +1,27 @@
+"""Runs in the guest: plays each scenario that the host names, in a process and cgroup of its own."""
+
+import json
+import sys
+
+from guest import scenarios
+from guest.cgroups import Cgroup
+from support.guest import REPLY
+from support.workers import FORK, PATIENCE_SECONDS
+
+
+def play(name):
+    process = FORK.Process(target=getattr(scenarios, name))
+    with Cgroup.for_scenario() as outermost:
+        process.start()
+        process.join(PATIENCE_SECONDS)
+        process.kill()
+        process.join()
+        kills = outermost.kills()
+    print(f"exit {process.exitcode}, {kills} killed")
+    return {"exit": process.exitcode, "kills": kills}
+
+
+if __name__ == "__main__":
+    print(f"\n{REPLY}null", flush=True)
+    for line in sys.stdin:
+        print(f"\n{REPLY}{json.dumps(play(line.strip()))}", flush=True)
