@@ -16,9 +16,11 @@ __all__ = [
     "get_include",
     "get_library",
     "install",
+    "is_busy_error",
     "is_limit_error",
     "mark",
     "profile",
+    "request",
     "reset_peak",
     "stats",
     "trim",
@@ -28,10 +30,11 @@ __all__ = [
 # Names load on first use: the start-up hook imports this package before sys.path is complete,
 # when cffi may not be on it yet. The last two entries are the only references to higher layers.
 _NAMES_BY_MODULE = {
-    "_errors": ("CapacityError", "ConfigError", "HookError", "PoolLimitError", "is_limit_error"),
+    "_errors": ("CapacityError", "ConfigError", "HookError", "PoolLimitError", "is_busy_error", "is_limit_error"),
     "_files": ("get_include", "get_library"),
     "_mark": ("mark",),
     "_pool": ("Pool", "configure", "default_pool", "reset_peak", "stats", "trim"),
+    "_request": ("request",),
     "_stats": ("Stats",),
     "_tensor": ("Tensor",),
     "profiler._recording": ("profile",),
@@ -49,11 +52,13 @@ if TYPE_CHECKING:
         ConfigError,
         HookError,
         PoolLimitError,
+        is_busy_error,
         is_limit_error,
     )
     from inferpool._files import get_include, get_library
     from inferpool._mark import mark
     from inferpool._pool import Pool, configure, default_pool, reset_peak, stats, trim
+    from inferpool._request import request
     from inferpool._stats import Stats
     from inferpool._tensor import Tensor
     from inferpool.integrations._activation import install, uninstall

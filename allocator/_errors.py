@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 
 from inferpool._wrapping import text_of, without_bystanders, wrapped_by
 
 # Every refusal's message starts with this, and runtimes carry the text into their own exceptions.
 _REFUSAL_MARK = "inferpool: refused "
+_BUSY = re.compile(_REFUSAL_MARK + r".* \(busy: ")
 
 _recognizers: list[Callable[[BaseException], bool]] = []
 
@@ -44,22 +46,36 @@ def add_refusal_recognizer(recognizer: Callable[[BaseException], bool]) -> None:
 
 def is_limit_error(exc: BaseException) -> bool:
     """Whether `exc` is a refusal in any runtime's exception type, or wraps one."""
+    return any(map(_is_refusal, _links_of(exc)))
+
+
+def is_busy_error(exc: BaseException) -> bool:
+    """Whether `exc` is or wraps the refusal of a request that may fit once others have ended.
+
+    A limit error that is not busy is too large.
+    """
+    return any(_BUSY.search(text) for link in _links_of(exc) for text in _texts_of(link))
+
+
+def _links_of(error: BaseException | None) -> Iterator[BaseException]:
     seen: dict[int, BaseException] = {}
-    links = [] if exc is None else [exc]
+    links = [] if error is None else [error]
     while links:
         link = links.pop()
         if id(link) not in seen:
-            if _is_refusal(link):
-                return True
+            yield link
             seen[id(link)] = link
             links += wrapped_by(link)
-    return False
+
+
+def _texts_of(error: BaseException) -> Iterator[str]:
+    texts = [text_of(error), *map(str, getattr(error, "__notes__", None) or ())]
+    return map(without_bystanders, texts)
 
 
 def _is_refusal(error: BaseException) -> bool:
-    texts = [text_of(error), *map(str, getattr(error, "__notes__", None) or ())]
     return (
         isinstance(error, PoolLimitError)
-        or any(_REFUSAL_MARK in without_bystanders(text) for text in texts)
+        or any(_REFUSAL_MARK in text for text in _texts_of(error))
         or any(recognizes(error) for recognizes in _recognizers)
     )

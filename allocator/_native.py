@@ -9,6 +9,7 @@ from inferpool._ffi import ffi, lib
 
 _EXCEPTIONS: dict[int, type[Exception]] = {
     lib.INFERPOOL_ERROR_LIMIT: PoolLimitError,
+    lib.INFERPOOL_ERROR_BUSY: PoolLimitError,
     lib.INFERPOOL_ERROR_NO_MEMORY: MemoryError,
     lib.INFERPOOL_ERROR_ARGUMENT: ValueError,
     lib.INFERPOOL_ERROR_CONFIG: ConfigError,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from inferpool._errors import ConfigError
@@ -92,6 +92,8 @@ class Pool:
 _default: dict[str, Pool] = {}
 # All that `configure` has been given, here or in the process whose worker this is.
 _configured: dict[str, str] = {}
+# Called after each change of the default pool's settings.
+on_configure: list[Callable[[], None]] = []
 
 
 def default_pool() -> Pool:
@@ -121,6 +123,8 @@ def _apply(settings: Mapping[str, object]) -> None:
     with as_c_pairs({**inherited, **settings}) as pairs:
         check_status(lib.inferpool_configure(ffi.NULL, pairs))
     inherited.clear()
+    for listener in tuple(on_configure):
+        listener()
 
 
 def _remember(settings: Mapping[str, str]) -> None:

@@ -41,6 +41,12 @@ class Stats:
     refusals: int
     by_runtime: Mapping[str, int]
     overdrawn_bytes: int = 0
+    requests_running: int = 0
+    requests_waiting: int = 0
+    waited_ns: int = 0
+    reruns: int = 0
+    busy_refusals: int = 0
+    too_large_refusals: int = 0
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""

@@ -43,3 +43,13 @@ python.extension_module(
   install_rpath: '$ORIGIN/lib',
   subdir: 'inferpool',
 )
+
+python.extension_module(
+  '_request_core',
+  files('native/input_shapes.c', 'native/place.c'),
+  dependencies: core,
+  limited_api: '3.10',
+  install: true,
+  install_rpath: '$ORIGIN/lib',
+  subdir: 'inferpool',
+)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 MAGIC = b"inferpool trace\n"
-VERSION = 1
+VERSION = 2
 LAYOUT = struct.Struct("<16s6I4Q56x")
 NO_LIMIT = 2**64 - 1
 
@@ -59,9 +59,9 @@ def read_header(path: Path) -> Header:
     if len(start) < LAYOUT.size:
         raise ProfileError(f"{path} is cut off inside its header, before the first event")
     _, version, *fields = LAYOUT.unpack(start)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise ProfileError(
-            f"{path} has format version {version} and this inferpool reads version {VERSION}; "
+            f"{path} has format version {version} and this inferpool reads up to {VERSION}; "
             "upgrade inferpool"
         )
     return Header(*fields)

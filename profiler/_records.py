@@ -35,6 +35,7 @@ class Kind(IntEnum):
     TAG = 10
     SETTING = 11
     IMPORT = 12
+    WAIT = 13
 
 
 def kinds_of(records: Records) -> NDArray[np.uint8]:

@@ -21,7 +21,12 @@ static PyObject *end_mark(PyObject *Py_UNUSED(module), PyObject *number) {
     Py_RETURN_NONE;
 }
 
+static PyObject *is_recording(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return PyBool_FromLong(inferpool_private_trace_is_on());
+}
+
 static PyMethodDef methods[] = {
+    {"is_recording", is_recording, METH_NOARGS, NULL},
     {"begin_mark", begin_mark, METH_VARARGS, NULL},
     {"end_mark", end_mark, METH_O, NULL},
     {NULL, NULL, 0, NULL},

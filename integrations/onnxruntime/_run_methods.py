@@ -1,68 +1,89 @@
-"""What the hook does around a run: adapt its options, and mark it in a profile."""
+"""What the hook does around a run: adapt its options, make it a request, and mark it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from inferpool.integrations.onnxruntime import _runs, _sessions
+from inferpool._request_core import takes_turns
+from inferpool.integrations._activation import is_hooked
+from inferpool.integrations.onnxruntime import _run_turns, _runs, _sessions
 from inferpool.integrations.onnxruntime._native import extension
 from inferpool.integrations.onnxruntime._patching import Method, wrap_method
-from inferpool.integrations.onnxruntime._runs import Shapes, shapes_of
+from inferpool.integrations.onnxruntime._runs import shapes_of
 from inferpool.integrations.onnxruntime._shrinkage import without_cpu_shrinkage
 
-# A binding does not tell what is bound to it.
-_bound_shapes: WeakKeyDictionary[object, Shapes] = WeakKeyDictionary()
 
-# For each of the extension's methods: where the run options are among its arguments, and how to
-# get the input shapes from them, if the run is synchronous.
-_METHODS: dict[str, tuple[int, Callable[..., Shapes] | None]] = {
-    "run": (2, lambda _, inputs, *rest: shapes_of(inputs)),
-    "run_async": (4, None),
-    "run_with_iobinding": (1, lambda binding, *rest: dict(_bound_shapes.get(binding, {}))),
-    "run_with_ort_values": (2, lambda inputs, *rest: shapes_of(inputs)),
-    "run_with_ortvaluevector": (
-        0,
-        lambda _, names, values, *rest: shapes_of(dict(zip(names, values, strict=False))),
+class _Bound:
+    """Stands for an input of a binding, which does not tell what is bound to it."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+
+
+_bound: WeakKeyDictionary[object, dict[str, _Bound]] = WeakKeyDictionary()
+
+
+class _Signature(NamedTuple):
+    """Where one of the extension's methods has what among its arguments."""
+
+    options_at: int
+    outputs_at: int | None = None
+    inputs: Callable[..., Mapping[str, object]] | None = None  # if the run is synchronous
+    may_rerun: bool = False  # not if it writes to what the caller gave it
+
+
+_METHODS = {
+    "run": _Signature(2, 0, lambda _, inputs, *rest: inputs, may_rerun=True),
+    "run_async": _Signature(4),
+    "run_with_iobinding": _Signature(1, None, lambda binding, *rest: _bound.get(binding, {})),
+    "run_with_ort_values": _Signature(2, 1, lambda inputs, *rest: inputs, may_rerun=True),
+    "run_with_ortvaluevector": _Signature(
+        0, 3, lambda _, names, values, *rest: dict(zip(names, values, strict=False))
     ),
 }
 
 
 def patch() -> None:
-    for name, (options_at, read_shapes) in _METHODS.items():
-        wrap_method(extension.InferenceSession, name, partial(_run, options_at, read_shapes))
+    _run_turns.patch()
+    for name, signature in _METHODS.items():
+        wrap_method(extension.InferenceSession, name, partial(_run, signature))
     wrap_method(extension.SessionIOBinding, "bind_input", _bind_input)
     wrap_method(extension.SessionIOBinding, "bind_ortvalue_input", _bind_input)
     wrap_method(extension.SessionIOBinding, "clear_binding_inputs", _clear_inputs)
 
 
 def _run(
-    options_at: int,
-    read_shapes: Callable[..., Shapes] | None,
-    original: Method,
-    session: object,
-    *arguments: Any,
-    **named: Any,
+    signature: _Signature, original: Method, session: object, *arguments: Any, **named: Any
 ) -> Any:
+    options_at = signature.options_at
     options = arguments[options_at] if options_at < len(arguments) else None
     if isinstance(options, extension.RunOptions) and session in _sessions.pooled:
         options = without_cpu_shrinkage(options)
         arguments = (*arguments[:options_at], options, *arguments[options_at + 1 :])
-    if read_shapes is None or not _runs.are_marked():
+    is_marked = _runs.are_marked()
+    is_request = takes_turns() and session in _sessions.pooled and is_hooked("onnxruntime")
+    if not (is_marked or is_request) or signature.inputs is None or options_at >= len(arguments):
         return original(session, *arguments, **named)
-    with _runs.mark_run(read_shapes(*arguments)):
-        return original(session, *arguments, **named)
+    inputs = signature.inputs(*arguments)
+    run: Callable[[], Any] = partial(original, session, *arguments, **named)
+    if is_marked:
+        run = partial(_runs.call_marked, shapes_of(inputs), run)
+    if not is_request:
+        return run()
+    outputs = None if signature.outputs_at is None else arguments[signature.outputs_at]
+    return _run_turns.run_in_turn(run, session, inputs, outputs, options, signature.may_rerun)
 
 
 def _bind_input(original: Method, binding: object, name: str, *source: Any) -> None:
     original(binding, name, *source)
     # Either a value, or a device, a type, a shape and an address.
     shapes = shapes_of({name: source[0]}) if len(source) == 1 else {name: tuple(source[2])}
-    _bound_shapes.setdefault(binding, {}).update(shapes)
+    _bound.setdefault(binding, {}).update((name, _Bound(shape)) for shape in shapes.values())
 
 
 def _clear_inputs(original: Method, binding: object) -> None:
     original(binding)
-    _bound_shapes.pop(binding, None)
+    _bound.pop(binding, None)

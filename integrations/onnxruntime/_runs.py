@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from inferpool._mark import mark
 from inferpool.integrations._activation import is_hooked
@@ -16,9 +16,10 @@ def are_marked() -> bool:
     return is_attached() and is_hooked("onnxruntime")
 
 
-def mark_run(shapes: Shapes) -> AbstractContextManager[None]:
+def call_marked(shapes: Shapes, run: Callable[[], Any]) -> Any:
     inputs = (f"{name}={'x'.join(map(str, shape)) or 'scalar'}" for name, shape in shapes.items())
-    return mark(" ".join([RUN_MARK, *inputs]))
+    with mark(" ".join([RUN_MARK, *inputs])):
+        return run()
 
 
 def shapes_of(inputs: Mapping[str, object]) -> Shapes:

@@ -11,6 +11,7 @@ from inferpool._errors import HookError, is_limit_error
 from inferpool._ffi import ffi, lib
 from inferpool._pool import default_pool
 from inferpool.integrations._shims import load_shim
+from inferpool.integrations.torch import _module_calls
 
 _shim = load_shim("torch")
 
@@ -46,9 +47,11 @@ def install() -> None:
     except BaseException:
         uninstall()
         raise
+    _module_calls.install()
 
 
 def uninstall() -> None:
+    _module_calls.uninstall()
     _shim.inferpool_torch_leave_allocations()
 
 

@@ -22,7 +22,8 @@ typedef enum inferpool_status {
     INFERPOOL_ERROR_NO_MEMORY = 2, /* the system refused */
     INFERPOOL_ERROR_ARGUMENT = 3,  /* a bad size, alignment, tag or pointer */
     INFERPOOL_ERROR_CONFIG = 4,    /* a bad setting */
-    INFERPOOL_ERROR_CORRUPT = 5    /* inferpool_check found a fault */
+    INFERPOOL_ERROR_CORRUPT = 5,   /* inferpool_check found a fault */
+    INFERPOOL_ERROR_BUSY = 6 /* from inferpool_request_*: it may fit once other requests end */
 } inferpool_status;
 
 /* One line on this thread's latest failure, valid until its next. */
@@ -85,6 +86,23 @@ size_t inferpool_usable_size(inferpool_pool *pool, const void *block);
 /* Whether the address lies in the pool's ranges. Takes no lock. */
 bool inferpool_owns(const inferpool_pool *pool, const void *address);
 
+/* Requests. Under a limit on the default pool, a unit of work waits until what it needs is there.
+ * The need is learned for each `name`, as a function of `size`: any measure of the work, or 0.
+ * INFERPOOL_ERROR_BUSY means that it may fit later, and INFERPOOL_ERROR_LIMIT that it is too large.
+ * A request on a thread that has one under way is part of that one. */
+
+typedef struct inferpool_request inferpool_request;
+
+/* Waits for INFERPOOL_WAIT at most. `*request` may be NULL even after success. */
+inferpool_status inferpool_request_begin(const char *name, uint64_t size,
+                                         inferpool_request **request);
+/* From any thread. `outcome` is how the work went: INFERPOOL_ERROR_LIMIT if it was refused a block.
+ * Returns `outcome`, or INFERPOOL_ERROR_BUSY if other requests may have been the cause. */
+inferpool_status inferpool_request_end(inferpool_request *request, inferpool_status outcome);
+/* Both, around `work`. If that is refused beside other requests, it is called again, alone. */
+inferpool_status inferpool_request_run(const char *name, uint64_t size,
+                                       inferpool_status (*work)(void *context), void *context);
+
 /* Upkeep. */
 
 #define INFERPOOL_NO_LIMIT UINT64_MAX
@@ -104,6 +122,12 @@ typedef struct inferpool_stats {
     uint64_t released_bytes;
     uint64_t refusals;
     uint64_t overdrawn_bytes; /* held past the limit now, and no part of resident_bytes */
+    uint64_t requests_running;
+    uint64_t requests_waiting;
+    uint64_t waited_ns; /* by all requests whose wait has ended */
+    uint64_t reruns;
+    uint64_t busy_refusals; /* requests that failed as busy */
+    uint64_t too_large_refusals;
 } inferpool_stats;
 
 /* `live_by_tag` may be NULL; else it receives the live bytes of tags 0 to `tag_count` - 1. */

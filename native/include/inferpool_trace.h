@@ -17,6 +17,8 @@ void inferpool_private_trace_resume(void);
 
 /* Whether a recording was asked for; if so, `path` receives its absolute path. */
 bool inferpool_private_trace_path(char *path, size_t size);
+/* Whether a mark would be recorded now. Takes no lock. */
+bool inferpool_private_trace_is_on(void);
 /* Returns the number to end the mark with, or 0 if nothing is being recorded. */
 uint64_t inferpool_private_trace_begin_mark(const char *name, size_t length, unsigned depth);
 void inferpool_private_trace_end_mark(uint64_t mark);

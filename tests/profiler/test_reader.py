@@ -98,7 +98,7 @@ def test_damage_gives_a_report_or_a_message(scratch, damage):
         (b"", "is empty: no process used the pool"),
         (b"id,lower,upper,size\n", "is not an inferpool profile"),
         (b"inferpool tr", "cut off inside its header"),
-        (b"inferpool trace\n\2" + bytes(200), "format version 2"),
+        (b"inferpool trace\n\3" + bytes(200), "format version 3"),
     ],
 )
 def test_a_wrong_file_is_named(scratch, contents, message):

@@ -24,6 +24,14 @@ static inline size_t excess_over(size_t value, size_t bound) {
     return value > bound ? value - bound : 0;
 }
 
+/* FNV-1a. */
+static inline uint64_t hash_text(const char *text, size_t length, uint64_t seed) {
+    uint64_t hash = UINT64_C(0xcbf29ce484222325) + seed;
+    for (size_t i = 0; i < length; i++)
+        hash = (hash ^ (unsigned char)text[i]) * UINT64_C(0x100000001b3);
+    return hash;
+}
+
 static inline size_t words_for(size_t bits) {
     return (bits + WORD_BITS - 1) / WORD_BITS;
 }

@@ -1,5 +1,6 @@
 /* A fork happens with every lock held, so that the child starts from a consistent state. */
 #include "base/cancellation.h"
+#include "budget/admission.h"
 #include "budget/ledger.h"
 #include "pool/reaper.h"
 #include "pool/registry.h"
@@ -10,6 +11,7 @@ static void before_fork(void) {
     trace_before_fork();
     reaper_suspend();
     mutex_lock(&registry_lock, LOCK_REGISTRY);
+    admission_before_fork();
     /* Rank by rank, to keep the order across pools. */
     FOR_EACH_POOL (pool)
         budget_lock(&pool->budget);
@@ -42,6 +44,7 @@ static void after_fork(bool in_child) {
         pool_unlock(pool);
         budget_unlock(&pool->budget);
     }
+    admission_after_fork(in_child);
     mutex_unlock(&registry_lock, LOCK_REGISTRY);
     reaper_resume(in_child);
     trace_after_fork(in_child);

@@ -1,5 +1,6 @@
 #include "pool/job.h"
 
+#include "budget/admission.h"
 #include "pool/cache.h"
 #include "pool/outside.h"
 #include "pool/reaper.h"
@@ -56,10 +57,12 @@ static bool is_barred(inferpool_pool *pool, const Job *job) {
 
 /* Under the budget's lock, so that the figures are those that led to it. */
 static inferpool_status refuse(inferpool_pool *pool, const BlockRequest *request) {
+    size_t live = pool_live(pool);
+    bool busy = admission_note_refusal(&pool->budget, live, request->size);
     return fail(INFERPOOL_ERROR_LIMIT,
-                "refused %s (%zu bytes) for %s with %s live: INFERPOOL_LIMIT is %s",
+                "refused %s (%zu bytes) for %s with %s live%s: INFERPOOL_LIMIT is %s",
                 format_size(request->size).text, request->size, inferpool_tag_name(request->tag),
-                format_size(pool_live(pool)).text, budget_describe(&pool->budget).text);
+                format_size(live).text, busy ? " (busy: it may fit later)" : "", budget_describe(&pool->budget).text);
 }
 
 static inferpool_status charge_and_place(inferpool_pool *pool, Job *job, Attempt attempt) {

@@ -1,8 +1,10 @@
 /* Making, configuring and destroying pools. */
+#include "budget/admission.h"
 #include "budget/ledger.h"
 #include "pool/cache.h"
 #include "pool/reaper.h"
 #include "pool/registry.h"
+#include "pool/requests.h"
 #include "pool/stats.h"
 
 #include <string.h>
@@ -129,11 +131,13 @@ static inferpool_status create_default(const char *const *pairs) {
     TRY(load(&loaded, pairs));
     TRY(create(&loaded, true, &pool));
     inferpool_status status = start_trace(pool, &loaded);
-    if (status == INFERPOOL_OK)
-        default_pool = pool;
-    else
+    if (status != INFERPOOL_OK) {
         destroy(pool);
-    return status;
+        return status;
+    }
+    requests_attach(pool);
+    default_pool = pool;
+    return INFERPOOL_OK;
 }
 
 inferpool_status inferpool_default(inferpool_pool **pool) {
@@ -157,6 +161,8 @@ static inferpool_status reconfigure(inferpool_pool *pool, const char *const *pai
         status = start_trace(pool, &next);
     if (status != INFERPOOL_OK)
         apply(pool, &before);
+    else if (pool == default_pool)
+        admission_set_wait(next.wait_ns);
     return status;
 }
 

@@ -19,7 +19,8 @@ struct inferpool_pool {
     _Atomic double oversize;
 
     _Alignas(CACHE_LINE) atomic_size_t small_live; /* within LIVE_DRIFT a shard of the truth */
-    atomic_size_t peak_live;
+    atomic_size_t peak_live; /* since the latest reset, or the start of an interim peak */
+    atomic_size_t peak_before_interim, interim_before_reset;
     atomic_size_t refusals;
     atomic_size_t small_growth; /* since cached frames were last given up for it */
     atomic_size_t references;

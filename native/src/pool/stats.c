@@ -1,5 +1,7 @@
 #include "pool/stats.h"
 
+#include "budget/admission.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -94,12 +96,13 @@ static inferpool_stats snapshot(inferpool_pool *pool, uint64_t *live_by_tag) {
     stats.resident_bytes = smaller(charged, pool->budget.covered);
     stats.overdrawn_bytes = charged - stats.resident_bytes;
     stats.cached_bytes = charged - stats.capacity_bytes;
-    stats.peak_live_bytes = pool->peak_live;
+    stats.peak_live_bytes = larger(pool->peak_live, pool->peak_before_interim);
     stats.peak_resident_bytes = larger(pool->budget.peak_resident, stats.resident_bytes);
     stats.limit_bytes = budget_limit(&pool->budget);
     stats.moved_bytes = pool->large.frames.moved_bytes;
     stats.released_bytes = pool->budget.released;
     stats.refusals = pool->refusals;
+    admission_add_stats(&pool->budget, &stats);
     pool_unlock(pool);
     budget_unlock(&pool->budget);
     return stats;
@@ -120,9 +123,27 @@ inferpool_status inferpool_get_stats(inferpool_pool *pool, inferpool_stats *stat
 
 void inferpool_reset_peak(inferpool_pool *pool) {
     pool_lock(pool);
-    pool->peak_live = pool_live(pool);
+    raise_to(&pool->interim_before_reset, atomic_exchange(&pool->peak_live, pool_live(pool)));
+    pool->peak_before_interim = 0;
     pool->budget.peak_resident = budget_resident(&pool->budget);
     pool_unlock(pool);
+}
+
+void pool_start_interim_peak(inferpool_pool *pool) {
+    large_lock(&pool->large);
+    raise_to(&pool->peak_before_interim, atomic_exchange(&pool->peak_live, pool_live(pool)));
+    pool->interim_before_reset = 0;
+    large_unlock(&pool->large);
+}
+
+size_t pool_interim_peak(const inferpool_pool *pool) {
+    return larger(pool->peak_live, pool->interim_before_reset);
+}
+
+void pool_stop_interim_peak(inferpool_pool *pool) {
+    large_lock(&pool->large);
+    raise_to(&pool->peak_live, pool->peak_before_interim);
+    large_unlock(&pool->large);
 }
 
 void inferpool_private_time_lock(inferpool_pool *pool, inferpool_private_lock_times *times) {

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #define FORMAT_MAGIC "inferpool trace\n"
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
 #define TEXT_PIECE_BYTES 24
 #define MAX_TEXT_BYTES 1008
 
@@ -30,7 +30,8 @@ typedef enum RecordKind {
     RECORD_SITE,
     RECORD_TAG,
     RECORD_SETTING,
-    RECORD_IMPORT
+    RECORD_IMPORT,
+    RECORD_WAIT
 } RecordKind;
 
 typedef struct Record {

@@ -30,16 +30,8 @@ void notes_reset(void) {
     memset(&noted, 0, sizeof noted);
 }
 
-/* FNV-1a; never 0, which marks a free slot. */
-static uint64_t hash_of(const char *text, size_t length, bool of_mark) {
-    uint64_t hash = UINT64_C(0xcbf29ce484222325) + of_mark;
-    for (size_t i = 0; i < length; i++)
-        hash = (hash ^ (unsigned char)text[i]) * UINT64_C(0x100000001b3);
-    return hash | UINT64_C(1) << 63;
-}
-
 uint32_t note_site(const char *line, size_t length, bool of_mark) {
-    uint64_t hash = hash_of(line, length, of_mark);
+    uint64_t hash = hash_text(line, length, of_mark) | UINT64_C(1) << 63; /* 0 is a free slot */
     uint32_t slot = hash % SITE_SLOTS;
     while (noted.site_hashes[slot] && noted.site_hashes[slot] != hash)
         slot = (slot + 1) % SITE_SLOTS;

@@ -172,6 +172,10 @@ void trace_event(trace_kind kind, const void *block, size_t size, inferpool_tag 
     errno = saved_errno;
 }
 
+bool inferpool_private_trace_is_on(void) {
+    return traced_pool;
+}
+
 uint64_t inferpool_private_trace_begin_mark(const char *name, size_t length, unsigned depth) {
     uint64_t mark = 0;
     if (!traced_pool)
@@ -194,6 +198,14 @@ void inferpool_private_trace_end_mark(uint64_t mark) {
         log_append(RECORD_MARK_END, 0, mark, 0);
         note_possible_peak(&recorder.source);
     }
+    leave();
+}
+
+void trace_wait(const char *name, uint64_t waited_ns) {
+    if (!traced_pool)
+        return;
+    if (enter())
+        log_append_text(RECORD_WAIT, 0, waited_ns, name, strlen(name));
     leave();
 }
 

@@ -16,6 +16,9 @@ extern _Atomic(inferpool_pool *) traced_pool;
 __attribute__((noinline)) void trace_event(trace_kind kind, const void *block, size_t size,
                                            inferpool_tag tag);
 
+/* Called with no lock held, once a request has stopped waiting. */
+void trace_wait(const char *name, uint64_t waited_ns);
+
 /* Called with no lock held, when the default pool is made and whenever its `trace` setting
  * changes. An empty `path` ends the recording that the setting began. */
 inferpool_status trace_configure(TraceSource source, const char *path, uint64_t limit_bytes);

@@ -1,0 +1,169 @@
+"""`request`: a unit of work that waits until the memory that it needs is there."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import wraps
+from types import TracebackType
+from typing import Any, NamedTuple, SupportsFloat, TypeVar, cast
+
+from inferpool._mark import mark
+from inferpool._mark_core import is_recording
+from inferpool._pool import default_pool
+from inferpool._request_core import takes_turns
+from inferpool._turn import Turn
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_UNMARKED = nullcontext()
+
+
+class _Entry(NamedTuple):
+    """One `with` block that is open."""
+
+    frame_id: int
+    turn: Turn | None
+    mark: AbstractContextManager[None]
+
+
+class request:
+    """A unit of work: use it in `with` or `async with`, or as a decorator.
+
+    Under a limit it waits until the memory that it needs is free. That need is learned for each
+    `name`, as a function of `size`, which is any number that grows with the work. A decorator's
+    `size` may be a function of the call's arguments. With `rerun`, a decorated function that is
+    refused beside other requests is called once more, alone. A request is also a mark.
+    """
+
+    __module__ = "inferpool"
+    __slots__ = ("_entries", "_label", "_name", "_rerun", "_size")
+
+    def __init__(
+        self,
+        name: str,
+        size: SupportsFloat | Callable[..., SupportsFloat | None] | None = None,
+        *,
+        rerun: bool = False,
+    ) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f'inferpool: a request needs a name, as in request("embed"): {name!r}')
+        self._name = name
+        self._label = name.encode(errors="backslashreplace")
+        self._size = size if callable(size) else _checked(size)
+        self._rerun = rerun
+        self._entries: list[_Entry] = []
+
+    def __enter__(self) -> None:
+        turn = self._turn_for_block()
+        if turn:
+            turn.__enter__()
+        self._open(turn)
+
+    async def __aenter__(self) -> None:
+        turn = self._turn_for_block()
+        if turn:
+            await turn.__aenter__()
+        self._open(turn)
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._close(kind, error, traceback)
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._close(kind, error, traceback)
+
+    def __call__(self, function: _Function) -> _Function:
+        import inspect
+
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("inferpool: a generator cannot be a request; use `with` inside it")
+        callees = (function, type(function).__call__)
+        is_async = any(map(inspect.iscoroutinefunction, callees))
+        wrapper = self._around_coroutine(function) if is_async else self._around(function)
+        return cast(_Function, wraps(function)(wrapper))
+
+    def _around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **named: Any) -> Any:
+            turn = self._turn_for_call(arguments, named)
+            try:
+                while True:
+                    with turn or _UNMARKED, self._mark():
+                        return function(*arguments, **named)
+            finally:
+                del arguments, named  # a traceback keeps this frame
+                if turn:
+                    turn.drop()
+
+        return call
+
+    def _around_coroutine(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        async def call(*arguments: Any, **named: Any) -> Any:
+            turn = self._turn_for_call(arguments, named)
+            try:
+                while True:
+                    async with turn or _UNMARKED:
+                        with self._mark():
+                            return await function(*arguments, **named)
+            finally:
+                del arguments, named
+                if turn:
+                    turn.drop()
+
+        return call
+
+    def _mark(self) -> AbstractContextManager[None]:
+        return mark(self._name) if is_recording() else _UNMARKED
+
+    def _turn_for_call(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Turn | None:
+        default_pool()
+        if not takes_turns():
+            return None
+        size = _checked(self._size(*arguments, **named)) if callable(self._size) else self._size
+        return Turn(self._label, hash(self._name), size, self._rerun)
+
+    def _turn_for_block(self) -> Turn | None:
+        if self._rerun or callable(self._size):
+            raise TypeError("inferpool: `rerun`, and a function as `size`, are for a decorator")
+        default_pool()
+        return Turn(self._label, hash(self._name), self._size, False) if takes_turns() else None
+
+    def _open(self, turn: Turn | None) -> None:
+        entry = _Entry(id(sys._getframe(1).f_back), turn, self._mark())
+        self._entries.append(entry)
+        entry.mark.__enter__()
+
+    def _close(self, *outcome: Any) -> None:
+        # Threads and coroutines may share this object, and ExitStack leaves from another frame.
+        entries, frame_id = self._entries[::-1], id(sys._getframe(1).f_back)
+        entry = entries[0]
+        if entry.frame_id != frame_id:
+            entry = next((each for each in entries if each.frame_id == frame_id), entry)
+        self._entries.remove(entry)
+        try:
+            entry.mark.__exit__(None, None, None)
+        finally:
+            if entry.turn:
+                entry.turn.__exit__(*outcome)
+
+
+def _checked(size: SupportsFloat | None) -> float:
+    """The core takes 0 for no size, so a size of 0 is given as the least that is more."""
+    if size is None:
+        return 0.0
+    if not hasattr(size, "__float__"):
+        raise TypeError(f"inferpool: a request's size must be a number, not {size!r}")
+    number = float(size)
+    if not 0 <= number < float("inf"):
+        raise ValueError(f"inferpool: a request's size must be finite and not negative: {size!r}")
+    return number or sys.float_info.min

@@ -1,0 +1,14 @@
+/* The shape of a request, from the arrays and tensors that a model is called with. */
+#ifndef INFERPOOL_INPUT_SHAPES_H
+#define INFERPOOL_INPUT_SHAPES_H
+
+#include <Python.h>
+
+#include "inferpool_requests.h"
+
+bool input_shapes_init(void);
+/* Looks into dicts, lists and tuples, and passes over whatever has no shape.
+ * It fails only for an exception such as KeyboardInterrupt. */
+bool input_shapes_read(PyObject *inputs, inferpool_private_shape *shape);
+
+#endif

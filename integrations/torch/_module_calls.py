@@ -1,0 +1,109 @@
+"""Under a limit, the outermost call of a module is a request. With none, torch is left as it is."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cache, wraps
+from typing import Any
+
+import torch
+
+from inferpool._mark import mark
+from inferpool._mark_core import is_recording
+from inferpool._model_serials import serial_of
+from inferpool._pool import on_configure
+from inferpool._request_core import takes_turns
+from inferpool._turn import Turn
+
+_frames = torch._C._dynamo.eval_frame
+_is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
+
+
+class _Thread(threading.local):
+    is_inside = False
+
+
+_thread = _Thread()
+
+
+def install() -> None:
+    if _follow_limit not in on_configure:
+        on_configure.append(_follow_limit)
+    _follow_limit()
+
+
+def uninstall() -> None:
+    if _follow_limit in on_configure:
+        on_configure.remove(_follow_limit)
+    _put(False)
+
+
+def _follow_limit() -> None:
+    _put(takes_turns())
+
+
+_is_wanted = False
+
+
+def _put(wanted: bool) -> None:
+    global _is_wanted
+    _is_wanted = wanted
+    if wanted or _wrapper.cache_info().currsize:
+        original, wrapper = _wrapper()
+        # If something has wrapped it since, ours stays underneath and only passes calls on.
+        if torch.nn.Module.__call__ in (original, wrapper):
+            torch.nn.Module.__call__ = wrapper if wanted else original
+
+
+@cache
+def _wrapper() -> tuple[Callable[..., Any], Callable[..., Any]]:
+    original = torch.nn.Module.__call__
+
+    @wraps(original)
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # The compiler traces through this, and must find nothing but the call.
+        if _is_compiling() or _thread.is_inside or not _is_wanted or _is_in_compiled_code():
+            return original(self, *args, **kwargs)
+        name = type(self).__name__
+        turn = Turn(name.encode(), _kind_of(self), 0, False, (args, kwargs), _refusal)
+        try:
+            _thread.is_inside = True
+            with turn, mark(name) if is_recording() else nullcontext():
+                return original(self, *args, **kwargs)
+        finally:
+            _thread.is_inside = False
+            del args, kwargs  # a traceback keeps this frame
+            turn.drop()
+
+    _hide_from_compiler(call)
+    return original, call
+
+
+_is_in_compiled_code = getattr(_frames, "get_eval_frame_callback", bool)
+
+
+def _hide_from_compiler(function: Callable[..., Any]) -> None:
+    """Or it would be compiled anew for each module, until torch's limit on that was reached."""
+    if hasattr(_frames, "set_code_exec_strategy"):
+        actions = _frames._FrameAction
+        strategy = _frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
+        _frames.set_code_exec_strategy(function.__code__, strategy)
+    else:
+        _frames.skip_code(function.__code__)
+
+
+def _kind_of(module: Any) -> int:
+    """A bare layer may be made anew for each call, and would never get to be known."""
+    state = vars(module)
+    is_bare = type(module).__module__.startswith("torch.nn.") and not (
+        state.get("_parameters") or state.get("_modules") or state.get("_buffers")
+    )
+    identity = (id(type(module)), module.extra_repr()) if is_bare else serial_of(module)
+    return hash((identity, torch.is_grad_enabled(), state.get("training")))
+
+
+def _refusal(message: str) -> RuntimeError:
+    """Libraries that retry with a smaller batch look for torch's own type and first words."""
+    return RuntimeError(f"DefaultCPUAllocator: can't allocate memory: {message}")

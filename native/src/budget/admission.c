@@ -1,0 +1,590 @@
+#include "budget/admission.h"
+
+#include "base/os.h"
+#include "budget/board.h"
+#include "budget/ledger.h"
+#include "budget/stall.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define REVIEW_GAP (2 * MILLISECOND)
+#define INSPECTION_GAP (50 * MILLISECOND)
+/* An overdraft is often the caller's own array, which no waiting will free. */
+#define OVERDRAFT_PATIENCE (250 * MILLISECOND)
+
+typedef inferpool_request Request;
+
+typedef struct List {
+    Request *first, *last;
+    atomic_size_t count;
+} List;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static Meter meter;
+static _Atomic(Budget *) budget;
+static _Atomic uint64_t wait_ns;
+
+static struct {
+    List waiting, running;
+    size_t standing; /* live bytes that belong to no request, as far as can be told */
+    size_t measurers, floor;
+    uint64_t admissions, reviewed_ns, inspected_ns;
+    uint32_t changes_reviewed;
+    uint64_t forked_in; /* the ticket of the request inside which this process was forked */
+    bool has_news;
+    Stall stall;
+} gate;
+
+/* What a refusal reads and writes, since it comes under the budget's lock. */
+static struct {
+    atomic_bool shares;      /* other processes' requests take from the same room */
+    atomic_bool undisturbed; /* the one request under way began alone, and none came here since */
+    _Atomic uint64_t admissions_elsewhere; /* when it began */
+    _Atomic uint64_t all, busy;
+    atomic_size_t reach; /* live bytes and the block, at the latest */
+} refusals;
+
+static struct {
+    _Atomic uint64_t waited_ns, reruns, busy, too_large, at_the_door;
+} totals;
+
+static _Thread_local pid_t thread_id;
+
+static pid_t own_thread(void) {
+    if (!thread_id)
+        thread_id = (pid_t)syscall(SYS_gettid);
+    return thread_id;
+}
+
+static void insert_after(List *list, Request *previous, Request *request) {
+    request->previous = previous;
+    request->next = previous ? previous->next : list->first;
+    *(previous ? &previous->next : &list->first) = request;
+    *(request->next ? &request->next->previous : &list->last) = request;
+    bump(&list->count, 1);
+}
+
+static void unlink_from(List *list, Request *request) {
+    *(request->previous ? &request->previous->next : &list->first) = request->next;
+    *(request->next ? &request->next->previous : &list->last) = request->previous;
+    bump(&list->count, (size_t)-1);
+}
+
+static bool is_overdrawn(void) {
+    return peek(&meter.budget->charged) > peek(&meter.budget->covered);
+}
+
+/* Looking at the scene. */
+
+static void count_own(Crowd *own) {
+    own->running = own->promised = own->seat_count = 0;
+    own->company = COMPANY_ANY;
+    for (const Request *each = gate.running.first; each; each = each->next)
+        crowd_add(own,
+                  (Seat){each->claim.ticket, each->claim.bytes, each->worker, each->order.automatic},
+                  each->claim.company);
+    own->has_head = gate.waiting.first;
+    if (own->has_head)
+        own->head = gate.waiting.first->claim;
+}
+
+/* Blocks do not say whose they are. While requests run, what stands is at most all that is live,
+ * and at least what their needs do not explain. */
+static void update_standing(const Crowd *own) {
+    size_t live = meter.live(meter.pool);
+    if (!own->running || live < gate.standing)
+        gate.standing = live;
+    else if (own->company == COMPANY_ANY)
+        gate.standing = larger(gate.standing, excess_over(live, own->promised));
+    budget_set_standing(meter.budget, own->running ? gate.standing : ALL_THAT_IS_LIVE);
+}
+
+static void read_others(Scene *scene, uint64_t now) {
+    if (scene->room.group == NO_CEILING)
+        scene->others = (Crowd){0};
+    else
+        board_read_others(&scene->others, now);
+}
+
+static void post(Scene *scene, uint64_t now) {
+    count_own(&scene->own);
+    /* The other processes need not keep a place for a request that cannot take it. */
+    bool has_head = scene->own.has_head;
+    scene->own.has_head = has_head && !is_overdrawn();
+    board_post(&scene->own, gate.admissions, now);
+    scene->own.has_head = has_head;
+}
+
+static void survey(Scene *scene, uint64_t now) {
+    post(scene, now);
+    update_standing(&scene->own);
+    scene->room = budget_request_room(meter.budget);
+    atomic_store_explicit(&refusals.shares, scene->room.group != NO_CEILING, memory_order_relaxed);
+    read_others(scene, now);
+}
+
+static size_t least_room(const Scene *scene) {
+    return smaller(scene->room.own, scene->room.group);
+}
+
+static Neighbours neighbours(void) {
+    return refusals.shares ? board_neighbours() : (Neighbours){0};
+}
+
+static Grounds grounds_in(const Scene *scene, size_t needed) {
+    return (Grounds){.overdrawn = is_overdrawn(),
+                     .needed = needed,
+                     .room = least_room(scene),
+                     .standing = gate.standing,
+                     .running_here = scene->own.running,
+                     .running_elsewhere = neighbours().running,
+                     .promised = scene->own.promised + scene->others.promised};
+}
+
+/* Letting requests in. */
+
+static void size_up(Request *request, uint64_t now) {
+    Estimate estimate = request->estimate = needs_estimate(&request->order);
+    request->revision = needs_revision();
+    request->known_excess = needs_known_excess(&request->order, now);
+    request->claim.bytes = estimate.bytes;
+    if (request->is_rerun || estimate.certainty == NEED_UNKNOWN)
+        request->claim.company = COMPANY_NONE;
+    else if (request->has_waited && estimate.certainty == NEED_ROUGH)
+        request->claim.company = COMPANY_ELSEWHERE; /* the estimate may be why it waits */
+    else
+        request->claim.company = COMPANY_ANY;
+}
+
+static void stop_waiting(Request *request, uint64_t now) {
+    unlink_from(&gate.waiting, request);
+    if (!request->has_waited)
+        return;
+    uint64_t waited = excess_over(now, request->queued_ns);
+    request->waited_ns += waited;
+    totals.waited_ns += waited;
+    gate.has_news = true;
+}
+
+static void turn_away(Request *request, Stage verdict, Grounds grounds, uint64_t now) {
+    stop_waiting(request, now);
+    ++*(verdict == INFERPOOL_PRIVATE_BUSY ? &totals.busy : &totals.too_large);
+    totals.at_the_door++;
+    request->grounds = grounds;
+    request->grounds.busy = verdict == INFERPOOL_PRIVATE_BUSY;
+    request->stage = verdict;
+}
+
+static void start_measuring(Request *request, bool is_first) {
+    bool wanted = request->estimate.worth_measuring || request->has_waited;
+    request->is_measured = is_first ? wanted : request->estimate.certainty == NEED_UNKNOWN;
+    /* The request before may still hold its results, and free them while this one runs. */
+    if (is_first)
+        gate.floor = request->has_waited ? smaller(gate.floor, gate.standing) : gate.standing;
+    request->floor = smaller(gate.floor, gate.standing);
+    if (request->is_measured && !gate.measurers++)
+        meter.start_peak(meter.pool);
+}
+
+static void start(Request *request, Scene *scene, uint64_t now) {
+    bool is_first = !gate.running.first;
+    for (Request *each = gate.running.first; each; each = each->next)
+        each->had_company = true;
+    request->had_company = !is_first;
+    request->live_at_start = gate.standing;
+    request->refusals = refusals.all;
+    request->busy_refusals = refusals.busy;
+    start_measuring(request, is_first);
+
+    Neighbours elsewhere = neighbours();
+    refusals.admissions_elsewhere = elsewhere.admissions;
+    refusals.undisturbed = is_first && !elsewhere.running && !is_overdrawn();
+    stop_waiting(request, now);
+    insert_after(&gate.running, gate.running.last, request);
+    gate.admissions++;
+    if (is_first)
+        budget_set_standing(meter.budget, gate.standing);
+    post(scene, now);
+    request->stage = INFERPOOL_PRIVATE_RUNNING;
+}
+
+static bool claim_stands(const Request *request, Scene *scene, uint64_t now) {
+    if (scene->room.group == NO_CEILING)
+        return true;
+    const Crowd *own = &scene->own;
+    Claim claim = request->claim;
+    board_post_claim(own->running + 1, own->promised + claim.bytes,
+                     claim.company > own->company ? claim.company : own->company);
+    read_others(scene, now);
+    if (turn_fits(scene, claim))
+        return true;
+    post(scene, now);
+    gate.has_news = true;
+    return false;
+}
+
+static bool has_turn(const Request *request, const Scene *scene, size_t *passing_bound) {
+    if (!turn_fits(scene, request->claim))
+        return false;
+    if (request->claim.ticket == turn_head(scene).ticket)
+        return true;
+    /* One that keeps others out of its process could delay the head in more ways than by size. */
+    if (request->claim.company != COMPANY_ANY)
+        return false;
+    if (*passing_bound == SIZE_MAX)
+        *passing_bound = turn_passing_bound(scene);
+    return request->claim.bytes < *passing_bound;
+}
+
+static Request *running_on(pid_t thread) {
+    Request *each = gate.running.first;
+    while (each && each->thread != thread)
+        each = each->next;
+    return each;
+}
+
+/* Whether waiting would be of no use, or could never end. */
+static bool is_excused(const Request *request, const Scene *scene, uint64_t now) {
+    if (!admission_is_on() || (request->order.blocks && running_on(request->thread)))
+        return true;
+    if (gate.forked_in && board_others_run(gate.forked_in))
+        return true;
+    if (!request->has_waited || !(request->order.automatic || request->awaited))
+        return false;
+    if (!scene->own.running && is_overdrawn())
+        return excess_over(now, request->queued_ns) > smaller(OVERDRAFT_PATIENCE, wait_ns / 2);
+    if (!scene->own.running && !scene->others.running)
+        return false;
+    stall_watch(&gate.stall, scene, now);
+    return stall_lets_in(&gate.stall, scene, request->awaited && request->order.automatic, wait_ns);
+}
+
+/* Returns whether it has left the queue. */
+static bool decide(Request *request, Scene *scene, size_t *passing_bound, uint64_t now) {
+    if (request->known_excess > least_room(scene)) {
+        if (request->order.contents == INFERPOOL_PRIVATE_CONTENTS_UNREAD)
+            return false;
+        turn_away(request, INFERPOOL_PRIVATE_TOO_LARGE, grounds_in(scene, request->known_excess),
+                  now);
+    } else if ((!is_overdrawn() && has_turn(request, scene, passing_bound) &&
+                claim_stands(request, scene, now)) ||
+               is_excused(request, scene, now)) {
+        start(request, scene, now);
+        return true;
+    } else if (request->waited_ns + excess_over(now, request->queued_ns) >= wait_ns) {
+        turn_away(request, INFERPOOL_PRIVATE_BUSY, grounds_in(scene, request->claim.bytes), now);
+    } else {
+        return false;
+    }
+    post(scene, now);
+    return true;
+}
+
+static void move_queue(uint64_t now) {
+    for (Request *each = gate.waiting.first; each; each = each->next)
+        if (each->revision != needs_revision())
+            size_up(each, now);
+    Scene scene;
+    survey(&scene, now);
+    size_t passing_bound = SIZE_MAX;
+    for (Request *each = gate.waiting.first, *next; each; each = next) {
+        next = each->next;
+        if (decide(each, &scene, &passing_bound, now))
+            passing_bound = SIZE_MAX;
+    }
+}
+
+static void enqueue(Request *request, uint64_t now) {
+    Request *previous = gate.waiting.last;
+    while (request->is_rerun && previous && previous->claim.ticket > request->claim.ticket)
+        previous = previous->previous;
+    insert_after(&gate.waiting, previous, request);
+    request->queued_ns = now;
+    request->stage = INFERPOOL_PRIVATE_WAITING;
+    size_up(request, now);
+}
+
+static uint64_t lock_gate(void) {
+    mutex_lock(&lock, LOCK_ADMISSION);
+    return os_now_ns();
+}
+
+static void unlock_gate(void) {
+    bool wakes = gate.has_news;
+    gate.has_news = false;
+    mutex_unlock(&lock, LOCK_ADMISSION);
+    if (wakes)
+        ledger_announce_change();
+}
+
+/* After something here has made way. */
+static void make_way(uint64_t now) {
+    if (gate.waiting.first) {
+        move_queue(now);
+    } else {
+        Scene scene;
+        post(&scene, now);
+        update_standing(&scene.own);
+    }
+    gate.has_news |= board_neighbours().waiting;
+}
+
+void admission_enter(Request *request) {
+    uint64_t now = lock_gate();
+    request->thread = request->worker = own_thread();
+    request->claim.ticket = ledger_take_ticket();
+    enqueue(request, now);
+    move_queue(now);
+    if (request->stage == INFERPOOL_PRIVATE_WAITING) {
+        request->has_waited = true;
+        size_up(request, now);
+    } else {
+        /* They may have seen it at the head, in the moment that it stood there. */
+        gate.has_news |= board_neighbours().waiting;
+    }
+    unlock_gate();
+}
+
+void admission_take_up(Request *request) {
+    lock_gate();
+    if (request->stage == INFERPOOL_PRIVATE_RUNNING && !request->had_company) {
+        request->live_at_start = meter.live(meter.pool);
+        request->floor = smaller(request->floor, request->live_at_start);
+        if (request->is_measured)
+            meter.start_peak(meter.pool);
+    }
+    unlock_gate();
+}
+
+uint32_t admission_review(void) {
+    uint64_t now = lock_gate();
+    uint32_t changes = ledger_changes();
+    /* A change wakes every waiting thread, and one look will do for all. */
+    if (gate.waiting.first &&
+        (changes != gate.changes_reviewed || now - gate.reviewed_ns >= REVIEW_GAP)) {
+        gate.changes_reviewed = changes;
+        gate.reviewed_ns = now;
+        if (now - gate.inspected_ns >= INSPECTION_GAP) {
+            gate.inspected_ns = now;
+            board_inspect_others();
+            budget_lock(meter.budget);
+            budget_confirm_excess(meter.budget);
+            budget_unlock(meter.budget);
+        }
+        move_queue(now);
+    }
+    unlock_gate();
+    return changes;
+}
+
+/* Leaving. */
+
+static void stop_running(Request *request) {
+    if (request->is_measured && !--gate.measurers)
+        meter.stop_peak(meter.pool);
+    request->is_measured = false;
+    unlink_from(&gate.running, request);
+    stall_note_progress(&gate.stall);
+}
+
+static void learn_from_success(const Request *request) {
+    /* In company the peak is only an upper bound, but that is better than knowing nothing. */
+    bool tells = !request->had_company || request->estimate.certainty == NEED_UNKNOWN;
+    if (request->is_measured && tells)
+        needs_note_peak(&request->order, excess_over(meter.peak(meter.pool), request->floor));
+    needs_note_served(&request->order);
+}
+
+static Stage judge_refusal(Request *request, uint64_t now) {
+    Scene scene;
+    survey(&scene, now);
+    request->grounds = grounds_in(&scene, request->claim.bytes);
+    Grounds *grounds = &request->grounds;
+    grounds->had_started = true;
+    grounds->running_here--;
+    grounds->promised -= request->claim.bytes;
+    grounds->busy = refusals.busy != request->busy_refusals;
+    if (grounds->busy) {
+        for (const Request *each = gate.running.first; each; each = each->next)
+            needs_note_crowding(&each->order);
+        if (!request->order.rerun)
+            needs_note_suspect(&request->order);
+        return INFERPOOL_PRIVATE_BUSY;
+    }
+    grounds->needed = 0;
+    if (request->had_company)
+        return INFERPOOL_PRIVATE_TOO_LARGE;
+    /* What is live even now was not its own doing. */
+    size_t not_its_own = larger(request->live_at_start, meter.live(meter.pool));
+    size_t needed = excess_over(refusals.reach, not_its_own);
+    /* Rounding and gaps count against the limit too. */
+    if (needed <= grounds->room && grounds->room - needed < grounds->room / 16)
+        needed = grounds->room + 1;
+    grounds->needed = needed;
+    needs_note_excess(&request->order, needed, now);
+    return INFERPOOL_PRIVATE_TOO_LARGE;
+}
+
+static Stage conclude(Request *request, RequestEnding ending, uint64_t now) {
+    if (ending == INFERPOOL_PRIVATE_SERVED && !request->parts)
+        learn_from_success(request);
+    /* The refusal may be another pool's, or another process's. */
+    if (ending != INFERPOOL_PRIVATE_REFUSED || refusals.all == request->refusals)
+        return INFERPOOL_PRIVATE_OVER;
+    Stage verdict = judge_refusal(request, now);
+    if (verdict == INFERPOOL_PRIVATE_BUSY && request->order.rerun && !request->is_rerun &&
+        !request->parts)
+        return INFERPOOL_PRIVATE_WAITING;
+    ++*(verdict == INFERPOOL_PRIVATE_BUSY ? &totals.busy : &totals.too_large);
+    return verdict;
+}
+
+static void withdraw(Request *request, uint64_t now) {
+    Stage stage = request->stage;
+    if (stage != INFERPOOL_PRIVATE_WAITING && stage != INFERPOOL_PRIVATE_RUNNING)
+        return;
+    stage == INFERPOOL_PRIVATE_WAITING ? stop_waiting(request, now) : stop_running(request);
+    request->stage = INFERPOOL_PRIVATE_OVER;
+    make_way(now);
+}
+
+Stage admission_leave(Request *request, RequestEnding ending) {
+    uint64_t now = lock_gate();
+    Stage verdict = INFERPOOL_PRIVATE_OVER;
+    if (request->stage == INFERPOOL_PRIVATE_RUNNING && !request->is_leaving)
+        verdict = conclude(request, ending, now);
+    request->is_leaving = verdict != INFERPOOL_PRIVATE_WAITING;
+    if (verdict == INFERPOOL_PRIVATE_WAITING) {
+        stop_running(request);
+        totals.reruns++;
+        request->is_rerun = request->has_waited = true;
+        enqueue(request, now);
+        make_way(now);
+    } else if (!request->parts) {
+        withdraw(request, now);
+    }
+    unlock_gate();
+    return verdict;
+}
+
+void admission_forget(Request *request) {
+    Stage stage = request->stage;
+    if (stage == INFERPOOL_PRIVATE_WAITING || stage == INFERPOOL_PRIVATE_RUNNING) {
+        withdraw(request, lock_gate());
+        unlock_gate();
+    }
+}
+
+bool admission_begin_part(Request *request) {
+    lock_gate();
+    bool joined = request->stage == INFERPOOL_PRIVATE_RUNNING && !request->is_leaving;
+    if (joined) {
+        request->parts++;
+        request->worker = own_thread();
+    }
+    unlock_gate();
+    return joined;
+}
+
+void admission_end_part(Request *request) {
+    uint64_t now = lock_gate();
+    if (request->parts && !--request->parts) {
+        request->worker = request->thread;
+        if (request->is_leaving)
+            withdraw(request, now);
+    }
+    unlock_gate();
+}
+
+void admission_set_contents(Request *request, uint64_t contents) {
+    uint64_t now = lock_gate();
+    request->order.contents = contents;
+    if (request->stage == INFERPOOL_PRIVATE_WAITING && request->known_excess) {
+        size_up(request, now);
+        make_way(now);
+    }
+    unlock_gate();
+}
+
+void admission_set_awaited(Request *request, bool awaited) {
+    lock_gate();
+    request->awaited = awaited;
+    unlock_gate();
+}
+
+bool admission_thread_is_inside(void) {
+    lock_gate();
+    bool inside = running_on(own_thread());
+    unlock_gate();
+    return inside;
+}
+
+/* The rest of the pool. */
+
+void admission_init(Meter of_pool) {
+    meter = of_pool;
+    budget = of_pool.budget;
+}
+
+void admission_set_wait(uint64_t longest_ns) {
+    wait_ns = longest_ns;
+}
+
+bool admission_is_on(void) {
+    const Budget *own = budget;
+    return own && own->limited && wait_ns;
+}
+
+static bool is_crowded(void) {
+    Neighbours elsewhere = neighbours();
+    if (elsewhere.running || !gate.running.count)
+        return elsewhere.running;
+    return !refusals.undisturbed || elsewhere.admissions != refusals.admissions_elsewhere;
+}
+
+bool admission_note_refusal(const Budget *refuser, size_t live, size_t size) {
+    if (refuser != budget)
+        return false;
+    bool busy = size <= budget_limit(refuser) && is_crowded();
+    refusals.reach = live + smaller(size, SIZE_MAX / 2);
+    refusals.busy += busy;
+    refusals.all++;
+    return busy;
+}
+
+void admission_add_stats(const Budget *of_pool, inferpool_stats *stats) {
+    if (of_pool != budget)
+        return;
+    stats->refusals += totals.at_the_door;
+    stats->requests_running = gate.running.count;
+    stats->requests_waiting = gate.waiting.count;
+    stats->waited_ns = totals.waited_ns;
+    stats->reruns = totals.reruns;
+    stats->busy_refusals = totals.busy;
+    stats->too_large_refusals = totals.too_large;
+}
+
+void admission_before_fork(void) {
+    mutex_lock(&lock, LOCK_ADMISSION);
+}
+
+/* They are the parent's. One that waited is let go, in case the child runs on its event loop. */
+static void disown_requests(void) {
+    const Request *inside = running_on(own_thread());
+    if (inside)
+        gate.forked_in = inside->claim.ticket;
+    thread_id = 0;
+    while (gate.running.first || gate.waiting.first) {
+        Request *request = gate.running.first ? gate.running.first : gate.waiting.first;
+        request == gate.running.first ? stop_running(request) : unlink_from(&gate.waiting, request);
+        request->stage = INFERPOOL_PRIVATE_OVER;
+    }
+    budget_set_standing(meter.budget, ALL_THAT_IS_LIVE);
+}
+
+void admission_after_fork(bool in_child) {
+    if (in_child && budget)
+        disown_requests();
+    mutex_unlock(&lock, LOCK_ADMISSION);
+}
