@@ -58,6 +58,10 @@ bool os_make_writable(uintptr_t start, size_t size) {
     return mprotect((void *)start, size, WRITABLE) == 0;
 }
 
+void os_make_inaccessible(uintptr_t start, size_t size) {
+    mprotect((void *)start, size, PROT_NONE);
+}
+
 void *os_map(size_t size) {
     uintptr_t start = map(0, size, WRITABLE, 0);
     if (start)
@@ -101,10 +105,8 @@ bool os_is_locked(uintptr_t start, size_t size) {
     return msync((void *)start, size, MS_ASYNC | MS_INVALIDATE) != 0 && errno == EBUSY;
 }
 
-/* Only where there is a lock: a filter may forbid the call to a program that never takes one. */
 void os_unlock(uintptr_t start, size_t size) {
-    if (os_is_locked(start, size))
-        munlock((void *)start, size);
+    munlock((void *)start, size);
 }
 
 void os_reset_attributes(uintptr_t start, size_t size) {
@@ -123,7 +125,10 @@ bool os_word_differs(uintptr_t address, uint32_t value) {
 
 /* Opened in steps so that mlockall(MCL_FUTURE) does not fault it in. */
 static bool open_fresh(uintptr_t start, size_t size) {
-    os_unlock(start, size);
+    if (os_is_locked(start, size)) {
+        os_unlock(start, size);
+        os_release(start, size);
+    }
     os_advise_huge(start, size, false);
     return os_make_writable(start, size);
 }
@@ -166,7 +171,8 @@ bool os_can_move(size_t page) {
 }
 
 OsOutcome os_map_afresh(uintptr_t start, size_t size) {
-    if (!map(start, size, PROT_NONE, MAP_FIXED))
+    /* Readable throughout: a vector kernel may read a little past the block below. */
+    if (!map(start, size, PROT_READ, MAP_FIXED))
         return reclaim(start, size);
     return open_fresh(start, size) ? OS_DONE : OS_LOST;
 }

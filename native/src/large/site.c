@@ -3,9 +3,10 @@
 #include "base/checkers.h"
 #include "large/release.h"
 
-/* A process has room for only 4,096 full regions, and may have more pools than that. */
+/* Regions start small and grow: a process may have thousands of pools, or set `ulimit -v` late. */
 #define FIRST_REGION_SIZE ((size_t)1 << 30)
-#define REGION_SIZE ((size_t)32 << 30)
+#define REGION_GROWTH_SHIFT 2
+#define LARGEST_REGION_STEP 3
 #define PARTS_OF_ADDRESS_LIMIT 16
 /* How many holes, in best-fit order, are tried for one that needs no new frame. */
 #define HOLES_TRIED 8
@@ -45,10 +46,33 @@ bool large_addresses_are_scarce(void) {
     return machine_address_share(SIZE_MAX, 1) != SIZE_MAX;
 }
 
+/* The page behind the last frame stays open: see ranges_open. */
+static void close_unused_top(Frames *frames, Region *region) {
+    size_t end = larger(bits_end_of_last(region->whole, region->writable),
+                        bits_end_of_last(region->split, region->writable));
+    AddressRun top = frame_addresses(region, (BitRun){end, region->writable});
+    if (!top.size || ranges_lost_within(&frames->ranges, top.start, top.size) ||
+        !bits_all(region->own_mapping, end, region->writable, false))
+        return;
+    checkers_forget(top.start, top.size);
+    os_make_inaccessible(top.start + machine.page, top.size);
+    region->writable = end;
+}
+
+void large_yield_to_rlimits(LargeHeap *heap) {
+    if (machine_limits_data() || large_addresses_are_scarce()) {
+        frames_shed_cached(&heap->frames, SIZE_MAX, heap->frames.prealloc);
+        large_tidy(heap);
+    }
+}
+
 void large_tidy(LargeHeap *heap) {
     if (large_addresses_are_scarce())
         drop_empty_regions(heap, false);
     frames_merge_mappings(&heap->frames);
+    if (machine_limits_data())
+        FOR_EACH_REGION (region, &heap->frames)
+            close_unused_top(&heap->frames, region);
 }
 
 void large_clear(LargeHeap *heap) {
@@ -57,16 +81,16 @@ void large_clear(LargeHeap *heap) {
         drop_region(heap, slot);
     placement_destroy(&heap->placement);
     heap->placement = (Placement){0};
-    heap->frames.ranges.lost_count = 0;
+    heap->frames.ranges.count = heap->frames.ranges.lost_count = 0;
 }
 
 bool large_add_region(LargeHeap *heap, size_t needed) {
     if (!placement_prepare(&heap->placement))
         return false;
-    bool modest = !heap->starts_large && !ranges_count(&heap->frames.ranges);
+    size_t step = smaller(ranges_count(&heap->frames.ranges), LARGEST_REGION_STEP);
+    size_t usual = FIRST_REGION_SIZE << (step * REGION_GROWTH_SHIFT);
     /* Twice the size leaves a block that outgrew its region room to go on growing. */
-    size_t wanted = machine_address_share(
-        larger(modest ? FIRST_REGION_SIZE : REGION_SIZE, 2 * needed), PARTS_OF_ADDRESS_LIMIT);
+    size_t wanted = machine_address_share(larger(usual, 2 * needed), PARTS_OF_ADDRESS_LIMIT);
     AddressRun run = ranges_reserve(wanted, needed);
     Region *region = run.size ? region_create(run) : NULL;
     if (!region || !ranges_add(&heap->frames.ranges, run, region)) {

@@ -2,11 +2,13 @@
 #include "base/cancellation.h"
 #include "budget/admission.h"
 #include "budget/ledger.h"
+#include "pool/libc_trim.h"
 #include "pool/reaper.h"
 #include "pool/registry.h"
 
 static void before_fork(void) {
     DEFER_CANCELLATION();
+    libc_trim_on_growth(0, 0);
     mutex_lock(&setup_lock, LOCK_SETUP);
     trace_before_fork();
     reaper_suspend();
