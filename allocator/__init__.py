@@ -30,7 +30,14 @@ __all__ = [
 # Names load on first use: the start-up hook imports this package before sys.path is complete,
 # when cffi may not be on it yet. The last two entries are the only references to higher layers.
 _NAMES_BY_MODULE = {
-    "_errors": ("CapacityError", "ConfigError", "HookError", "PoolLimitError", "is_busy_error", "is_limit_error"),
+    "_errors": (
+        "CapacityError",
+        "ConfigError",
+        "HookError",
+        "PoolLimitError",
+        "is_busy_error",
+        "is_limit_error",
+    ),
     "_files": ("get_include", "get_library"),
     "_mark": ("mark",),
     "_pool": ("Pool", "configure", "default_pool", "reset_peak", "stats", "trim"),

@@ -51,7 +51,9 @@ def run_in_turn(
                 try:
                     return run()
                 except Exception as error:
-                    if type(error).__module__ == extension.Fail.__module__ and is_limit_error(error):
+                    if type(error).__module__ == extension.Fail.__module__ and is_limit_error(
+                        error
+                    ):
                         _refusal_type = type(error)
                     raise
     finally:

@@ -21,6 +21,8 @@ def test_stats_are_frozen_plain_data():
         *("live_bytes", "capacity_bytes", "resident_bytes", "cached_bytes", "peak_live_bytes"),
         *("peak_resident_bytes", "limit_bytes", "allocations", "frees", "moved_bytes"),
         *("released_bytes", "refusals", "by_runtime", "overdrawn_bytes"),
+        *("requests_running", "requests_waiting", "waited_ns", "reruns"),
+        *("busy_refusals", "too_large_refusals"),
     }
     assert pickle.loads(pickle.dumps(stats)) == copy.deepcopy(stats) == stats
     with pytest.raises(dataclasses.FrozenInstanceError):

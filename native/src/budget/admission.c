@@ -81,9 +81,9 @@ static void count_own(Crowd *own) {
     own->running = own->promised = own->seat_count = 0;
     own->company = COMPANY_ANY;
     for (const Request *each = gate.running.first; each; each = each->next)
-        crowd_add(own,
-                  (Seat){each->claim.ticket, each->claim.bytes, each->worker, each->order.automatic},
-                  each->claim.company);
+        crowd_add(
+            own, (Seat){each->claim.ticket, each->claim.bytes, each->worker, each->order.automatic},
+            each->claim.company);
     own->has_head = gate.waiting.first;
     if (own->has_head)
         own->head = gate.waiting.first->claim;

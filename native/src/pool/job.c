@@ -63,7 +63,8 @@ static inferpool_status refuse(inferpool_pool *pool, const BlockRequest *request
     return fail(INFERPOOL_ERROR_LIMIT,
                 "refused %s (%zu bytes) for %s with %s live%s: INFERPOOL_LIMIT is %s",
                 format_size(request->size).text, request->size, inferpool_tag_name(request->tag),
-                format_size(live).text, busy ? " (busy: it may fit later)" : "", budget_describe(&pool->budget).text);
+                format_size(live).text, busy ? " (busy: it may fit later)" : "",
+                budget_describe(&pool->budget).text);
 }
 
 static inferpool_status charge_and_place(inferpool_pool *pool, Job *job, Attempt attempt) {

@@ -37,7 +37,7 @@ static inferpool_status apply_locked(inferpool_pool *pool, const Settings *next)
 
 static inferpool_status apply(inferpool_pool *pool, const Settings *next) {
     bool shares = next->shared_limit != UNBOUNDED;
-    if (pool->large.starts_large) {
+    if (pool->is_default) {
         TRY(ledger_join(*next->group ? next->group : shares ? "default" : ""));
         pool->budget.shared_limit = next->shared_limit;
     }
@@ -70,7 +70,7 @@ static size_t overlap_with_pool(const void *owner, uintptr_t start, size_t size)
            ranges_overlap(&pool->small.depot.ranges, start, size);
 }
 
-static inferpool_status create(const Settings *settings, inferpool_pool **made) {
+static inferpool_status create(const Settings *settings, bool is_default, inferpool_pool **made) {
     inferpool_pool *pool = os_map(sizeof *pool);
     if (!pool)
         return fail(INFERPOOL_ERROR_NO_MEMORY, "the system has no memory for a pool");
@@ -78,6 +78,7 @@ static inferpool_status create(const Settings *settings, inferpool_pool **made) 
     budget_init(&pool->budget, overlap_with_pool, pool_live, pool);
     large_init(&pool->large, &pool->budget);
     small_init(&pool->small, &pool->budget);
+    pool->is_default = is_default;
     registry_add(pool);
     inferpool_status status = apply(pool, settings);
     if (status == INFERPOOL_OK)
@@ -121,14 +122,14 @@ inferpool_status inferpool_create(const char *const *pairs, inferpool_pool **poo
     mutex_lock(&setup_lock, LOCK_SETUP);
     inferpool_status status = load(&loaded, pairs);
     mutex_unlock(&setup_lock, LOCK_SETUP);
-    return status == INFERPOOL_OK ? create(&loaded, pool) : status;
+    return status == INFERPOOL_OK ? create(&loaded, false, pool) : status;
 }
 
 static inferpool_status create_default(const char *const *pairs) {
     Settings loaded;
     inferpool_pool *pool = NULL;
     TRY(load(&loaded, pairs));
-    TRY(create(&loaded, &pool));
+    TRY(create(&loaded, true, &pool));
     inferpool_status status = start_trace(pool, &loaded);
     if (status != INFERPOOL_OK) {
         destroy(pool);

@@ -25,6 +25,7 @@ struct inferpool_pool {
     atomic_size_t refusals;
     atomic_size_t small_growth; /* since cached frames were last given up for it */
     atomic_size_t references;
+    bool is_default;
 
     Budget budget;
     LargeHeap large;
