@@ -10,12 +10,14 @@ typedef enum LockRank {
     LOCK_SAMPLER,
     LOCK_RECORDER,
     LOCK_REGISTRY, /* its holder may take the same lock of several pools */
+    LOCK_ADMISSION,
     LOCK_BUDGET,
     LOCK_LARGE,
     LOCK_SHARD, /* several, the lowest first */
     LOCK_DEPOT,
     LOCK_SHELF,
     LOCK_REAPER,
+    LOCK_LEDGER,
     LOCK_RANK_COUNT
 } LockRank;
 

@@ -1,5 +1,7 @@
 /* A fork happens with every lock held, so that the child starts from a consistent state. */
 #include "base/cancellation.h"
+#include "budget/admission.h"
+#include "budget/ledger.h"
 #include "pool/libc_trim.h"
 #include "pool/reaper.h"
 #include "pool/registry.h"
@@ -11,6 +13,7 @@ static void before_fork(void) {
     trace_before_fork();
     reaper_suspend();
     mutex_lock(&registry_lock, LOCK_REGISTRY);
+    admission_before_fork();
     /* Rank by rank, to keep the order across pools. */
     FOR_EACH_POOL (pool)
         budget_lock(&pool->budget);
@@ -24,10 +27,12 @@ static void before_fork(void) {
     FOR_EACH_POOL (pool)
         mutex_lock(&pool->small.depot.lock, LOCK_DEPOT);
     reaper_lock();
+    ledger_before_fork();
 }
 
 static void after_fork(bool in_child) {
     DEFER_CANCELLATION();
+    ledger_after_fork(in_child);
     reaper_unlock();
     FOR_EACH_POOL (pool)
         mutex_unlock(&pool->small.depot.lock, LOCK_DEPOT);
@@ -41,6 +46,7 @@ static void after_fork(bool in_child) {
         pool_unlock(pool);
         budget_unlock(&pool->budget);
     }
+    admission_after_fork(in_child);
     mutex_unlock(&registry_lock, LOCK_REGISTRY);
     reaper_resume(in_child);
     trace_after_fork(in_child);

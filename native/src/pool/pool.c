@@ -1,7 +1,10 @@
 /* Making, configuring and destroying pools. */
+#include "budget/admission.h"
+#include "budget/ledger.h"
 #include "pool/cache.h"
 #include "pool/reaper.h"
 #include "pool/registry.h"
+#include "pool/requests.h"
 #include "pool/stats.h"
 
 #include <string.h>
@@ -25,12 +28,19 @@ static inferpool_status apply_locked(inferpool_pool *pool, const Settings *next)
     frames_set_huge_pages(frames, next->huge_pages, next->always_huge);
 
     budget_set_ceiling(&pool->budget, next->limit, next->limit_auto);
+    if (pool->budget.shared_limit != NO_CEILING)
+        pool->budget.limited = true;
     pool_shed(pool, pool_cache_excess(pool), true);
     Credit credit = {.left = excess_over(next->limit, pool->budget.charged)};
     return more_prealloc ? large_preallocate(&pool->large, &credit) : INFERPOOL_OK;
 }
 
 static inferpool_status apply(inferpool_pool *pool, const Settings *next) {
+    bool shares = next->shared_limit != UNBOUNDED;
+    if (pool->is_default) {
+        TRY(ledger_join(*next->group ? next->group : shares ? "default" : ""));
+        pool->budget.shared_limit = next->shared_limit;
+    }
     mutex_lock(&registry_lock, LOCK_REGISTRY);
     budget_lock(&pool->budget);
     pool_lock(pool);
@@ -61,14 +71,15 @@ static size_t overlap_with_pool(const void *owner, uintptr_t start, size_t size)
            ranges_overlap(&pool->small.depot.ranges, start, size);
 }
 
-static inferpool_status create(const Settings *settings, inferpool_pool **made) {
+static inferpool_status create(const Settings *settings, bool is_default, inferpool_pool **made) {
     inferpool_pool *pool = os_map(sizeof *pool);
     if (!pool)
         return fail(INFERPOOL_ERROR_NO_MEMORY, "the system has no memory for a pool");
     pool->references = 1;
-    budget_init(&pool->budget, overlap_with_pool, pool);
+    budget_init(&pool->budget, overlap_with_pool, pool_live, pool);
     large_init(&pool->large, &pool->budget);
     small_init(&pool->small, &pool->budget);
+    pool->is_default = is_default;
     registry_add(pool);
     inferpool_status status = apply(pool, settings);
     if (status == INFERPOOL_OK)
@@ -112,20 +123,22 @@ inferpool_status inferpool_create(const char *const *pairs, inferpool_pool **poo
     mutex_lock(&setup_lock, LOCK_SETUP);
     inferpool_status status = load(&loaded, pairs);
     mutex_unlock(&setup_lock, LOCK_SETUP);
-    return status == INFERPOOL_OK ? create(&loaded, pool) : status;
+    return status == INFERPOOL_OK ? create(&loaded, false, pool) : status;
 }
 
 static inferpool_status create_default(const char *const *pairs) {
     Settings loaded;
     inferpool_pool *pool = NULL;
     TRY(load(&loaded, pairs));
-    TRY(create(&loaded, &pool));
+    TRY(create(&loaded, true, &pool));
     inferpool_status status = start_trace(pool, &loaded);
-    if (status == INFERPOOL_OK)
-        default_pool = pool;
-    else
+    if (status != INFERPOOL_OK) {
         destroy(pool);
-    return status;
+        return status;
+    }
+    requests_attach(pool);
+    default_pool = pool;
+    return INFERPOOL_OK;
 }
 
 inferpool_status inferpool_default(inferpool_pool **pool) {
@@ -149,6 +162,8 @@ static inferpool_status reconfigure(inferpool_pool *pool, const char *const *pai
         status = start_trace(pool, &next);
     if (status != INFERPOOL_OK)
         apply(pool, &before);
+    else if (pool == default_pool)
+        admission_set_wait(next.wait_ns);
     return status;
 }
 
