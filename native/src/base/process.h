@@ -25,8 +25,12 @@ typedef struct ProcessPages {
 /* How much of the owner's addresses is in memory. Takes milliseconds. */
 bool process_pages_within(Overlap overlap, const void *owner, ProcessPages *pages);
 
-/* The processor time of all threads but the caller. */
-uint64_t process_others_cpu_ns(void);
+typedef struct Activity {
+    uint64_t cpu_ns, wake_ups, faults;
+} Activity;
+
+/* Of all threads but the caller, so far. */
+Activity process_others_activity(void);
 /* 0 if it cannot be told. */
 size_t process_thread_count(void);
 /* For a thread other than the first. */

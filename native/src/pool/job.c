@@ -1,5 +1,6 @@
 #include "pool/job.h"
 
+#include "budget/admission.h"
 #include "pool/cache.h"
 #include "pool/libc_trim.h"
 #include "pool/outside.h"
@@ -71,9 +72,13 @@ static void prepare_large_heap(inferpool_pool *pool, Job *job) {
 
 /* Under the budget's lock, so that the figures are those that led to it. */
 static inferpool_status refuse(inferpool_pool *pool, const BlockRequest *request) {
-    return fail(INFERPOOL_ERROR_LIMIT, "refused %s (%zu bytes) for %s with %s live: %s",
+    size_t live = pool_live(pool);
+    bool busy = admission_note_refusal(&pool->budget, live, request->size);
+    return fail(INFERPOOL_ERROR_LIMIT,
+                "refused %s (%zu bytes) for %s with %s live%s: %s",
                 format_size(request->size).text, request->size, inferpool_tag_name(request->tag),
-                format_size(pool_live(pool)).text, budget_describe(&pool->budget).text);
+                format_size(live).text, busy ? " (busy: it may fit later)" : "",
+                budget_describe(&pool->budget).text);
 }
 
 static inferpool_status charge_and_place(inferpool_pool *pool, Job *job, Attempt attempt) {
@@ -96,6 +101,7 @@ static inferpool_status charge_and_place(inferpool_pool *pool, Job *job, Attempt
 }
 
 inferpool_status job_carry_out(inferpool_pool *pool, Job *job, Attempt attempt) {
+    KEEP_ERRNO();
     job->credit = budget_open(&pool->budget);
     inferpool_status status = charge_and_place(pool, job, attempt);
     /* Blocks that lanes keep for reuse would get round the limit. */
@@ -105,7 +111,8 @@ inferpool_status job_carry_out(inferpool_pool *pool, Job *job, Attempt attempt) 
     bool grew = status == INFERPOOL_OK && job->grant.grown;
     if (grew) {
         pool_exchange_cache(pool, job->grant.grown, job->shard);
-        libc_trim_on_growth(job->grant.grown, peek(&pool->budget.charged));
+        bool replaceable = job->request.size < ALWAYS_MAPPED_BYTES;
+        libc_trim_on_growth(replaceable ? job->grant.grown : 0, peek(&pool->budget.charged));
     }
     if (grew && outside_needs_polling(pool))
         reaper_wake_for(pool);
