@@ -7,11 +7,11 @@ from threading import get_ident
 from types import TracebackType
 from weakref import ref
 
-from inferpool._errors import PoolLimitError, is_limit_error
-from inferpool._request_core import DROPPED, OVER, REFUSED, SERVED, WAITING, Place
 from inferpool._dead_frames import clear_frames, clear_frames_ended_since, unfinished
-from inferpool._input_digest import digest_of
+from inferpool._errors import PoolLimitError, is_limit_error
 from inferpool._handoff import enclosing, follow_handoffs, holders
+from inferpool._input_digest import digest_of
+from inferpool._request_core import DROPPED, OVER, REFUSED, SERVED, WAITING, Place
 from inferpool._waiting import block, usher
 
 

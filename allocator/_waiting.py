@@ -8,8 +8,8 @@ from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from inferpool._request_core import Place, await_turns, review_turns
 from inferpool._handoff import holders_wait_for_work
+from inferpool._request_core import Place, await_turns, review_turns
 
 if TYPE_CHECKING:
     from asyncio import Future

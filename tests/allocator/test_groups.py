@@ -32,6 +32,7 @@ def ledger(monkeypatch):
     name = uuid.uuid4().hex
     monkeypatch.setenv("INFERPOOL_GROUP", name)
     monkeypatch.setenv("INFERPOOL_SHARED_LIMIT", "64MiB")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     monkeypatch.setenv("INFERPOOL_RELEASE_AFTER", "never")
     path = Path(f"/dev/shm/inferpool-{os.geteuid()}-group-{name}")
     yield path
@@ -140,7 +141,9 @@ def test_unrelated_and_spawned_processes_join(ledger):
     run_python("from support.workers import take; assert take(30)", env={"INFERPOOL_GROUP": "x"})
     name = os.environ.pop("INFERPOOL_GROUP")
     del os.environ["INFERPOOL_SHARED_LIMIT"]
-    run_cli("run", "--shared-limit=64MiB", f"--group={name}", "--wait=1s", sys.executable, "-c", source)
+    run_cli(
+        "run", "--shared-limit=64MiB", f"--group={name}", "--wait=1s", sys.executable, "-c", source
+    )
     inferpool.configure(shared_limit="64MiB", group=name)
     with multiprocessing.get_context("spawn").Pool(1) as spawned:
         assert spawned.apply(inferpool.stats).group_resident_bytes == held.nbytes
@@ -152,7 +155,10 @@ def test_preallocation_takes_only_the_room_that_is_left(ledger):
     workers = [Worker(), Worker()]
     for worker in workers:
         worker("x = take(1)")
-    assert [worker("inferpool.stats().resident_bytes") for worker in workers] == [24 * MIB, 16 * MIB]
+    assert [worker("inferpool.stats().resident_bytes") for worker in workers] == [
+        24 * MIB,
+        16 * MIB,
+    ]
 
 
 @in_new_process
@@ -166,7 +172,9 @@ def test_an_idle_member_with_no_cache_has_no_thread(ledger):
 
 
 def test_the_file_is_private_and_goes_with_the_last_member(ledger):
-    source = "import inferpool, os, sys; inferpool.stats(); print(oct(os.stat(sys.argv[1]).st_mode))"
+    source = (
+        "import inferpool, os, sys; inferpool.stats(); print(oct(os.stat(sys.argv[1]).st_mode))"
+    )
     assert run_python(source, ledger, umask=0o277).stdout == "0o100600\n"
     assert not ledger.exists()
 
@@ -288,7 +296,9 @@ def test_an_unusable_file_stops_a_shared_limit_and_only_warns_under_auto(ledger,
     with leave_behind(ledger) as file:
         OBSTACLES[reason](ledger, file)
         done = run_python(JOIN, check=False)
-        assert f"ConfigError: inferpool: INFERPOOL_SHARED_LIMIT is set, but {message}" in done.stderr
+        assert (
+            f"ConfigError: inferpool: INFERPOOL_SHARED_LIMIT is set, but {message}" in done.stderr
+        )
         auto = {"INFERPOOL_SHARED_LIMIT": None, "INFERPOOL_LIMIT": "auto"}
         source = "from support.workers import *; inferpool.configure(); assert take(8); " + JOIN
         done = run_python(source, env=auto)

@@ -1,10 +1,11 @@
-"""Runs in the guest: plays each scenario that the host names, in a process and cgroup of its own."""
+"""Runs in the guest: plays the scenarios that the host names, each in a process of its own."""
 
 import json
 import sys
 
 from guest import scenarios
 from guest.cgroups import Cgroup
+
 from support.guest import REPLY
 from support.workers import FORK, PATIENCE_SECONDS
 

@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 
 import numpy as np
+from guest.cgroups import V2, Cgroup
 
 import inferpool
-from guest.cgroups import V2, Cgroup
 from support import MIB
 from support.workers import FORK, Worker, eventually, take, write
 

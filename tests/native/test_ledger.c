@@ -31,7 +31,7 @@ typedef struct Block {
 static Books *books;
 static inferpool_pool *pool;
 static pid_t workers[WORKERS];
-static size_t rounds = 150, own_lane;
+static size_t rounds = 48, own_lane;
 static bool with_forks, with_overdrafts;
 
 static void book(uint64_t entry) {

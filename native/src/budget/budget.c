@@ -21,6 +21,7 @@ void budget_init(Budget *budget, Overlap overlap, LiveReader live, const void *o
     mutex_init_spinning(&budget->lock);
     budget->ceiling = budget->covered = NO_CEILING;
     budget->limits = (Limits){NO_CEILING, NO_CEILING, false};
+    budget->reserved = NO_CREDIT;
     budget->standing = ALL_THAT_IS_LIVE;
     budget->overlap = overlap;
     budget->live = live;
@@ -50,7 +51,7 @@ static size_t take_room_at_hand(Budget *budget) {
     if (!budget_is_elastic(budget))
         return under_ceiling(budget);
     if (budget->is_member)
-        budget->reserved = larger(budget->charged + budget->allowance, 1);
+        budget->reserved = budget->charged + budget->allowance;
     return smaller(under_ceiling(budget), budget->allowance);
 }
 
@@ -171,7 +172,7 @@ void budget_refund(Budget *budget, size_t bytes) {
 }
 
 void budget_will_renew(Budget *budget, size_t bytes) {
-    if (!budget->reserved)
+    if (budget->reserved == NO_CREDIT)
         return;
     budget->renewing += bytes;
     membership_publish(budget);

@@ -15,7 +15,8 @@ static size_t bequeathed_writable;
 static Figures figures_of(const Budget *budget) {
     Holdings held = budget_holdings(budget);
     size_t reserved = budget->reserved;
-    size_t claimed = reserved ? larger(reserved, held.charged) : held.charged + budget->allowance;
+    size_t claimed =
+        reserved == NO_CREDIT ? held.charged + budget->allowance : larger(reserved, held.charged);
     size_t untouched = container_untouched(&budget->container, held) + budget->renewing;
     const Heritage *heritage = &budget->heritage;
     return (Figures){.claimed = claimed,
@@ -52,7 +53,7 @@ static void write_if_changed(Budget *budget) {
     if (account_shows(&figures))
         return;
     account_write(&figures);
-    if (!budget->reserved)
+    if (budget->reserved == NO_CREDIT)
         write_use(budget);
 }
 
@@ -69,7 +70,8 @@ void membership_publish_settled(Budget *budget) {
         return;
     /* Under the lock, or a refund could publish a charge from the middle of the request. */
     account_lock();
-    budget->reserved = budget->renewing = 0;
+    budget->reserved = NO_CREDIT;
+    budget->renewing = 0;
     write_if_changed(budget);
     account_unlock();
 }

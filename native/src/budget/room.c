@@ -113,7 +113,7 @@ Room room_survey(Budget *budget, Need need) {
 }
 
 static void claim(Budget *budget, size_t bytes) {
-    budget->reserved = larger(budget->charged + bytes, 1);
+    budget->reserved = budget->charged + bytes;
     membership_publish(budget);
 }
 
@@ -127,7 +127,7 @@ size_t room_reserve(Budget *budget, Need need, bool in_part) {
     if (!budget->is_member)
         return share_of(budget, need, room_survey(budget, need).bytes, 1);
     for (int bids = 0; bids < MOST_BIDS; bids++) {
-        budget->reserved = larger(budget->charged, 1);
+        budget->reserved = budget->charged;
         catch_up(budget);
         siblings_bid(need.wanted + ALLOWANCE);
         Room room = survey_the_living(budget, need);

@@ -9,6 +9,7 @@
 #include "inferpool.h"
 
 #define NO_CEILING SIZE_MAX
+#define NO_CREDIT SIZE_MAX
 #define ALL_THAT_IS_LIVE SIZE_MAX
 
 typedef struct Limits {
@@ -40,7 +41,7 @@ typedef struct Budget {
 
     /* For the ledger. Changed under the lock. */
     atomic_size_t allowance; /* of the room that others share: to be had without another look */
-    atomic_size_t reserved;  /* while a credit is open, what `charged` may rise to */
+    atomic_size_t reserved;  /* what the open credit lets `charged` rise to, or NO_CREDIT */
     atomic_size_t renewing;  /* what that credit swaps for fresh pages */
     atomic_size_t standing;
     Heritage heritage;

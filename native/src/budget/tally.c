@@ -11,38 +11,40 @@ static size_t figure(const _Atomic uint64_t *written) {
     return smaller(*written, LARGEST_FIGURE);
 }
 
-/* Who pays for the memory that one process has handed down: itself, or once it has gone, the heir
- * that has kept most. */
-typedef struct Payer {
+/* A process and its children. Whichever has kept most of what they share pays for it. */
+typedef struct Family {
     uint64_t benefactor;
-    const LedgerAccount *account;
-    size_t bytes;
-} Payer;
+    size_t bequeathed; /* 0 once the benefactor has gone */
+    const LedgerAccount *richest_heir;
+} Family;
 
-static Payer find_payer(uint64_t benefactor) {
-    Payer payer = {.benefactor = benefactor};
+static Family find_family(uint64_t benefactor) {
+    Family family = {.benefactor = benefactor};
+    size_t most = 0;
     for (LedgerMember member = {0}; ledger_next(&member);) {
         const LedgerAccount *account = &member.slot->account;
-        if (account->identity == benefactor)
-            return (Payer){benefactor, account, figure(&account->bequeathed)};
         size_t inherited = figure(&account->inherited);
-        if (account->benefactor == benefactor && inherited > payer.bytes)
-            payer = (Payer){benefactor, account, inherited};
+        if (account->identity == benefactor)
+            family.bequeathed = figure(&account->bequeathed);
+        if (account->benefactor == benefactor && inherited > most) {
+            most = inherited;
+            family.richest_heir = account;
+        }
     }
-    return payer;
+    return family;
 }
 
 /* The part of an account that another member counts already. */
-static size_t paid_by_another(const LedgerAccount *account, Payer *latest) {
+static size_t paid_by_another(const LedgerAccount *account, Family *latest) {
     size_t inherited = figure(&account->inherited);
     if (!inherited)
         return 0;
     if (latest->benefactor != account->benefactor)
-        *latest = find_payer(account->benefactor);
-    return latest->account == account ? 0 : smaller(inherited, latest->bytes);
+        *latest = find_family(account->benefactor);
+    return latest->richest_heir == account ? smaller(inherited, latest->bequeathed) : inherited;
 }
 
-static void add(Tally *tally, const LedgerMember *member, Payer *latest) {
+static void add(Tally *tally, const LedgerMember *member, Family *latest) {
     const LedgerAccount *account = &member->slot->account;
     tally->edits += account->edits;
     /* A bid is withdrawn only after its claim is written, so it is read first. */
@@ -68,7 +70,7 @@ static void add(Tally *tally, const LedgerMember *member, Payer *latest) {
 
 Tally tally_take(void) {
     Tally tally = {0};
-    Payer latest = {0};
+    Family latest = {0};
     for (LedgerMember member = {0}; ledger_next(&member);)
         add(&tally, &member, &latest);
     return tally;

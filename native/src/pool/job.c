@@ -74,8 +74,7 @@ static void prepare_large_heap(inferpool_pool *pool, Job *job) {
 static inferpool_status refuse(inferpool_pool *pool, const BlockRequest *request) {
     size_t live = pool_live(pool);
     bool busy = admission_note_refusal(&pool->budget, live, request->size);
-    return fail(INFERPOOL_ERROR_LIMIT,
-                "refused %s (%zu bytes) for %s with %s live%s: %s",
+    return fail(INFERPOOL_ERROR_LIMIT, "refused %s (%zu bytes) for %s with %s live%s: %s",
                 format_size(request->size).text, request->size, inferpool_tag_name(request->tag),
                 format_size(live).text, busy ? " (busy: it may fit later)" : "",
                 budget_describe(&pool->budget).text);
