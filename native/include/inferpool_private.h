@@ -10,7 +10,7 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 #define INFERPOOL_PRIVATE_MAX_TAGS 32
-#define INFERPOOL_PRIVATE_SETTING_COUNT 11
+#define INFERPOOL_PRIVATE_SETTING_COUNT 14
 /* An inferpool_option: the runtime's own allocator would ask for huge pages for this block. */
 #define INFERPOOL_PRIVATE_HUGE 256
 
@@ -53,6 +53,9 @@ typedef struct inferpool_private_system {
 } inferpool_private_system;
 
 void inferpool_private_get_system(inferpool_private_system *system);
+
+/* The path of the default pool's ledger, or why it has none, or "". */
+void inferpool_private_describe_ledger(char *text, size_t size);
 
 /* Runtimes load weights through malloc, so libc has memory to give back after a model is loaded
  * or dropped, unless another is about to be loaded. */
