@@ -13,7 +13,7 @@ _MAY_BE_SUSPENDED = 0x20 | 0x80 | 0x200
 
 
 class _LiveFrames:
-    """Frames that had not ended when the exception left its request. Only the exception holds this."""
+    """Frames that had not ended when an exception left its request. Only it holds this."""
 
     def __init__(self, frames: list[FrameType]) -> None:
         self.frames = frames

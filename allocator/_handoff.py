@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, partial, wraps
 from types import FrameType
@@ -37,16 +38,28 @@ _WAIT_DEPTH = 3
 @cache
 def follow_handoffs() -> None:
     """Only once a request has been let in: a program with no limit keeps the library's methods."""
-    from concurrent.futures import ThreadPoolExecutor
+    _follow_threads()
+    # Once the main thread has ended, the module cannot be imported, and so has no users.
+    with suppress(RuntimeError):
+        _follow_executors()
 
-    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
+
+def _follow_threads() -> None:
+    start = threading.Thread.start
 
     @wraps(start)
-    def start_inside(thread: threading.Thread) -> None:
+    def start_inside(self: threading.Thread) -> None:
         if finder := _open_request():
-            own_run = vars(thread).get("run")
-            vars(thread)["run"] = partial(_run_thread, finder, thread, own_run)
-        start(thread)
+            vars(self)["run"] = partial(_run_thread, finder, self, vars(self).get("run"))
+        start(self)
+
+    threading.Thread.start = start_inside  # type: ignore[method-assign]
+
+
+def _follow_executors() -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    submit = ThreadPoolExecutor.submit
 
     @wraps(submit)
     def submit_inside(executor: Any, work: Any, /, *arguments: Any, **named: Any) -> Any:
@@ -58,8 +71,7 @@ def follow_handoffs() -> None:
         work = partial(_call_inside, finder, work)
         return _call_inside(None, submit, executor, work, *arguments, **named)
 
-    threading.Thread.start = start_inside  # type: ignore[method-assign, assignment]
-    ThreadPoolExecutor.submit = submit_inside  # type: ignore[method-assign, assignment]
+    ThreadPoolExecutor.submit = submit_inside  # type: ignore[method-assign]
 
 
 def _open_request() -> PlaceFinder | None:

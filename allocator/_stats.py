@@ -48,6 +48,10 @@ class Stats:
     busy_refusals: int = 0
     too_large_refusals: int = 0
 
+    @property
+    def waited_seconds(self) -> float:
+        return self.waited_ns / 1e9
+
     def as_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}

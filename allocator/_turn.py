@@ -149,6 +149,8 @@ class Turn:
     def _leave_refused(self, error: Exception) -> bool:
         # Before the next request is let in, and before this one's need is judged by what is left.
         clear_frames(error)
+        if not is_limit_error(error):  # only a variable showed that it stands for a refusal
+            _add_to_message(error, "inferpool: refused memory that this request asked for")
         if self.place is None:
             return False
         self._read_contents(self.place)

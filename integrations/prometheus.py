@@ -30,6 +30,8 @@ _GAUGES = {
     "peak_live_bytes": "Most live bytes since the start or the last reset.",
     "peak_resident_bytes": "Most resident bytes since the start or the last reset.",
     "limit_bytes": "The pool's limit, or the container's; absent if there is none.",
+    "requests_running": "Requests under way, while there is a limit.",
+    "requests_waiting": "Requests that wait for their turn.",
 }
 _COUNTERS = {
     "allocations": "Blocks handed out.",
@@ -37,6 +39,10 @@ _COUNTERS = {
     "moved_bytes": "Memory moved instead of faulted in.",
     "released_bytes": "Memory given back to the kernel.",
     "refusals": "Requests refused at the limit.",
+    "waited_seconds": "Time that requests have waited for their turn.",
+    "reruns": "Requests run again, alone, after a refusal.",
+    "busy_refusals": "Requests that failed, and may fit later.",
+    "too_large_refusals": "Requests that failed, and do not fit even alone.",
 }
 # A process's start time is known only roughly.
 _START_TIME_SLACK_SECONDS = 2

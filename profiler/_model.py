@@ -75,6 +75,16 @@ class Refusals(Table):
     label: Ints
 
 
+@dataclass(frozen=True)
+class Waits(Table):
+    """Requests that had to wait for their turn, in the order in which they stopped."""
+
+    end_time: Ints
+    duration: Ints
+    record: Ints
+    name_length: Ints
+
+
 class Site(NamedTuple):
     line: str
     is_mark: bool  # the line of the thread's latest mark, not of the allocation itself
@@ -94,6 +104,7 @@ class Profile:
     samples: Samples
     marks: Marks
     refusals: Refusals
+    waits: Waits
     import_times: Ints
     limits: list[tuple[int, int | None]]  # from each time on
     high_water: int  # the kernel's peak for the process, if it was reached while recording
@@ -115,7 +126,7 @@ class Profile:
     def site_of(self, label: int) -> Site | None:
         return self.sites.get(label >> 8)
 
-    def names_of(self, marks: Marks) -> list[str]:
+    def names_of(self, marks: Marks | Waits) -> list[str]:
         """Read on demand: a profile may hold millions."""
         with self.path.open("rb") as file:
             places = zip(marks.record.tolist(), marks.name_length.tolist(), strict=True)

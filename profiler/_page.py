@@ -38,6 +38,7 @@ def render_page(report: Data, profile: Profile, charting_library: str) -> str:
         "blocks": report["at_peak"]["largest_blocks"][:_MOST_BARS],
     }
     others = _sections.other_processes(report)
+    waits = _sections.waits(report, _MOST_ROWS)
     return Template(_asset("page.html")).substitute(
         title=_text(f"{report['title']}: {report['file']}"),
         overview=_text(_sections.overview(report)),
@@ -47,6 +48,7 @@ def render_page(report: Data, profile: Profile, charting_library: str) -> str:
         split=_section(_sections.split(report), chart="split"),
         blocks=_section(_sections.blocks(report, _MOST_ROWS), chart="blocks"),
         requests=_section(_sections.requests(report, _MOST_ROWS)),
+        waits=_section(waits) if waits.rows else "",
         others=_section(others) if others.rows else "",
         settings="\n".join(map(_text, _sections.settings_to_paste(report))),
         container="\n".join(map(_text, _sections.container_to_paste(report))),

@@ -14,7 +14,7 @@ from inferpool.profiler._header import (
     is_being_recorded,
     read_header,
 )
-from inferpool.profiler._model import Marks, Profile, Refusals, Samples, Site
+from inferpool.profiler._model import Marks, Profile, Refusals, Samples, Site, Waits
 from inferpool.profiler._pairing import Pairing
 from inferpool.profiler._records import (
     CHUNK_RECORDS,
@@ -29,6 +29,8 @@ from inferpool.profiler._records import (
 
 # A record that is no event, with its number in the file and the moment at which it stands.
 _NOTE = np.dtype([(name, np.int64) for name in (*(RECORD.names or ()), "record", "moment")])
+# In nanoseconds: some days, and little enough that sums stay exact.
+_LONGEST_WAIT = 1 << 48
 
 
 def read_profile(path: Path, chunk_records: int = CHUNK_RECORDS) -> Profile:
@@ -57,6 +59,7 @@ def read_profile(path: Path, chunk_records: int = CHUNK_RECORDS) -> Profile:
             samples=Samples(samples["time"], samples["moment"], samples["a"], samples["b"]),
             marks=_marks(notes, stream.last_time, pairing.moment),
             refusals=_refusals(notes[Kind.REFUSE]),
+            waits=_waits(notes[Kind.WAIT]),
             import_times=notes[Kind.IMPORT]["time"],
             limits=_limits(bounds),
             high_water=_high_water(bounds),
@@ -122,6 +125,10 @@ def _marks(notes: dict[Kind, Records], last_time: int, last_moment: int) -> Mark
 def _refusals(notes: Records) -> Refusals:
     sizes = np.where(notes["b"] < 0, MAX_BYTES, notes["b"].clip(0, MAX_BYTES))
     return Refusals(notes["time"], notes["moment"], sizes, notes["head"] >> 8, notes["label"])
+
+
+def _waits(notes: Records) -> Waits:
+    return Waits(notes["time"], notes["a"].clip(0, _LONGEST_WAIT), notes["record"], notes["b"])
 
 
 def _limits(bounds: Records) -> list[tuple[int, int | None]]:

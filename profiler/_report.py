@@ -25,6 +25,7 @@ Data = dict[str, Any]
 _VERSION = 1
 _MOST_BLOCKS = 100
 _MOST_REQUESTS = 1000
+_MOST_WAITS = 100
 
 _ENDING_NOTES = {
     "unfinished": "The process did not close its profile: it was killed (SIGKILL, as when out of "
@@ -77,6 +78,7 @@ def build_report(analysis: Analysis) -> Data:
             "largest_blocks": _largest_blocks(profile, peak),
         },
         "requests": _requests(profile, analysis.requests),
+        "waits": _waits(profile),
         "settings": [setting._asdict() for setting in settings],
         "container_bytes": _container_size([own, *others]),
         "other_processes": others,
@@ -206,6 +208,21 @@ def _requests(profile: Profile, requests: Requests) -> Data:
         "median_added_bytes": int(np.median(requests.added)) if len(requests) else None,
         "largest": [
             dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+        ],
+    }
+
+
+def _waits(profile: Profile) -> Data:
+    waits = profile.waits
+    longest = waits.where(np.argsort(-waits.duration, kind="stable")[:_MOST_WAITS])
+    starts = (longest.end_time - longest.duration).clip(0)
+    rows = zip(profile.names_of(longest), starts.tolist(), longest.duration.tolist(), strict=True)
+    return {
+        "count": len(waits),
+        "seconds": float((waits.duration / SECOND).sum()),
+        "longest": [
+            {"name": name, "start_seconds": start / SECOND, "seconds": duration / SECOND}
+            for name, start, duration in rows
         ],
     }
 

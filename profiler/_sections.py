@@ -89,6 +89,19 @@ def requests(report: Data, most: int) -> Section:
     return Section(title, ["added", "peak live", "at", "took", "request"], rows, {0, 1, 2, 3})
 
 
+def waits(report: Data, most: int) -> Section:
+    waited = report["waits"]
+    rows = [
+        [f"{wait['seconds'] * 1000:,.1f} ms", f"{wait['start_seconds']:.2f} s", wait["name"]]
+        for wait in waited["longest"][:most]
+    ]
+    title = (
+        f"Waits for memory (longest {len(rows)} of {waited['count']:,}; "
+        f"{waited['seconds']:,.2f} s in all)"
+    )
+    return Section(title, ["waited", "from", "request"], rows, {0, 1})
+
+
 def other_processes(report: Data) -> Section:
     rows = [
         [

@@ -19,6 +19,7 @@ def render_text(report: Data) -> str:
         _table(_sections.split(report)),
         _table(_sections.blocks(report, _MOST_ROWS)),
         _table(_sections.requests(report, _MOST_ROWS)),
+        _table(_sections.waits(report, _MOST_ROWS)) if report["waits"]["count"] else [],
         _titled("Settings", _sections.settings_to_paste(report)),
         _titled("Container size", _sections.container_to_paste(report)),
         _table(_sections.other_processes(report)) if report["other_processes"] else [],

@@ -13,7 +13,7 @@ link_arguments = {'faults': ['-Wl,--wrap=' + ',--wrap='.join(wrapped)]}
 link_arguments += {'gaps': ['-Wl,--wrap=sched_yield']}
 
 sanitizers = get_option('b_sanitize')
-names = ['threads', 'fork', 'sizing', 'trace', 'reuse']
+names = ['threads', 'fork', 'sizing', 'trace', 'reuse', 'requests']
 if not sanitizers.contains('thread')
   names += ['placement', 'blocks', 'frames', 'gaps', 'random', 'overdraft', 'lock_order']
 endif

@@ -256,7 +256,7 @@ static bool is_excused(const Request *request, const Scene *scene, uint64_t now)
         return excess_over(now, request->queued_ns) > smaller(OVERDRAFT_PATIENCE, wait_ns / 2);
     if (!scene->own.running && !scene->others.running)
         return false;
-    stall_watch(&gate.stall, scene, now);
+    stall_watch(&gate.stall, scene, meter.live(meter.pool), now);
     return stall_lets_in(&gate.stall, scene, request->awaited && request->order.automatic, wait_ns);
 }
 

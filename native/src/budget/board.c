@@ -4,6 +4,8 @@
 #include "budget/ledger.h"
 #include "budget/stall.h"
 
+#include <unistd.h>
+
 /* A process with a waiting request posts every few milliseconds. */
 #define HEAD_LIFE (500 * MILLISECOND)
 /* For a process that is frozen, or stopped where /proc does not show it. */
@@ -20,7 +22,7 @@
 typedef _Atomic uint64_t Word;
 
 typedef struct Board {
-    Word claim, running, admissions, posted_ns;
+    Word process, claim, running, admissions, posted_ns;
     Word head_ticket, head_claim; /* the ticket is 0 if none waits */
     struct {
         Word ticket, bytes, thread, automatic;
@@ -78,6 +80,8 @@ void board_post(const Crowd *own, uint64_t admissions, uint64_t now) {
         put(&board->seats[i].thread, (uint64_t)own->seats[i].thread);
         put(&board->seats[i].automatic, own->seats[i].automatic);
     }
+    if (!board->process)
+        put(&board->process, (uint64_t)getpid());
     put(&board->posted_ns, now);
     put(&board->running, own->running);
     put(&board->admissions, admissions);
@@ -130,7 +134,7 @@ void board_inspect_others(void) {
         const Board *board = (Board *)&member.slot->area;
         uint64_t posted = board->posted_ns;
         bool stopped = !member.is_self && count_in(board->claim) &&
-                       thread_is_stopped((pid_t)board->seats[0].thread);
+                       thread_is_stopped((pid_t)board->process);
         stopped_at[member.next - 1] = stopped ? posted : 0;
     }
 }

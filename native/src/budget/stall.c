@@ -8,6 +8,7 @@
 
 #define LOOK_GAP (4 * MILLISECOND)
 #define LONGEST_GAP (100 * MILLISECOND)
+#define ALLOCATION_ECHO (40 * MILLISECOND)
 #define PATIENCE SECOND
 #define MOST_HALVINGS 6
 #define LEAST_PATIENCE (PATIENCE >> MOST_HALVINGS)
@@ -37,15 +38,20 @@ static bool is_asleep(const Crowd *crowd) {
     return true;
 }
 
-void stall_watch(Stall *stall, const Scene *scene, uint64_t now) {
+void stall_watch(Stall *stall, const Scene *scene, size_t live, uint64_t now) {
     uint64_t gap = excess_over(now, stall->looked_ns);
     if (gap < LOOK_GAP)
         return;
     stall->looked_ns = now;
     if (gap > LONGEST_GAP)
         gap = LOOK_GAP;
+    if (live != stall->live)
+        stall->allocated_ns = now;
+    stall->live = live;
+    /* A thread that competes for Python's lock is mostly asleep too, but goes on allocating. */
+    bool may_be_working = now - stall->allocated_ns < ALLOCATION_ECHO;
     if (is_asleep(&scene->own) && is_asleep(&scene->others))
-        stall->asleep_ns += gap;
+        stall->asleep_ns += may_be_working ? gap / AWAKE_WEIGHT : gap;
     else
         stall->asleep_ns = excess_over(stall->asleep_ns, AWAKE_WEIGHT * gap);
 }

@@ -57,7 +57,7 @@ Stage inferpool_private_request_take_up(inferpool_request *request) {
         visit->recorded_wait_ns = request->waited_ns;
         admission_take_up(request);
     }
-    if (stage > INFERPOOL_PRIVATE_OVER && traced_pool)
+    if (stage == INFERPOOL_PRIVATE_TOO_LARGE && traced_pool)
         trace_event(TRACE_REFUSE, NULL, request->grounds.needed, INFERPOOL_UNTAGGED);
     return stage;
 }
