@@ -23,7 +23,8 @@ PlaceFinder = Callable[[], Place | None]
 enclosing: ContextVar[PlaceFinder | None] = ContextVar("inferpool_request", default=None)
 # For each request under way, its thread.
 holders: dict[int, int] = {}
-os.register_at_fork(after_in_child=holders.clear)
+# The futures of requests' work on executors, until it is done.
+_submitted: set[Any] = set()
 
 # The standard library's ways to wait for another thread's work.
 _WAITS_FOR_WORK = {
@@ -38,10 +39,22 @@ _WAIT_DEPTH = 3
 @cache
 def follow_handoffs() -> None:
     """Only once a request has been let in: a program with no limit keeps the library's methods."""
+    os.register_at_fork(before=_note_fork, after_in_child=_forget_parent)
     _follow_threads()
     # Once the main thread has ended, the module cannot be imported, and so has no users.
     with suppress(RuntimeError):
         _follow_executors()
+
+
+def _note_fork() -> None:
+    """Tells the core which request this thread works for, so that the child never waits for it."""
+    if (finder := enclosing.get()) and (place := finder()) and place.begin_part():
+        place.end_part()
+
+
+def _forget_parent() -> None:
+    holders.clear()
+    _submitted.clear()
 
 
 def _follow_threads() -> None:
@@ -67,9 +80,12 @@ def _follow_executors() -> None:
         # An executor of interpreters pickles its work.
         if finder is None or type(executor).__module__ == "concurrent.futures.interpreter":
             return submit(executor, work, *arguments, **named)
-        # A worker that starts now will do other requests' work too.
         work = partial(_call_inside, finder, work)
-        return _call_inside(None, submit, executor, work, *arguments, **named)
+        # A worker that starts now will do other requests' work too.
+        future = _call_inside(None, submit, executor, work, *arguments, **named)
+        _submitted.add(future)
+        future.add_done_callback(_submitted.discard)
+        return future
 
     ThreadPoolExecutor.submit = submit_inside  # type: ignore[method-assign]
 
@@ -97,7 +113,10 @@ def _run_thread(finder: PlaceFinder, thread: threading.Thread, own_run: object) 
 
 
 def holders_wait_for_work() -> bool:
-    """Whether every request under way here is blocked until some other thread does something."""
+    """Whether the requests under way here are blocked until some other thread does something."""
+    # Requests that wait may have taken all of an executor's threads.
+    if any(not future.running() for future in _submitted.copy()):
+        return True
     threads = tuple(holders.values())
     frames = sys._current_frames()
     frames.pop(threading.get_ident(), None)  # or this frame would hold itself

@@ -50,6 +50,7 @@ static struct {
 } totals;
 
 static _Thread_local pid_t thread_id;
+static _Thread_local uint64_t joined_ticket; /* of the request that it last did a part of */
 
 static pid_t own_thread(void) {
     if (!thread_id)
@@ -482,6 +483,7 @@ bool admission_begin_part(Request *request) {
     if (joined) {
         request->parts++;
         request->worker = own_thread();
+        joined_ticket = request->claim.ticket;
     }
     unlock_gate();
     return joined;
@@ -571,9 +573,9 @@ void admission_before_fork(void) {
 
 /* They are the parent's. One that waited is let go, in case the child runs on its event loop. */
 static void disown_requests(void) {
-    const Request *inside = running_on(own_thread());
-    if (inside)
-        gate.forked_in = inside->claim.ticket;
+    for (const Request *each = gate.running.first; each; each = each->next)
+        if (each->claim.ticket == joined_ticket || (each->thread == thread_id && each->order.blocks))
+            gate.forked_in = each->claim.ticket;
     thread_id = 0;
     while (gate.running.first || gate.waiting.first) {
         Request *request = gate.running.first ? gate.running.first : gate.waiting.first;

@@ -118,13 +118,14 @@ void board_read_others(Crowd *others, uint64_t now) {
     LedgerMember member = {0};
     FOR_EACH_OTHER (board, member) {
         uint64_t claim = board->claim, posted = board->posted_ns;
-        if (is_recent(posted, now, HEAD_LIFE))
+        bool is_stopped = posted == stopped_at[member.next - 1];
+        if (!is_stopped && is_recent(posted, now, HEAD_LIFE))
             read_head(board, others);
         if (!count_in(claim))
             continue;
         /* A stopped process keeps what it was promised, but nobody waits for it to finish. */
         others->promised += bytes_in(claim);
-        if (posted != stopped_at[member.next - 1] && is_recent(posted, now, CLAIM_LIFE))
+        if (!is_stopped && is_recent(posted, now, CLAIM_LIFE))
             read_running(board, claim, others);
     }
 }
@@ -133,7 +134,7 @@ void board_inspect_others(void) {
     for (LedgerMember member = {0}; ledger_next_live(&member);) {
         const Board *board = (Board *)&member.slot->area;
         uint64_t posted = board->posted_ns;
-        bool stopped = !member.is_self && count_in(board->claim) &&
+        bool stopped = !member.is_self && (board->claim || board->head_ticket) &&
                        thread_is_stopped((pid_t)board->process);
         stopped_at[member.next - 1] = stopped ? posted : 0;
     }

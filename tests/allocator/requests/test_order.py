@@ -146,6 +146,21 @@ def test_a_worker_that_a_request_waits_for_through_a_queue_is_let_in():
 
 
 @in_new_process
+def test_a_waiting_request_that_has_the_only_thread_of_an_executor_is_let_in():
+    inferpool.configure(limit="100MiB")
+    executor, has_begun = ThreadPoolExecutor(1), threading.Event()
+    waiter = executor.submit(lambda: (has_begun.wait(), serve("waiter", 1)))
+
+    async def outer():
+        async with inferpool.request("outer"):
+            has_begun.set()
+            await asyncio.get_running_loop().run_in_executor(executor, int)
+
+    asyncio.run(outer())
+    waiter.result()
+
+
+@in_new_process
 def test_a_thread_does_not_wait_for_its_own_coroutine():
     inferpool.configure(limit="100MiB", wait="5s")
 

@@ -90,11 +90,15 @@ def test_a_dead_or_stopped_worker_holds_nobody_up(signal_number):
 @in_new_process
 def test_a_child_forked_inside_a_request_does_not_wait_for_it():
     share()
-    with inferpool.request("outer"):
+
+    def fork():
         child = forking.Process(target=serve, args=("inner", 1))
         child.start()
         child.join()
-    assert child.exitcode == 0
+        return child.exitcode
+
+    assert inferpool.request("plain")(fork)() == 0
+    assert asyncio.run(inferpool.request("on a thread")(asyncio.to_thread)(fork)) == 0
 
 
 def storm(seed, ended, is_over):

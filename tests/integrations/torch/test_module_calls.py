@@ -141,7 +141,9 @@ def test_compiling_exporting_tracing_and_training(compiler_first):
             torch.jit.trace(model, x),
             *exported,
         ]
-        results = [variant(torch.ones(rows, 8)).tolist() for variant in variants for rows in (4, 4, 6)]
+        results = [
+            variant(torch.ones(rows, 8)).tolist() for variant in variants for rows in (4, 4, 6)
+        ]
         variants[0](x).sum().backward()
         return graphs, results, model[-1].weight.grad.tolist()
 
