@@ -47,6 +47,11 @@ class Stats:
     reruns: int = 0
     busy_refusals: int = 0
     too_large_refusals: int = 0
+    group_processes: int | None = None
+    group_resident_bytes: int | None = None
+    group_cached_bytes: int | None = None
+    group_overdrawn_bytes: int | None = None
+    shared_limit_bytes: int | None = None
 
     @property
     def waited_seconds(self) -> float:
@@ -64,8 +69,11 @@ Stats.__module__ = "inferpool"
 def stats_from_snapshot(snapshot: Any) -> Stats:
     counters = snapshot.stats
     values = {f.name: getattr(counters, f.name) for f in fields(Stats) if f.name != "by_runtime"}
-    if counters.limit_bytes == lib.INFERPOOL_NO_LIMIT:
-        values["limit_bytes"] = None
+    for limit in ("limit_bytes", "shared_limit_bytes"):
+        if values[limit] == lib.INFERPOOL_NO_LIMIT:
+            values[limit] = None
+    if not counters.group_processes:
+        values |= {name: None for name in values if name.startswith("group_")}
     tags = zip(snapshot.tag_names, snapshot.live_by_tag, strict=True)
     by_runtime = _FrozenCounts((text_of(name), live) for name, live in tags if name[0] != b"\0")
     return Stats(**values, by_runtime=by_runtime)
