@@ -17,6 +17,8 @@ core_sources = files(
   'src/budget/budget.c',
   'src/budget/cgroup.c',
   'src/budget/container.c',
+  'src/budget/crowding.c',
+  'src/budget/gauge.c',
   'src/budget/ledger.c',
   'src/budget/ledger_file.c',
   'src/budget/membership.c',

@@ -1,9 +1,10 @@
 #include "budget/admission.h"
 
 #include "base/os.h"
-#include "budget/board.h"
+#include "budget/crowding.h"
 #include "budget/ledger.h"
 #include "budget/stall.h"
+#include "budget/tally.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -13,37 +14,18 @@
 /* An overdraft is often the caller's own array, which no waiting will free. */
 #define OVERDRAFT_PATIENCE (250 * MILLISECOND)
 
-typedef inferpool_request Request;
-
-typedef struct List {
-    Request *first, *last;
-    atomic_size_t count;
-} List;
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static Meter meter;
 static _Atomic(Budget *) budget;
 static _Atomic uint64_t wait_ns;
 
 static struct {
-    List waiting, running;
-    size_t standing; /* live bytes that belong to no request, as far as can be told */
-    size_t measurers, floor;
+    RequestList waiting, running;
     uint64_t admissions, reviewed_ns, inspected_ns;
     uint32_t changes_reviewed;
     uint64_t forked_in; /* the ticket of the request inside which this process was forked */
     bool has_news;
     Stall stall;
 } gate;
-
-/* What a refusal reads and writes, since it comes under the budget's lock. */
-static struct {
-    atomic_bool shares;      /* other processes' requests take from the same room */
-    atomic_bool undisturbed; /* the one request under way began alone, and none came here since */
-    _Atomic uint64_t admissions_elsewhere; /* when it began */
-    _Atomic uint64_t all, busy;
-    atomic_size_t reach; /* live bytes and the block, at the latest */
-} refusals;
 
 static struct {
     _Atomic uint64_t waited_ns, reruns, busy, too_large, at_the_door;
@@ -58,22 +40,8 @@ static pid_t own_thread(void) {
     return thread_id;
 }
 
-static void insert_after(List *list, Request *previous, Request *request) {
-    request->previous = previous;
-    request->next = previous ? previous->next : list->first;
-    *(previous ? &previous->next : &list->first) = request;
-    *(request->next ? &request->next->previous : &list->last) = request;
-    bump(&list->count, 1);
-}
-
-static void unlink_from(List *list, Request *request) {
-    *(request->previous ? &request->previous->next : &list->first) = request->next;
-    *(request->next ? &request->next->previous : &list->last) = request->previous;
-    bump(&list->count, (size_t)-1);
-}
-
 static bool is_overdrawn(void) {
-    return peek(&meter.budget->charged) > peek(&meter.budget->covered);
+    return peek(&budget->charged) > peek(&budget->covered);
 }
 
 /* Looking at the scene. */
@@ -88,17 +56,6 @@ static void count_own(Crowd *own) {
     own->has_head = gate.waiting.first;
     if (own->has_head)
         own->head = gate.waiting.first->claim;
-}
-
-/* Blocks do not say whose they are. While requests run, what stands is at most all that is live,
- * and at least what their needs do not explain. */
-static void update_standing(const Crowd *own) {
-    size_t live = meter.live(meter.pool);
-    if (!own->running || live < gate.standing)
-        gate.standing = live;
-    else if (own->company == COMPANY_ANY)
-        gate.standing = larger(gate.standing, excess_over(live, own->promised));
-    budget_set_standing(meter.budget, own->running ? gate.standing : ALL_THAT_IS_LIVE);
 }
 
 static void read_others(Scene *scene, uint64_t now) {
@@ -119,9 +76,9 @@ static void post(Scene *scene, uint64_t now) {
 
 static void survey(Scene *scene, uint64_t now) {
     post(scene, now);
-    update_standing(&scene->own);
-    scene->room = budget_request_room(meter.budget);
-    atomic_store_explicit(&refusals.shares, scene->room.group != NO_CEILING, memory_order_relaxed);
+    gauge_update_standing(&scene->own);
+    scene->room = budget_request_room(budget);
+    crowding_set_shared(scene->room.group != NO_CEILING);
     read_others(scene, now);
 }
 
@@ -129,17 +86,15 @@ static size_t least_room(const Scene *scene) {
     return smaller(scene->room.own, scene->room.group);
 }
 
-static Neighbours neighbours(void) {
-    return refusals.shares ? board_neighbours() : (Neighbours){0};
-}
-
 static Grounds grounds_in(const Scene *scene, size_t needed) {
+    size_t of_group = scene->room.group == NO_CEILING ? 0 : tally_take().standing;
     return (Grounds){.overdrawn = is_overdrawn(),
                      .needed = needed,
                      .room = least_room(scene),
-                     .standing = gate.standing,
+                     .standing = gauge_standing(),
+                     .standing_elsewhere = excess_over(of_group, gauge_standing()),
                      .running_here = scene->own.running,
-                     .running_elsewhere = neighbours().running,
+                     .running_elsewhere = crowding_neighbours().running,
                      .promised = scene->own.promised + scene->others.promised};
 }
 
@@ -159,7 +114,7 @@ static void size_up(Request *request, uint64_t now) {
 }
 
 static void stop_waiting(Request *request, uint64_t now) {
-    unlink_from(&gate.waiting, request);
+    list_remove(&gate.waiting, request);
     if (!request->has_waited)
         return;
     uint64_t waited = excess_over(now, request->queued_ns);
@@ -177,35 +132,19 @@ static void turn_away(Request *request, Stage verdict, Grounds grounds, uint64_t
     request->stage = verdict;
 }
 
-static void start_measuring(Request *request, bool is_first) {
-    bool wanted = request->estimate.worth_measuring || request->has_waited;
-    request->is_measured = is_first ? wanted : request->estimate.certainty == NEED_UNKNOWN;
-    /* The request before may still hold its results, and free them while this one runs. */
-    if (is_first)
-        gate.floor = request->has_waited ? smaller(gate.floor, gate.standing) : gate.standing;
-    request->floor = smaller(gate.floor, gate.standing);
-    if (request->is_measured && !gate.measurers++)
-        meter.start_peak(meter.pool);
-}
-
 static void start(Request *request, Scene *scene, uint64_t now) {
     bool is_first = !gate.running.first;
     for (Request *each = gate.running.first; each; each = each->next)
         each->had_company = true;
     request->had_company = !is_first;
-    request->live_at_start = gate.standing;
-    request->refusals = refusals.all;
-    request->busy_refusals = refusals.busy;
-    start_measuring(request, is_first);
-
-    Neighbours elsewhere = neighbours();
-    refusals.admissions_elsewhere = elsewhere.admissions;
-    refusals.undisturbed = is_first && !elsewhere.running && !is_overdrawn();
+    Refusals so_far = crowding_refusals();
+    request->refusals = so_far.all;
+    request->busy_refusals = so_far.busy;
+    gauge_start(request, is_first);
+    crowding_note_start(is_first && !is_overdrawn());
     stop_waiting(request, now);
-    insert_after(&gate.running, gate.running.last, request);
+    list_insert_after(&gate.running, gate.running.last, request);
     gate.admissions++;
-    if (is_first)
-        budget_set_standing(meter.budget, gate.standing);
     post(scene, now);
     request->stage = INFERPOOL_PRIVATE_RUNNING;
 }
@@ -257,7 +196,7 @@ static bool is_excused(const Request *request, const Scene *scene, uint64_t now)
         return excess_over(now, request->queued_ns) > smaller(OVERDRAFT_PATIENCE, wait_ns / 2);
     if (!scene->own.running && !scene->others.running)
         return false;
-    stall_watch(&gate.stall, scene, meter.live(meter.pool), now);
+    stall_watch(&gate.stall, scene, gauge_live(), now);
     return stall_lets_in(&gate.stall, scene, request->awaited && request->order.automatic, wait_ns);
 }
 
@@ -300,7 +239,7 @@ static void enqueue(Request *request, uint64_t now) {
     Request *previous = gate.waiting.last;
     while (request->is_rerun && previous && previous->claim.ticket > request->claim.ticket)
         previous = previous->previous;
-    insert_after(&gate.waiting, previous, request);
+    list_insert_after(&gate.waiting, previous, request);
     request->queued_ns = now;
     request->stage = INFERPOOL_PRIVATE_WAITING;
     size_up(request, now);
@@ -326,7 +265,7 @@ static void make_way(uint64_t now) {
     } else {
         Scene scene;
         post(&scene, now);
-        update_standing(&scene.own);
+        gauge_update_standing(&scene.own);
     }
     gate.has_news |= board_neighbours().waiting;
 }
@@ -349,12 +288,8 @@ void admission_enter(Request *request) {
 
 void admission_take_up(Request *request) {
     lock_gate();
-    if (request->stage == INFERPOOL_PRIVATE_RUNNING && !request->had_company) {
-        request->live_at_start = meter.live(meter.pool);
-        request->floor = smaller(request->floor, request->live_at_start);
-        if (request->is_measured)
-            meter.start_peak(meter.pool);
-    }
+    if (request->stage == INFERPOOL_PRIVATE_RUNNING && !request->had_company)
+        gauge_start_afresh(request);
     unlock_gate();
 }
 
@@ -369,9 +304,9 @@ uint32_t admission_review(void) {
         if (now - gate.inspected_ns >= INSPECTION_GAP) {
             gate.inspected_ns = now;
             board_inspect_others();
-            budget_lock(meter.budget);
-            budget_confirm_excess(meter.budget);
-            budget_unlock(meter.budget);
+            budget_lock(budget);
+            budget_confirm_excess(budget);
+            budget_unlock(budget);
         }
         move_queue(now);
     }
@@ -382,19 +317,10 @@ uint32_t admission_review(void) {
 /* Leaving. */
 
 static void stop_running(Request *request) {
-    if (request->is_measured && !--gate.measurers)
-        meter.stop_peak(meter.pool);
-    request->is_measured = false;
-    unlink_from(&gate.running, request);
+    gauge_stop(request);
+    crowding_note_end();
+    list_remove(&gate.running, request);
     stall_note_progress(&gate.stall);
-}
-
-static void learn_from_success(const Request *request) {
-    /* In company the peak is only an upper bound, but that is better than knowing nothing. */
-    bool tells = !request->had_company || request->estimate.certainty == NEED_UNKNOWN;
-    if (request->is_measured && tells)
-        needs_note_peak(&request->order, excess_over(meter.peak(meter.pool), request->floor));
-    needs_note_served(&request->order);
 }
 
 static Stage judge_refusal(Request *request, uint64_t now) {
@@ -405,7 +331,7 @@ static Stage judge_refusal(Request *request, uint64_t now) {
     grounds->had_started = true;
     grounds->running_here--;
     grounds->promised -= request->claim.bytes;
-    grounds->busy = refusals.busy != request->busy_refusals;
+    grounds->busy = crowding_refusals().busy != request->busy_refusals;
     if (grounds->busy) {
         for (const Request *each = gate.running.first; each; each = each->next)
             needs_note_crowding(&each->order);
@@ -417,8 +343,8 @@ static Stage judge_refusal(Request *request, uint64_t now) {
     if (request->had_company)
         return INFERPOOL_PRIVATE_TOO_LARGE;
     /* What is live even now was not its own doing. */
-    size_t not_its_own = larger(request->live_at_start, meter.live(meter.pool));
-    size_t needed = excess_over(refusals.reach, not_its_own);
+    size_t not_its_own = larger(request->live_at_start, gauge_live());
+    size_t needed = excess_over(crowding_refusals().reach, not_its_own);
     /* Rounding and gaps count against the limit too. */
     if (needed <= grounds->room && grounds->room - needed < grounds->room / 16)
         needed = grounds->room + 1;
@@ -428,10 +354,12 @@ static Stage judge_refusal(Request *request, uint64_t now) {
 }
 
 static Stage conclude(Request *request, RequestEnding ending, uint64_t now) {
-    if (ending == INFERPOOL_PRIVATE_SERVED && !request->parts)
-        learn_from_success(request);
+    if (ending == INFERPOOL_PRIVATE_SERVED && !request->parts) {
+        gauge_learn(request);
+        needs_note_served(&request->order);
+    }
     /* The refusal may be another pool's, or another process's. */
-    if (ending != INFERPOOL_PRIVATE_REFUSED || refusals.all == request->refusals)
+    if (ending != INFERPOOL_PRIVATE_REFUSED || crowding_refusals().all == request->refusals)
         return INFERPOOL_PRIVATE_OVER;
     Stage verdict = judge_refusal(request, now);
     if (verdict == INFERPOOL_PRIVATE_BUSY && request->order.rerun && !request->is_rerun &&
@@ -525,7 +453,8 @@ bool admission_thread_is_inside(void) {
 /* The rest of the pool. */
 
 void admission_init(Meter of_pool) {
-    meter = of_pool;
+    gauge_init(of_pool);
+    crowding_init(of_pool.budget);
     budget = of_pool.budget;
 }
 
@@ -536,23 +465,6 @@ void admission_set_wait(uint64_t longest_ns) {
 bool admission_is_on(void) {
     const Budget *own = budget;
     return own && own->limited && wait_ns;
-}
-
-static bool is_crowded(void) {
-    Neighbours elsewhere = neighbours();
-    if (elsewhere.running || !gate.running.count)
-        return elsewhere.running;
-    return !refusals.undisturbed || elsewhere.admissions != refusals.admissions_elsewhere;
-}
-
-bool admission_note_refusal(const Budget *refuser, size_t live, size_t size) {
-    if (refuser != budget)
-        return false;
-    bool busy = size <= budget_limit(refuser) && is_crowded();
-    refusals.reach = live + smaller(size, SIZE_MAX / 2);
-    refusals.busy += busy;
-    refusals.all++;
-    return busy;
 }
 
 void admission_add_stats(const Budget *of_pool, inferpool_stats *stats) {
@@ -574,15 +486,16 @@ void admission_before_fork(void) {
 /* They are the parent's. One that waited is let go, in case the child runs on its event loop. */
 static void disown_requests(void) {
     for (const Request *each = gate.running.first; each; each = each->next)
-        if (each->claim.ticket == joined_ticket || (each->thread == thread_id && each->order.blocks))
+        if (each->claim.ticket == joined_ticket ||
+            (each->thread == thread_id && each->order.blocks))
             gate.forked_in = each->claim.ticket;
     thread_id = 0;
     while (gate.running.first || gate.waiting.first) {
         Request *request = gate.running.first ? gate.running.first : gate.waiting.first;
-        request == gate.running.first ? stop_running(request) : unlink_from(&gate.waiting, request);
+        request == gate.running.first ? stop_running(request) : list_remove(&gate.waiting, request);
         request->stage = INFERPOOL_PRIVATE_OVER;
     }
-    budget_set_standing(meter.budget, ALL_THAT_IS_LIVE);
+    budget_set_standing(budget, ALL_THAT_IS_LIVE);
 }
 
 void admission_after_fork(bool in_child) {

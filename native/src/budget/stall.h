@@ -6,10 +6,10 @@
 
 typedef struct Stall {
     uint64_t looked_ns;
-    uint64_t asleep_ns; /* how long their threads have been seen asleep */
+    uint64_t asleep_ns;    /* how long their threads have been seen asleep */
     uint64_t allocated_ns; /* when the pool's live bytes were last seen to change */
     size_t live;
-    unsigned halvings;  /* of the patience: in some programs every request is like this */
+    unsigned halvings; /* of the patience: in some programs every request is like this */
 } Stall;
 
 /* Reads /proc for each seat, but only every few milliseconds. */

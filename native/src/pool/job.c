@@ -1,6 +1,6 @@
 #include "pool/job.h"
 
-#include "budget/admission.h"
+#include "budget/crowding.h"
 #include "pool/cache.h"
 #include "pool/libc_trim.h"
 #include "pool/outside.h"
@@ -73,7 +73,7 @@ static void prepare_large_heap(inferpool_pool *pool, Job *job) {
 /* Under the budget's lock, so that the figures are those that led to it. */
 static inferpool_status refuse(inferpool_pool *pool, const BlockRequest *request) {
     size_t live = pool_live(pool);
-    bool busy = admission_note_refusal(&pool->budget, live, request->size);
+    bool busy = crowding_note_refusal(&pool->budget, live, request->size);
     return fail(INFERPOOL_ERROR_LIMIT, "refused %s (%zu bytes) for %s with %s live%s: %s",
                 format_size(request->size).text, request->size, inferpool_tag_name(request->tag),
                 format_size(live).text, busy ? " (busy: it may fit later)" : "",

@@ -99,7 +99,10 @@ void inferpool_private_request_explain(const inferpool_request *request) {
     if (!grounds->had_started)
         (void)snprintf(wait, sizeof wait, "it waited %" PRIu64 " ms, all of INFERPOOL_WAIT",
                        request->waited_ns / MILLISECOND);
-    char others[160] = "";
+    char siblings[80] = "", others[160] = "";
+    if (grounds->standing_elsewhere)
+        (void)snprintf(siblings, sizeof siblings, " and the group's others %s",
+                       format_size(grounds->standing_elsewhere).text);
     if (grounds->busy)
         (void)snprintf(others, sizeof others,
                        "; other requests under way: %zu here and %zu in other processes, "
@@ -107,12 +110,12 @@ void inferpool_private_request_explain(const inferpool_request *request) {
                        grounds->running_here, grounds->running_elsewhere,
                        format_size(grounds->promised).text);
     fail(INFERPOOL_ERROR_LIMIT,
-         "refused the request '%s' (%s: %s). %s. INFERPOOL_LIMIT and INFERPOOL_SHARED_LIMIT leave "
-         "requests %s, beside %s that this process holds outside them%s%s",
+         "refused the request '%s' (%s: %s). %s. The limit leaves requests %s; outside them this "
+         "process holds %s%s%s%s",
          request->order.name, grounds->busy ? "busy" : "too large",
          grounds->busy ? wait : "it does not fit even alone", need,
          grounds->room == NO_CEILING ? "any amount" : format_size(grounds->room).text,
-         format_size(grounds->standing).text, others,
+         format_size(grounds->standing).text, siblings, others,
          grounds->overdrawn ? "; the pool is overdrawn" : "");
 }
 
