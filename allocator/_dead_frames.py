@@ -6,7 +6,7 @@ import gc
 import sys
 from collections.abc import Iterator
 from types import FrameType
-from weakref import WeakSet
+from weakref import ref
 
 # Generator, coroutine, asynchronous generator.
 _MAY_BE_SUSPENDED = 0x20 | 0x80 | 0x200
@@ -22,7 +22,7 @@ class _LiveFrames:
         return tuple, ()
 
 
-unfinished: WeakSet[_LiveFrames] = WeakSet()
+unfinished: set[ref[_LiveFrames]] = set()
 
 
 def clear_frames(error: BaseException) -> None:
@@ -30,16 +30,16 @@ def clear_frames(error: BaseException) -> None:
     frames = [frame for frame in _frames_of(error) if not _clear(frame)]
     vars(error)["_inferpool_frames"] = live = _LiveFrames(frames)
     if frames:
-        unfinished.add(live)
+        unfinished.add(ref(live, unfinished.discard))
 
 
 def clear_frames_ended_since() -> None:
     """A function with a `with` block in it ends only after the request does."""
-    for reference in tuple(unfinished.data):  # type: ignore[attr-defined]
+    for reference in unfinished.copy():
         if live := reference():
             live.frames = [frame for frame in live.frames if not _clear(frame)]
             if not live.frames:
-                unfinished.discard(live)
+                unfinished.discard(reference)
 
 
 def _frames_of(error: BaseException) -> Iterator[FrameType]:

@@ -17,7 +17,7 @@ from typing import Any
 
 from inferpool._request_core import Place
 
-# Each gives the request's place while it is under way, and does not keep that alive.
+# A weak reference, so that a context never keeps a place from being given up.
 PlaceFinder = Callable[[], Place | None]
 
 enclosing: ContextVar[PlaceFinder | None] = ContextVar("inferpool_request", default=None)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from types import TracebackType
-from typing import Any, NamedTuple, SupportsFloat, TypeVar, cast
+from typing import Any, SupportsFloat, TypeVar, cast
 
 from inferpool._mark import mark
 from inferpool._mark_core import is_recording
@@ -18,14 +18,11 @@ from inferpool._turn import Turn
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _UNMARKED = nullcontext()
+_LARGEST_SIZE = sys.float_info.max
 
 
-class _Entry(NamedTuple):
-    """One `with` block that is open."""
-
-    frame_id: int
-    turn: Turn | None
-    mark: AbstractContextManager[None]
+# A `with` block that is open: the identity of its frame, its turn and its mark.
+_Entry = tuple[int, Turn | None, AbstractContextManager[None] | None]
 
 
 class request:
@@ -139,22 +136,27 @@ class request:
         return Turn(self._label, hash(self._name), self._size, False) if takes_turns() else None
 
     def _open(self, turn: Turn | None) -> None:
-        entry = _Entry(id(sys._getframe(1).f_back), turn, self._mark())
-        self._entries.append(entry)
-        entry.mark.__enter__()
+        marked = mark(self._name) if is_recording() else None
+        if marked:
+            marked.__enter__()
+        self._entries.append((id(sys._getframe(1).f_back), turn, marked))
 
     def _close(self, *outcome: Any) -> None:
         # Threads and coroutines may share this object, and ExitStack leaves from another frame.
         entries, frame_id = self._entries[::-1], id(sys._getframe(1).f_back)
-        entry = entries[0]
-        if entry.frame_id != frame_id:
-            entry = next((each for each in entries if each.frame_id == frame_id), entry)
+        for entry in entries:
+            if entry[0] == frame_id:
+                break
+        else:
+            entry = entries[0]
         self._entries.remove(entry)
+        _, turn, marked = entry
         try:
-            entry.mark.__exit__(None, None, None)
+            if marked:
+                marked.__exit__(None, None, None)
         finally:
-            if entry.turn:
-                entry.turn.__exit__(*outcome)
+            if turn:
+                turn.__exit__(*outcome)
 
 
 def _checked(size: SupportsFloat | None) -> float:
@@ -164,6 +166,6 @@ def _checked(size: SupportsFloat | None) -> float:
     if not hasattr(size, "__float__"):
         raise TypeError(f"inferpool: a request's size must be a number, not {size!r}")
     number = float(size)
-    if not 0 <= number < float("inf"):
+    if not 0 <= number <= _LARGEST_SIZE:
         raise ValueError(f"inferpool: a request's size must be finite and not negative: {size!r}")
     return number or sys.float_info.min

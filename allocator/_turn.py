@@ -15,14 +15,6 @@ from inferpool._request_core import DROPPED, OVER, REFUSED, SERVED, WAITING, Pla
 from inferpool._waiting import block, usher
 
 
-class _PlaceFinder(ref["Turn"]):
-    __slots__ = ()
-
-    def __call__(self) -> Place | None:  # type: ignore[override]
-        turn = super().__call__()
-        return turn and turn.place
-
-
 class Turn:
     """A context manager. If it swallows a refusal, it is to be entered again for the rerun.
 
@@ -31,7 +23,6 @@ class Turn:
     """
 
     __slots__ = (
-        "__weakref__",
         "_inputs",
         "_is_called_off",
         "_kind",
@@ -85,13 +76,14 @@ class Turn:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> bool:
+        if error is None and self.place:
+            self.place.leave(SERVED)
+            self.place = None
+            holders.pop(id(self), None)
+            return False
         is_rerun_due = False
         try:
-            if error is None:
-                if self.place:
-                    self.place.leave(SERVED)
-                    self.place = None
-            elif isinstance(error, Exception) and is_limit_error(error):
+            if isinstance(error, Exception) and is_limit_error(error):
                 is_rerun_due = self._leave_refused(error)
         finally:
             if not is_rerun_due:
@@ -144,7 +136,7 @@ class Turn:
             return
         follow_handoffs()
         holders[id(self)] = get_ident()
-        enclosing.set(_PlaceFinder(self))
+        enclosing.set(ref(place))
 
     def _leave_refused(self, error: Exception) -> bool:
         # Before the next request is let in, and before this one's need is judged by what is left.

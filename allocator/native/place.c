@@ -3,10 +3,12 @@
 #include "input_shapes.h"
 
 #include <string.h>
+#include <structmember.h>
 
 typedef struct place_object {
     PyObject ob_base;
     inferpool_request *request;
+    PyObject *weak_references;
 } place_object;
 
 static inferpool_request *request_of(PyObject *place) {
@@ -42,6 +44,8 @@ static PyObject *place_new(PyTypeObject *type, PyObject *arguments, PyObject *Py
 
 static void place_dealloc(PyObject *place) {
     PyTypeObject *type = Py_TYPE(place);
+    if (((place_object *)place)->weak_references)
+        PyObject_ClearWeakRefs(place);
     if (request_of(place))
         inferpool_private_request_close(request_of(place));
     PyObject_Free(place);
@@ -127,7 +131,13 @@ static PyMethodDef place_methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
+static PyMemberDef place_members[] = {
+    {"__weaklistoffset__", T_PYSSIZET, offsetof(place_object, weak_references), READONLY, NULL},
+    {NULL, 0, 0, 0, NULL},
+};
+
 static PyType_Slot place_slots[] = {
+    {Py_tp_members, place_members},
     {Py_tp_new, place_new},
     {Py_tp_dealloc, place_dealloc},
     {Py_tp_methods, place_methods},

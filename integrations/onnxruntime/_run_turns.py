@@ -14,6 +14,7 @@ from inferpool.integrations.onnxruntime._native import extension
 from inferpool.integrations.onnxruntime._patching import Method, wrap_method
 
 _NAME = b"onnxruntime run"
+_SEQUENCES = (list, tuple)
 
 # Options and sessions known to have no custom operator, whose effects a rerun would repeat.
 # Options that were made before the hook may have been given some unseen.
@@ -39,7 +40,7 @@ def run_in_turn(
 ) -> Any:
     """`outputs` are the names asked for, which decide how much of the graph's work is kept."""
     global _refusal_type
-    names = tuple(map(str, outputs)) if isinstance(outputs, list | tuple) else None
+    names = repr(outputs) if isinstance(outputs, _SEQUENCES) else None
     rerun = may_rerun and session in _repeatable
     is_terminated = None if options is None else partial(getattr, options, "terminate", False)
     turn = Turn(
@@ -56,8 +57,9 @@ def run_in_turn(
                     ):
                         _refusal_type = type(error)
                     raise
-    finally:
+    except BaseException:
         turn.drop()
+        raise
 
 
 def _construct_options(original: Method, options: object) -> None:

@@ -24,7 +24,10 @@ void gauge_update_standing(const Crowd *own) {
         standing = live;
     else if (own->company == COMPANY_ANY)
         standing = larger(standing, excess_over(live, own->promised));
-    budget_set_standing(meter.budget, own->running ? standing : ALL_THAT_IS_LIVE);
+    /* Telling the group takes a system call, and a look at the room does that anyway. */
+    size_t told = own->running ? standing : ALL_THAT_IS_LIVE;
+    if (told != meter.budget->standing)
+        budget_set_standing(meter.budget, told);
 }
 
 void gauge_start(Request *request, bool is_first) {
@@ -34,7 +37,7 @@ void gauge_start(Request *request, bool is_first) {
     request->floor = request->has_waited || !is_first ? smaller(floor_bytes, standing) : standing;
     if (is_first) {
         floor_bytes = standing;
-        budget_set_standing(meter.budget, standing);
+        meter.budget->standing = standing; /* the group has this figure already */
     }
     request->live_at_start = standing;
     if (request->is_measured && !measurers++)

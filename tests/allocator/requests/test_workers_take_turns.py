@@ -92,7 +92,8 @@ def test_a_child_forked_inside_a_request_does_not_wait_for_it():
     share()
 
     def fork():
-        child = forking.Process(target=serve, args=("inner", 1))
+        # The usual way out would have the child join the executor's thread, which is itself.
+        child = forking.Process(target=lambda: (serve("inner", 1), os._exit(0)))
         child.start()
         child.join()
         return child.exitcode
