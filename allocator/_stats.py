@@ -53,6 +53,10 @@ class Stats:
     group_overdrawn_bytes: int | None = None
     shared_limit_bytes: int | None = None
 
+    @property
+    def waited_seconds(self) -> float:
+        return self.waited_ns / 1e9
+
     def as_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
