@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,10 +17,11 @@ from inferpool.bench._suite import scenarios as all_scenarios
 from inferpool.bench._suite import storage
 from inferpool.bench._suite.errors import BenchError
 from inferpool.bench._suite.machine import start_results
-from inferpool.bench._suite.results import Results
-from inferpool.bench._suite.runner import Method, plan_scenario
-from inferpool.bench._suite.scenario import Scenario
+from inferpool.bench._suite.results import Comparison, Results
+from inferpool.bench._suite.runner import Method, Step, plan_scenario
 from inferpool.bench._suite.scenarios.user_model import scenario_for
+from inferpool.bench._suite.service import plan as service
+from inferpool.bench._suite.service import policies
 from inferpool.bench._suite.summary import summarize_measured
 from inferpool.cli._measuring import (
     Destinations,
@@ -31,6 +33,8 @@ from inferpool.cli._measuring import (
 )
 
 _EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+# From a scratch folder to a scenario's place in the results, and the steps that fill it.
+_Planner = Callable[[Path], tuple[Comparison, list[Step]]]
 
 
 def _list(peers: Sequence[Path], as_json: bool) -> None:
@@ -48,26 +52,34 @@ def _list(peers: Sequence[Path], as_json: bool) -> None:
             for name, contender in all_contenders.CONTENDERS.items()
         ],
     }
+    listing["scenarios"].append(
+        {
+            "name": service.NAME,
+            "description": service.DESCRIPTION,
+            "missing": service.MODEL.missing(),
+        }
+    )
+    listing["service_contenders"] = [
+        {"name": name, "description": policy.description, "missing": None}
+        for name, policy in policies.POLICIES.items()
+    ]
     if as_json:
         click.echo(json.dumps(listing, indent=1))
         return
     for title, items in listing.items():
-        click.echo(f"{title.capitalize()}:")
+        click.echo(f"{title.capitalize().replace('_', ' ')}:")
         for item in items:
             click.echo(f"  {item['name']:<17}{item['description']}")
             if item["missing"]:
                 click.echo(f"  {'':<17}  {item['missing']}")
 
 
-def _measure(
-    scenarios: Sequence[Scenario], names: Sequence[str], method: Method, destinations: Destinations
-) -> Results:
-    contenders = all_contenders.choose(names)
+def _measure(planners: Sequence[_Planner], method: Method, destinations: Destinations) -> Results:
     validate({})
     results = start_results(method.idle_seconds)
     results.steady = method.steady
     with TemporaryDirectory(prefix="inferpool-bench-") as scratch:
-        plans = [plan_scenario(each, contenders, method, Path(scratch)) for each in scenarios]
+        plans = [plan(Path(scratch)) for plan in planners]
         results.scenarios = [comparison for comparison, _ in plans]
         run_and_show([step for _, steps in plans for step in steps], results, destinations)
     return results
@@ -144,6 +156,7 @@ def command(
 
     With no arguments: the default allocator against the pool, on a model that needs no download.
     With scenarios (or `all`) or --model: every contender that applies and is installed.
+    With `service`: four workers under one limit, against no limit and against a semaphore.
     """
     if list_only:
         _list(peers, as_json)
@@ -158,6 +171,12 @@ def command(
                 raise BenchError("--from runs nothing, so it takes no scenario, model or contender")
             results = storage.load(saved)
             destinations.show(results)
+        elif service.NAME in names:
+            if len(set(names)) > 1 or model or steady:
+                raise BenchError("`service` takes no other scenario, no --model and no --steady")
+            method = Method(rounds=rounds, timeout=timeout, requests=requests)
+            planner = partial(service.plan_service, policies.choose(contenders), method)
+            results = _measure([planner], method, destinations)
         else:
             scenarios = all_scenarios.choose(names)
             if model:
@@ -174,5 +193,7 @@ def command(
                 requests=requests,
                 steady=steady,
             )
-            results = _measure(scenarios, contenders, method, destinations)
+            chosen = all_contenders.choose(contenders)
+            planners = [partial(plan_scenario, each, chosen, method) for each in scenarios]
+            results = _measure(planners, method, destinations)
     sys.exit(int(anything_failed(results, contenders) or _outputs_differ(results)))

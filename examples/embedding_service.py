@@ -1,72 +1,78 @@
-"""An embedding service for gunicorn that answers 503 instead of being killed.
+"""An embedding service whose workers share one memory budget, and answer 413 or 503 beyond it.
 
-pip install gunicorn huggingface-hub onnxruntime prometheus-client "tokenizers<1"
+pip install fastapi uvicorn huggingface-hub onnxruntime prometheus-client "tokenizers<1"
 export ORT_DISABLE_TELEMETRY=1 PROMETHEUS_MULTIPROC_DIR=$(mktemp -d)
-inferpool run --limit 256MiB -- gunicorn --workers 4 --preload embedding_service:app
+inferpool run --shared-limit 512MiB -- uvicorn --workers 4 embedding_service:app
 curl -d '["a sentence"]' 127.0.0.1:8000/embed
 curl 127.0.0.1:8000/metrics
 """
 
-import json
-import os
-from collections.abc import Callable, Iterable
-from typing import Any
+import asyncio
+import logging
+from typing import Annotated
 
-import numpy
-import onnxruntime
-from huggingface_hub import hf_hub_download
-from prometheus_client import CollectorRegistry, make_wsgi_app
-from tokenizers import Tokenizer
+from embedding_model import embed, tokenize
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from pydantic import Field, TypeAdapter, ValidationError
+from tokenizers import Encoding
 
 import inferpool
 from inferpool.integrations.prometheus import Collector
 
-MODEL = "Xenova/all-MiniLM-L6-v2"
+# Bodies and tokens lie outside the pool, so they need bounds of their own.
+MOST_BODY_BYTES = 256 << 10
+MOST_TEXTS = 128
+TEXTS = TypeAdapter(Annotated[list[str], Field(min_length=1, max_length=MOST_TEXTS)])
+RETRY_AFTER_SECONDS = 1
 
-# Threads do not survive the fork of --preload, so each request keeps to its own.
-os.environ["TOKENIZERS_PARALLELISM"] = "false"
-options = onnxruntime.SessionOptions()
-options.intra_op_num_threads = 1
-session = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"), options)
-tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-tokenizer.enable_padding()
-tokenizer.enable_truncation(512)
-
+app = FastAPI(openapi_url=None)
+log = logging.getLogger("embedding_service")
 registry = CollectorRegistry()
 registry.register(Collector())
-metrics = make_wsgi_app(registry)
 
 
-def embed(texts: list[str]) -> list[list[float]]:
-    encoded = tokenizer.encode_batch(texts)
-    ids = numpy.array([text.ids for text in encoded])
-    mask = numpy.array([text.attention_mask for text in encoded])
-    inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": numpy.zeros_like(ids)}
-    (tokens,) = session.run(None, inputs)
-    sums = (tokens * mask[..., None].astype("float32")).sum(axis=1)
-    vectors: list[list[float]] = (sums / numpy.linalg.norm(sums, axis=1, keepdims=True)).tolist()
-    return vectors
+def size_of(rows: list[Encoding]) -> int:
+    """Roughly in proportion to memory: attention grows with the square of the length."""
+    length = len(rows[0])
+    return len(rows) * length * (length + 128)
 
 
-def answer(body: bytes) -> tuple[str, object]:
+@inferpool.request("embed", size=size_of, rerun=True)
+async def embed_in_turn(rows: list[Encoding]) -> list[list[float]]:
+    return await asyncio.to_thread(embed, rows)
+
+
+async def read_texts(request: Request) -> list[str]:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MOST_BODY_BYTES:
+            raise HTTPException(413, f"send at most {MOST_BODY_BYTES} bytes")
     try:
-        texts = json.loads(body)
-    except ValueError as error:
-        return "400 Bad Request", {"error": str(error)}
-    if not (texts and isinstance(texts, list) and all(isinstance(text, str) for text in texts)):
-        return "400 Bad Request", {"error": "send a JSON list of strings"}
+        texts: list[str] = TEXTS.validate_json(body)
+    except ValidationError as error:
+        wanted = f"send a JSON list of 1 to {MOST_TEXTS} strings"
+        raise HTTPException(400, f"{wanted}: {error.errors()[0]['msg']}") from None
+    return texts
+
+
+@app.post("/embed")
+async def post_embed(request: Request) -> Response:
+    rows = await asyncio.to_thread(tokenize, await read_texts(request))
     try:
-        return "200 OK", embed(texts)
+        return JSONResponse(await embed_in_turn(rows))
     except Exception as error:
         if not inferpool.is_limit_error(error):
             raise
-        return "503 Service Unavailable", {"error": str(error)}
+        log.warning("%s", error)
+        if inferpool.is_busy_error(error):
+            retry = {"Retry-After": str(RETRY_AFTER_SECONDS)}
+            raise HTTPException(503, "busy: try again shortly", retry) from None
+        raise HTTPException(413, "too large: send fewer or shorter texts") from None
 
 
-def app(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
-    if environ["PATH_INFO"] == "/metrics":
-        page: Iterable[bytes] = metrics(environ, start_response)
-        return page
-    status, result = answer(environ["wsgi.input"].read())
-    start_response(status, [("Content-Type", "application/json")])
-    return [json.dumps(result).encode()]
+@app.get("/metrics")
+def get_metrics() -> Response:
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)

@@ -1,6 +1,6 @@
-"""The embedding service as Ray actors, each with a pool of its own, on a local cluster.
+"""The embedding model as Ray actors, each with a pool of its own, on a local cluster.
 
-pip install ray huggingface-hub onnxruntime prometheus-client "tokenizers<1"
+pip install ray huggingface-hub onnxruntime "tokenizers<1"
 python ray_actors.py
 """
 
@@ -28,9 +28,9 @@ VARIABLES = {
 
 class Embedder:
     def embed(self, texts: list[str]) -> list[list[float]]:
-        from embedding_service import embed
+        from embedding_model import embed, tokenize
 
-        return embed(texts)
+        return embed(tokenize(texts))
 
     def stats(self) -> inferpool.Stats:
         return inferpool.stats()

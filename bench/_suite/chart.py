@@ -64,10 +64,10 @@ def _plot(axes: Any, summary: Summary, style: dict[str, Any]) -> None:
     axes.plot(peak, speed.median, **style)
 
 
-def _frame(axes: Any, title: str) -> None:
+def _frame(axes: Any, title: str, baseline: str) -> None:
     axes.set_title(title, loc="left", fontweight="bold", parse_math=False)
     axes.set_xlabel("resident memory, MiB (less is better)")
-    axes.set_ylabel("speed against default")
+    axes.set_ylabel(f"speed against {baseline}")
     axes.set_xlim(0, axes.get_xlim()[1] * 1.04)
     low, high = axes.get_ylim()
     axes.set_ylim(min(0.96 * low, 0.8), max(1.04 * high, 1.2))  # or noise would fill the panel
@@ -86,6 +86,7 @@ def draw(results: Results, path: Path) -> None:
     }
     if not panels:
         raise BenchError("no chart: nothing was measured against the default")
+    baselines = {comparison.name: comparison.baseline for comparison in results.scenarios}
     styles = _styles(list(dict.fromkeys(name for panel in panels.values() for name in panel)))
     rows = math.ceil(len(panels) / _MOST_COLUMNS)
     columns = math.ceil(len(panels) / rows)
@@ -94,7 +95,7 @@ def draw(results: Results, path: Path) -> None:
         axes = figure.add_subplot(rows, columns, at)
         for name, summary in panel.items():
             _plot(axes, summary, styles[name])
-        _frame(axes, title)
+        _frame(axes, title, baselines[title])
 
     key = {"color": "#555555", "marker": "o", "linestyle": "none"}
     handles = [Line2D([], [], label=name, **style) for name, style in styles.items()]

@@ -16,6 +16,21 @@ class PoolFigures:
 
 
 @dataclass(kw_only=True)
+class ServiceFigures:
+    """Of a run with several workers. The answers are counted by their HTTP status."""
+
+    ordinary: dict[str, int]
+    oversized: dict[str, int]
+    shared_limit_bytes: int | None
+    standing_bytes: int
+    requests_peak_bytes: int
+    reruns: int
+
+    def answers(self, status: int) -> int:
+        return self.ordinary.get(str(status), 0) + self.oversized.get(str(status), 0)
+
+
+@dataclass(kw_only=True)
 class Run:
     """One pass over the requests. A user's command has none, so it leaves the later fields out."""
 
@@ -30,6 +45,7 @@ class Run:
     idle_bytes: int | None = None
     after_idle_seconds: float | None = None
     pool: PoolFigures | None = None
+    service: ServiceFigures | None = None
     versions: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -52,11 +68,12 @@ class Comparison:
     name: str
     description: str
     failure: str | None = None
+    baseline: str = BASELINE
     contenders: list[Entry] = field(default_factory=list)
 
     @property
     def baseline_runs(self) -> list[Run]:
-        return next((entry.runs for entry in self.contenders if entry.name == BASELINE), [])
+        return next((entry.runs for entry in self.contenders if entry.name == self.baseline), [])
 
 
 @dataclass(kw_only=True)

@@ -58,10 +58,22 @@ FIGURES: dict[str, Callable[[Run], float | None]] = {
     "pool_resident_per_live": lambda run: (
         _divide(run.pool.peak_resident_bytes, run.pool.peak_live_bytes) if run.pool else None
     ),
+    "served": lambda run: run.service.answers(200) if run.service else None,
+    "too_large": lambda run: run.service.answers(413) if run.service else None,
+    "busy": lambda run: run.service.answers(503) if run.service else None,
 }
 
+
+def _speed(run: Run, baseline: Run) -> float | None:
+    """A service that refuses requests ends sooner, so there only those that it served count."""
+    if run.service:
+        rate = FIGURES["requests_per_second"]
+        return _divide(rate(run) or 0, rate(baseline))
+    return _divide(baseline.seconds, run.seconds)
+
+
 _RATIOS: dict[str, Callable[[Run, Run], float | None]] = {
-    "speed": lambda run, baseline: _divide(baseline.seconds, run.seconds),
+    "speed": _speed,
     "peak": lambda run, baseline: _divide(run.peak_bytes, baseline.peak_bytes),
     "idle": lambda run, baseline: _divide(run.idle_bytes, baseline.idle_bytes),
     "faults": lambda run, baseline: _divide(run.faults, baseline.faults),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from inferpool._units import format_size
-from inferpool.bench._suite.results import BASELINE, Comparison, Results
+from inferpool.bench._suite.results import Comparison, Results, ServiceFigures
 from inferpool.bench._suite.rivals import against_best
 from inferpool.bench._suite.summary import Spread, Summary, summarize_measured
 
@@ -24,6 +24,9 @@ class _Column(NamedTuple):
 
 
 _COLUMNS = (
+    _Column("served", "served", "200"),
+    _Column("too_large", "large", "413"),
+    _Column("busy", "busy", "503"),
     _Column("requests_per_second", "requests", "per s", whole=False),
     _Column("p50_seconds", "p50", "ms", 1000, whole=False),
     _Column("p99_seconds", "p99", "ms", 1000, whole=False),
@@ -38,6 +41,7 @@ _OUTPUTS = {"same": "same", "different": "DIFFERENT", "unstable": "unstable", "u
 
 _LEGEND = {
     "seconds": "a (b-c)  the median of the rounds, then the lowest and the highest",
+    "served": "served   only these count in the rate and in p50/p99; memory is of all the workers",
     "p50_seconds": "p50/p99  the time of a typical request, and of the slowest in a hundred",
     "loaded_bytes": "loaded   resident memory of the whole process, once the model had loaded",
     "peak_bytes": "peak     the most resident memory while the work ran",
@@ -95,12 +99,12 @@ def _figures(summaries: dict[str, Summary]) -> Iterator[str]:
     return _aligned(rows, text_columns=2)
 
 
-def _ratios(summaries: dict[str, Summary]) -> Iterator[str]:
-    ratios = {name: of.ratios for name, of in summaries.items() if name != BASELINE and of.ratios}
+def _ratios(summaries: dict[str, Summary], baseline: str) -> Iterator[str]:
+    ratios = {name: of.ratios for name, of in summaries.items() if name != baseline and of.ratios}
     titles = {"speed": "speed", "peak": "peak", "idle": "idle", "faults": "page faults"}
     keys = [key for key in titles if any(key in row for row in ratios.values())]
     if keys:
-        rows = [[f"against {BASELINE}", *(titles[key] for key in keys)]]
+        rows = [[f"against {baseline}", *(titles[key] for key in keys)]]
         for name, row in ratios.items():
             rows.append([name, *(_with_spread(row.get(key), "x") for key in keys)])
         yield ""
@@ -135,6 +139,25 @@ def _pool_note(summary: Summary) -> str:
     return f"held at most {resident} for {live} of tensors ({ratio:.3f}x) and moved {moved}"
 
 
+def _service_notes(runs: list[ServiceFigures]) -> Iterator[str]:
+    first = runs[0]
+    weights = format_size(first.standing_bytes)
+    if first.shared_limit_bytes is None:
+        taken = format_size(first.requests_peak_bytes)
+        yield f"requests took {taken} at once in round 1, beside {weights} of weights"
+        yield "its oversized requests are answered 413 without being run"
+        return
+    room = format_size(first.shared_limit_bytes - first.standing_bytes)
+    yield f"a limit of {format_size(first.shared_limit_bytes)} leaves the requests {room}"
+    for what, status, counts in (
+        ("ordinary requests were served", "200", [run.ordinary for run in runs]),
+        ("oversized requests got 413", "413", [run.oversized for run in runs]),
+    ):
+        right = sum(each.get(status, 0) for each in counts)
+        sent = sum(sum(each.values()) for each in counts)
+        yield f"{right:,} of {sent:,} {what}, over all rounds"
+
+
 def _notes(comparison: Comparison, summaries: dict[str, Summary]) -> Iterator[str]:
     if comparison.failure:
         yield f"not run: {comparison.failure}"
@@ -143,6 +166,8 @@ def _notes(comparison: Comparison, summaries: dict[str, Summary]) -> Iterator[st
     for entry in comparison.contenders:
         if entry.runs and "pool_resident_per_live" in summaries[entry.name].figures:
             yield f"{entry.name}: {_pool_note(summaries[entry.name])}"
+        if services := [run.service for run in entry.runs if run.service]:
+            yield from (f"{entry.name}: {note}" for note in _service_notes(services))
         for warning in dict.fromkeys(text for run in entry.runs for text in run.warnings):
             yield f"{entry.name}: {warning}"
         if entry.missing:
@@ -150,7 +175,7 @@ def _notes(comparison: Comparison, summaries: dict[str, Summary]) -> Iterator[st
         if entry.failure:
             yield f"{entry.name}: FAILED: {entry.failure}"
     if any(summary.outputs == "unstable" for summary in summaries.values()):
-        yield f"outputs cannot be compared: {BASELINE}'s own change from round to round"
+        yield f"outputs cannot be compared: {comparison.baseline}'s own change from round to round"
 
 
 def _comparison(comparison: Comparison, steady: bool) -> Iterator[str]:
@@ -159,7 +184,7 @@ def _comparison(comparison: Comparison, steady: bool) -> Iterator[str]:
     if summaries:
         yield ""
         yield from _figures(summaries)
-        yield from _ratios(summaries)
+        yield from _ratios(summaries, comparison.baseline)
     if len(summaries) > 2 or steady:
         yield from _rivals(comparison)
     notes = ["  " + note.replace("\n", "\n      ") for note in _notes(comparison, summaries)]

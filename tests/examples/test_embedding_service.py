@@ -1,47 +1,92 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support import MIB, soak
-from support.service import TOO_LARGE, serving, wait_until
+from support.service import TOO_LARGE, preloading_gunicorn, serving, wait_until
 
 pytestmark = pytest.mark.large
 
 TEXTS = ["a short one", "and a rather longer sentence to pad it against"]
+# Beside two workers' weights, the limit has room for one of these and not for two.
+LONG_TEXTS = ["word " * 500] * 2
+TIGHT = {"workers": 2, "shared_limit": "176MiB"}
 
 
 @pytest.fixture(scope="module")
-def expected():
-    with serving() as unhooked:
-        return unhooked.embed(TEXTS)
+def unhooked():
+    with serving() as service:
+        yield service
 
 
-def serve_from_every_worker(service, expected):
-    def all_have_served():
-        with ThreadPoolExecutor(8) as clients:
-            assert all(answer == expected for answer in clients.map(service.embed, [TEXTS] * 16))
-        held = service.metric("inferpool_runtime_live_bytes", runtime="onnxruntime")
-        return sum(held.get(pid, 0) > 30 * MIB for pid in service.workers()) == 4
-
-    wait_until(all_have_served)
+def all_at_once(send, bodies):
+    with ThreadPoolExecutor(len(bodies)) as clients:
+        return list(clients.map(send, bodies))
 
 
-@pytest.mark.parametrize("preload", [[], ["--preload"]], ids=["separate", "preloaded"])
-def test_four_workers(expected, preload):
-    with serving("--workers=4", *preload, limit="192MiB") as service:
-        serve_from_every_worker(service, expected)
+def test_a_crowd_waits_and_only_the_oversized_request_is_refused(unhooked):
+    expected = unhooked.embed(LONG_TEXTS)
+    with serving(**TIGHT) as service:
         workers = service.workers()
-        own_memory = max(worker.memory_full_info().uss for worker in workers.values())
-        # The repacked weights alone are 40 MiB of the pool.
-        assert own_memory < 35 * MIB if preload else own_memory > 80 * MIB
-
-        status, answer = service.embed(TOO_LARGE)
-        assert status == 503
-        assert "INFERPOOL_LIMIT is 192.0 MiB" in answer["error"]
-        assert service.embed({"not": "a list"})[0] == 400
-        wait_until(lambda: sum(service.metric("inferpool_refusals_total").values()) == 1)
-        serve_from_every_worker(service, expected)
+        answers = all_at_once(service.embed, [LONG_TEXTS] * 4 + [TOO_LARGE] + [LONG_TEXTS] * 4)
+        assert answers.pop(4) == (413, {"detail": "too large: send fewer or shorter texts"})
+        assert answers == [expected] * 8
+        wait_until(lambda: service.total("inferpool_too_large_refusals_total") == 1)
+        assert service.total("inferpool_waited_seconds_total") > 0
         assert service.workers().keys() == workers.keys()
+
+
+def test_a_request_that_waits_too_long_is_told_to_retry(unhooked):
+    with serving(**TIGHT, wait="10ms") as service:
+        bodies = [json.dumps(LONG_TEXTS)] * 8
+        answers = all_at_once(lambda body: service.request("/embed", body)[0], bodies)
+        outcomes = [(answer.status, answer.getheader("Retry-After")) for answer in answers]
+        assert set(outcomes) == {(200, None), (503, "1")}
+        busy = outcomes.count((503, "1"))
+        wait_until(lambda: service.total("inferpool_busy_refusals_total") == busy)
+        assert service.embed(LONG_TEXTS) == unhooked.embed(LONG_TEXTS)
+
+
+def test_forked_workers_share_their_weights(unhooked):
+    expected = unhooked.embed(TEXTS)
+    with serving(preloading_gunicorn, workers=4, limit="192MiB") as service:
+
+        def all_have_served():
+            assert all_at_once(service.embed, [TEXTS] * 8) == [expected] * 8
+            return len(service.workers()) == 4
+
+        wait_until(all_have_served)
+        workers = service.workers()
+        # The repacked weights alone are 40 MiB of the pool.
+        held = service.metric("inferpool_runtime_live_bytes", runtime="onnxruntime")
+        assert all(held[pid] > 30 * MIB for pid in workers)
+        assert all(worker.memory_full_info().uss < 40 * MIB for worker in workers.values())
+
+        assert service.embed(TOO_LARGE)[0] == 413
+        assert all_have_served()
+        assert service.workers().keys() == workers.keys()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b"", b"[", b"[]", b"[1]", b'{"a": "b"}', b'["\xff"]', rb'["\ud800"]', b"[" * 100_000],
+    ids=lambda body: repr(body[:12]),
+)
+def test_bad_input_is_explained(unhooked, body):
+    response, answer = unhooked.request("/embed", body)
+    assert response.status == 400
+    assert "send a JSON list of 1 to 128 strings: " in answer
+
+
+def test_what_lies_outside_the_pool_is_bounded(unhooked):
+    assert unhooked.embed([""] * 128)[0] == 200
+    assert unhooked.embed([""] * 129)[0] == 400
+    assert unhooked.embed(["a" * (256 << 10)]) == (413, {"detail": "send at most 262144 bytes"})
+
+
+def test_the_name_of_a_special_token_is_only_text(unhooked):
+    assert unhooked.embed(["one [SEP] two"]) == unhooked.embed(["one [ sep ] two"])
 
 
 def test_a_short_soak():

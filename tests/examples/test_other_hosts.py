@@ -18,8 +18,8 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def test_ray_actors():
     # This also downloads the model, which the cluster cannot: it has loopback and nothing else.
     source = """
-        from embedding_service import embed
-        print(format(embed(["the actor still answers"])[0][0], ".6f"))
+        from embedding_model import embed, tokenize
+        print(format(embed(tokenize(["the actor still answers"]))[0][0], ".6f"))
     """
     first_value = run_python(source, cwd=EXAMPLES).stdout.strip()
     isolated = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]

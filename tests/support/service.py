@@ -1,4 +1,4 @@
-"""examples/embedding_service.py on a real gunicorn, on loopback."""
+"""examples/embedding_service.py on a real server, on loopback."""
 
 import http.client
 import json
@@ -19,21 +19,22 @@ TOO_LARGE = ["word " * 500] * 32
 
 
 class Service:
-    def __init__(self, process, port):
-        self.master, self.port = psutil.Process(process.pid), port
+    def __init__(self, port):
+        self.port = port
 
     def request(self, path, body=None):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=300)
+        """The response, and its body."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
         try:
             connection.request("GET" if body is None else "POST", path, body)
             response = connection.getresponse()
-            return response.status, response.read().decode()
+            return response, response.read().decode()
         finally:
             connection.close()
 
     def embed(self, texts):
-        status, body = self.request("/embed", json.dumps(texts))
-        return status, json.loads(body)
+        response, body = self.request("/embed", json.dumps(texts))
+        return response.status, json.loads(body)
 
     def metric(self, name, **labels):
         """Its value for each pid."""
@@ -45,8 +46,13 @@ class Service:
             if sample.name == name and labels.items() <= sample.labels.items()
         }
 
+    def total(self, name):
+        return sum(self.metric(name).values())
+
     def workers(self):
-        return {worker.pid: worker for worker in self.master.children()}
+        """Those that have a pool, which gunicorn's master does too under --preload."""
+        processes = map(psutil.Process, self.metric("inferpool_live_bytes"))
+        return {process.pid: process for process in processes if not process.children()}
 
 
 def wait_until(condition, seconds=120):
@@ -56,25 +62,37 @@ def wait_until(condition, seconds=120):
         time.sleep(0.05)
 
 
+def uvicorn(descriptor):
+    return ["uvicorn", f"--fd={descriptor}", "--timeout-worker-healthcheck=120", "--no-access-log"]
+
+
+def preloading_gunicorn(descriptor):
+    options = ["--preload", "--worker-class=uvicorn_worker.UvicornWorker", "--no-control-socket"]
+    return ["gunicorn", f"--bind=fd://{descriptor}", "--timeout=120", *options]
+
+
 @contextmanager
-def serving(*gunicorn_options, limit=None):
-    """With a limit it runs on the pool, and without one on the runtimes' own allocators."""
+def serving(server=uvicorn, *, workers=1, **settings):
+    """With settings it runs on the pool, and without any on the runtimes' own allocators."""
     with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as home:
-        launcher = [*CLI, "run", "--limit", limit, "--"] if limit else []
-        command = [*launcher, sys.executable, "-m", "gunicorn", f"--bind=fd://{listener.fileno()}"]
-        command += ["--timeout=300", "--no-control-socket", *gunicorn_options]
+        options = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+        launcher = [*CLI, "run", f"--group={Path(home).name}", *options, "--"] if options else []
+        command = [*launcher, sys.executable, "-m", *server(listener.fileno())]
         quiet = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
         with started(
-            [*command, "embedding_service:app"],
+            [*command, f"--workers={workers}", "embedding_service:app"],
             cwd=EXAMPLES,
             env=quiet | {"PROMETHEUS_MULTIPROC_DIR": home},
             pass_fds=[listener.fileno()],
         ) as process:
-            service = Service(process, listener.getsockname()[1])
+            service = Service(listener.getsockname()[1])
             listener.close()
             try:
                 assert service.embed(["ready"])[0] == 200
+                if server is uvicorn:
+                    wait_until(lambda: len(service.workers()) == workers)
                 yield service
             finally:
+                # Killed instead, it would leave its workers behind.
                 process.terminate()
-        assert process.returncode == 0
+                process.wait(60)

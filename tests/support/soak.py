@@ -5,7 +5,6 @@ Usage: python -m support.soak REQUESTS. Prints the figures as JSON, and fails on
 
 import json
 import random
-import re
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -14,9 +13,7 @@ from pathlib import Path
 from support import MIB
 from support.service import TOO_LARGE, serving, wait_until
 
-LIMIT = 192 * MIB
-# Small blocks are rounded up to a size class, and large ones to pages.
-ROUNDING = 2 * MIB
+SHARED_LIMIT = "256MiB"
 
 
 def make_batches():
@@ -28,11 +25,6 @@ def make_batches():
         [" ".join(generator.choices(words, k=length)) for _ in range(batch)]
         for batch, length in shapes
     ]
-
-
-def limit_was_reached(message):
-    asked, live = re.search(r"\((\d+) bytes\) for \w+ with ([\d.]+) MiB live", message).groups()
-    return int(asked) + float(live) * MIB > LIMIT - ROUNDING
 
 
 def is_releasing(pid):
@@ -54,16 +46,15 @@ def soak(requests):
     with serving() as unhooked:
         expected = [unhooked.embed(batch) for batch in batches]
 
-    with serving("--workers=2", "--threads=4", limit=str(LIMIT)) as service:
+    with serving(workers=2, shared_limit=SHARED_LIMIT) as service:
 
         def send(number):
             oversized, choice = number % 100 == 50, random.Random(number).randrange(len(batches))
             status, answer = service.embed(TOO_LARGE if oversized else batches[choice])
-            if status == 503 and limit_was_reached(answer["error"]):
-                return "oversized_refused" if oversized else "refused_at_the_limit"
-            return "right" if not oversized and (status, answer) == expected[choice] else "wrong"
+            if oversized:
+                return "oversized_refused" if status == 413 else "wrong"
+            return "right" if (status, answer) == expected[choice] else "wrong"
 
-        wait_until(lambda: len(service.metric("inferpool_live_bytes")) == 2)
         workers, first = service.workers(), min(1000, requests // 2)
         with ThreadPoolExecutor(4) as clients:
             outcomes = Counter(clients.map(send, range(first)))

@@ -1,0 +1,36 @@
+"""The requests, which are the same in every run."""
+
+from __future__ import annotations
+
+import random
+from typing import NamedTuple
+
+from inferpool.bench._suite.scenario import mostly_small
+
+
+class Request(NamedTuple):
+    batch: int
+    length: int
+    is_oversized: bool = False
+
+
+WARM_UP = Request(1, 8)
+LARGEST_ORDINARY = Request(2, 512)
+_DOCUMENTS_IN_HUNDRED = 9
+
+
+def _hundred(generator: random.Random) -> list[Request]:
+    requests = [Request(generator.randint(32, 64), generator.randint(384, 512), is_oversized=True)]
+    batch, length, _ = LARGEST_ORDINARY
+    for _document in range(_DOCUMENTS_IN_HUNDRED):
+        requests.append(Request(generator.randint(1, batch), mostly_small(generator, 128, length)))
+    while len(requests) < 100:
+        requests.append(Request(1, mostly_small(generator, 8, 48)))
+    generator.shuffle(requests)
+    return requests
+
+
+def mixed_requests(count: int) -> list[Request]:
+    """Every hundred has 90 queries, 9 documents and one batch that is far too large."""
+    generator = random.Random(0)
+    return [request for _ in range(0, count, 100) for request in _hundred(generator)][:count]
