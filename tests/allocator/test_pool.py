@@ -23,6 +23,8 @@ def test_stats_are_frozen_plain_data():
         *("released_bytes", "refusals", "by_runtime", "overdrawn_bytes"),
         *("requests_running", "requests_waiting", "waited_ns", "reruns"),
         *("busy_refusals", "too_large_refusals"),
+        *("group_processes", "group_resident_bytes", "group_cached_bytes"),
+        *("group_overdrawn_bytes", "shared_limit_bytes"),
     }
     assert pickle.loads(pickle.dumps(stats)) == copy.deepcopy(stats) == stats
     with pytest.raises(dataclasses.FrozenInstanceError):
