@@ -20,6 +20,7 @@ from inferpool.bench._suite.results import Entry
 
 WORKERS = 4
 CLIENTS_PER_WORKER = 2
+_GRACE_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,14 @@ class Group:
             control.process.kill()
 
 
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """Its channels are closed. Left to exit by itself, the last worker removes the ledger."""
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_GRACE_SECONDS)
+    process.kill()
+    process.wait()
+
+
 @contextmanager
 def started_group(
     model: str, entry: Entry, scratch: Path, timeout: float | None
@@ -92,8 +101,7 @@ def started_group(
                     stderr=output,
                     pass_fds=descriptors,
                 )
-            cleanup.enter_context(process)
-            cleanup.callback(process.kill)
+            cleanup.callback(_end, process)
             for ours, theirs in pipes:
                 theirs.close()
                 cleanup.enter_context(ours)

@@ -83,16 +83,15 @@ class _Worker:
 
 
 def _serve(descriptor: int, respond: Callable[[Any], object]) -> None:
-    """Whatever ends one channel ends the process, so that no client is left waiting."""
     channel = Connection(descriptor)
     try:
         while True:
             channel.send(respond(channel.recv()))
     except (EOFError, ConnectionError):
-        os._exit(0)
+        pass
     except Exception:
         traceback.print_exc()
-        os._exit(1)
+        os._exit(1)  # or this channel's client would wait for ever
 
 
 def _carry_out(worker: _Worker, order: tuple[Any, ...]) -> object:
