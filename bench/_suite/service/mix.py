@@ -15,15 +15,14 @@ class Request(NamedTuple):
 
 
 WARM_UP = Request(1, 8)
-LARGEST_ORDINARY = Request(2, 512)
+LARGEST_ORDINARY = Request(1, 512)
 _DOCUMENTS_IN_HUNDRED = 9
 
 
 def _hundred(generator: random.Random) -> list[Request]:
     requests = [Request(generator.randint(32, 64), generator.randint(384, 512), is_oversized=True)]
-    batch, length, _ = LARGEST_ORDINARY
-    for _document in range(_DOCUMENTS_IN_HUNDRED):
-        requests.append(Request(generator.randint(1, batch), mostly_small(generator, 128, length)))
+    for _ in range(_DOCUMENTS_IN_HUNDRED):
+        requests.append(Request(1, mostly_small(generator, 256, LARGEST_ORDINARY.length)))
     while len(requests) < 100:
         requests.append(Request(1, mostly_small(generator, 8, 48)))
     generator.shuffle(requests)
