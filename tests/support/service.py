@@ -76,7 +76,8 @@ def serving(server=uvicorn, *, workers=1, **settings):
     """With settings it runs on the pool, and without any on the runtimes' own allocators."""
     with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as home:
         options = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
-        launcher = [*CLI, "run", f"--group={Path(home).name}", *options, "--"] if options else []
+        group = Path(home).name
+        launcher = [*CLI, "run", f"--group={group}", *options, "--"] if options else []
         command = [*launcher, sys.executable, "-m", *server(listener.fileno())]
         quiet = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
         with started(
@@ -96,3 +97,6 @@ def serving(server=uvicorn, *, workers=1, **settings):
                 # Killed instead, it would leave its workers behind.
                 process.terminate()
                 process.wait(60)
+                # uvicorn's workers end without exit handlers, and no later group has this name.
+                for ledger in Path("/dev/shm").glob(f"inferpool-*-{group}"):
+                    ledger.unlink()
