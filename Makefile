@@ -17,7 +17,8 @@ C_FILES := $(shell find $(PACKAGE_FOLDERS) tests $(wildcard examples) \
 
 in_venv = PATH="$(CURDIR)/$(1)/bin:$$PATH"
 
-.PHONY: demo install editable test test-native test-all test-guest test-matrix soak fuzz lint format wheel clean
+.PHONY: demo install editable test test-native test-all test-guest test-guest-quick test-matrix soak
+.PHONY: fuzz lint format wheel clean
 .PRECIOUS: %/bin/pip
 
 demo: $(DEMO)/.installed
@@ -44,11 +45,12 @@ test-all: test $(ALL)/.installed
 	$(call in_venv,$(ALL)) pytest -m 'large and not matrix' $(ARGS)
 
 GUEST_PACKAGES := busybox-static qemu-system-x86
-test-guest: install
+test-guest-quick: GUEST_CHOICE := -k v2
+test-guest test-guest-quick: install
 	dpkg --status $(GUEST_PACKAGES) >/dev/null 2>&1 && test -d build/guest-kernel || { \
 		apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
 		apt-get install -qq -y --no-install-recommends $(GUEST_PACKAGES); }
-	$(call in_venv,$(DEV)) pytest -m guest tests/guest $(ARGS)
+	$(call in_venv,$(DEV)) pytest -m guest tests/guest $(GUEST_CHOICE) $(ARGS)
 
 test-matrix: wheel $(MATRIX)/bin/pip
 	$(MATRIX)/bin/pip install -q tox
