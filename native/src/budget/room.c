@@ -5,8 +5,10 @@
 #include "budget/membership.h"
 #include "budget/siblings.h"
 
-/* The pool grows by this much at most between two surveys. */
-#define ALLOWANCE ((size_t)4 << 20)
+/* How far the pool may grow between two surveys. */
+#define ALLOWANCE_MIN ((size_t)4 << 20)
+#define ALLOWANCE_MAX ((size_t)16 << 20)
+#define ALLOWANCES_IN_MARGIN 16
 /* A member takes no more of what is left, so that many of them do not use it up. */
 #define ALLOWANCE_SHARE 16
 /* Counting pages for a mere wish takes one part in this many of the time at most. */
@@ -117,9 +119,14 @@ static void claim(Budget *budget, size_t bytes) {
     membership_publish(budget);
 }
 
+static size_t full_allowance(const Budget *budget) {
+    size_t margin = budget->limits.container ? container_margin(&budget->container) : 0;
+    return smaller(larger(margin / ALLOWANCES_IN_MARGIN, ALLOWANCE_MIN), ALLOWANCE_MAX);
+}
+
 static size_t share_of(Budget *budget, Need need, size_t room, size_t members) {
     size_t spare = excess_over(room, need.wanted) / (members > 1 ? ALLOWANCE_SHARE : 1);
-    budget->most_allowance = smaller(spare, ALLOWANCE);
+    budget->most_allowance = smaller(spare, full_allowance(budget));
     return smaller(room, need.wanted + budget->most_allowance);
 }
 
@@ -129,7 +136,7 @@ size_t room_reserve(Budget *budget, Need need, bool in_part) {
     for (int bids = 0; bids < MOST_BIDS; bids++) {
         budget->reserved = budget->charged;
         catch_up(budget);
-        siblings_bid(need.wanted + ALLOWANCE);
+        siblings_bid(need.wanted + ALLOWANCE_MAX);
         Room room = survey_the_living(budget, need);
         size_t certain = excess_over(room.bytes, room.tally.others_bids);
         if (certain < need.least && room.bytes >= need.least) {
