@@ -72,7 +72,7 @@ def _follow_threads() -> None:
 def _follow_executors() -> None:
     from concurrent.futures import ThreadPoolExecutor
 
-    submit = ThreadPoolExecutor.submit
+    submit: Callable[..., Any] = ThreadPoolExecutor.submit
 
     @wraps(submit)
     def submit_inside(executor: Any, work: Any, /, *arguments: Any, **named: Any) -> Any:

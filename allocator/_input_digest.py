@@ -31,7 +31,7 @@ def _essence(value: Any, depth: int) -> Hashable:
         return tuple((key, _essence(member, depth + 1)) for key, member in value.items())
     if isinstance(value, tuple | list):
         if len(value) > _FEW_ELEMENTS and isinstance(value[0], int | float):
-            return type(value[0])
+            return type(value[0]).__name__
         return tuple(_essence(member, depth + 1) for member in value)
     if callable(value.shape):  # an OrtValue
         few = math.prod(value.shape()) <= _FEW_ELEMENTS

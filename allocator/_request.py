@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
-from types import TracebackType
 from typing import Any, SupportsFloat, TypeVar, cast
 
 from inferpool._mark import mark
@@ -64,21 +63,11 @@ class request:
             await turn.__aenter__()
         self._open(turn)
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self._close(kind, error, traceback)
+    def __exit__(self, *outcome: Any) -> None:
+        self._close(outcome)
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self._close(kind, error, traceback)
+    async def __aexit__(self, *outcome: Any) -> None:
+        self._close(outcome)
 
     def __call__(self, function: _Function) -> _Function:
         import inspect
@@ -141,7 +130,7 @@ class request:
             marked.__enter__()
         self._entries.append((id(sys._getframe(1).f_back), turn, marked))
 
-    def _close(self, *outcome: Any) -> None:
+    def _close(self, outcome: tuple[Any, ...]) -> None:
         # Threads and coroutines may share this object, and ExitStack leaves from another frame.
         entries, frame_id = self._entries[::-1], id(sys._getframe(1).f_back)
         for entry in entries:

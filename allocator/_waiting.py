@@ -74,7 +74,7 @@ class _Usher:
 
     def _wake_the_decided(self) -> None:
         for place, future in self._futures.copy().items():
-            if not place.is_waiting() and self._futures.pop(place, None):
+            if not place.is_waiting() and self._futures.pop(place, None) is not None:
                 with suppress(RuntimeError):  # its loop is closed
                     future.get_loop().call_soon_threadsafe(_resolve, future)
 

@@ -4,7 +4,6 @@
 #include "pool/cache.h"
 #include "pool/reaper.h"
 #include "pool/registry.h"
-#include "pool/requests.h"
 #include "pool/stats.h"
 
 #include <string.h>
@@ -153,7 +152,9 @@ static inferpool_status create_default(const char *const *pairs) {
         destroy(pool);
         return status;
     }
-    requests_attach(pool);
+    admission_set_wait(pool->settings.wait_ns);
+    admission_init((Meter){pool, &pool->budget, pool_live, pool_start_interim_peak,
+                           pool_interim_peak, pool_stop_interim_peak});
     default_pool = pool;
     return INFERPOOL_OK;
 }

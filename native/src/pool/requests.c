@@ -1,9 +1,8 @@
-#include "pool/requests.h"
-
+/* The public calls for requests, which belong to the default pool. */
 #include "budget/admission.h"
 #include "budget/ledger.h"
 #include "inferpool_trace.h"
-#include "pool/stats.h"
+#include "trace/trace.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -18,12 +17,6 @@ typedef struct Visit {
     uint64_t recorded_wait_ns;
     uint64_t mark;
 } Visit;
-
-void requests_attach(inferpool_pool *pool) {
-    admission_set_wait(pool->settings.wait_ns);
-    admission_init((Meter){pool, &pool->budget, pool_live, pool_start_interim_peak,
-                           pool_interim_peak, pool_stop_interim_peak});
-}
 
 bool inferpool_private_takes_turns(void) {
     return admission_is_on();
