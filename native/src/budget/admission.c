@@ -419,7 +419,8 @@ bool admission_begin_part(Request *request) {
 
 void admission_end_part(Request *request) {
     uint64_t now = lock_gate();
-    if (request->parts && !--request->parts) {
+    request->parts = excess_over(request->parts, 1);
+    if (!request->parts) {
         request->worker = request->thread;
         if (request->is_leaving)
             withdraw(request, now);

@@ -142,7 +142,7 @@ static Estimate infer_from(const Sample *sample, const Sample *below, const Orde
         bytes = interpolate(NULL, sample, shape->size) * stretch(shape, &sample->shape);
         certainty = NEED_ROUGH;
     } else {
-        return (Estimate){NEED_UNKNOWN};
+        return (Estimate){.certainty = NEED_UNKNOWN};
     }
     return (Estimate){certainty, bytes < 0x1p56 ? (size_t)bytes : (size_t)1 << 56, true};
 }

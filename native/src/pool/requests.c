@@ -1,4 +1,5 @@
 /* The public calls for requests, which belong to the default pool. */
+#include "base/os.h"
 #include "budget/admission.h"
 #include "budget/ledger.h"
 #include "inferpool_trace.h"
