@@ -155,7 +155,7 @@ static void record_request(RecordKind kind, const void *block, size_t size, infe
 static void record_free(const void *block) {
     /* The file may have no allocation for this block, and then needs its size from here. */
     inferpool_pool *pool = traced_pool;
-    size_t capacity = pool && has_prior_blocks ? capacity_of(pool, block) : 0;
+    size_t capacity = pool && has_prior_blocks ? atomic_load(&capacity_of)(pool, block) : 0;
     if (enter()) {
         note_possible_peak(&recorder.source);
         log_append(RECORD_FREE, 0, (uintptr_t)block, capacity);
