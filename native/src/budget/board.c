@@ -62,8 +62,6 @@ static Board *next_other(LedgerMember *member) {
     return NULL;
 }
 
-#define FOR_EACH_OTHER(board, member) for (Board * board; (board = next_other(&(member)));)
-
 void board_post_claim(size_t running, size_t promised, Company company) {
     Board *board = (Board *)ledger_own_area();
     if (board)
@@ -116,7 +114,7 @@ static void read_running(const Board *board, uint64_t claim, Crowd *others) {
 void board_read_others(Crowd *others, uint64_t now) {
     *others = (Crowd){0};
     LedgerMember member = {0};
-    FOR_EACH_OTHER (board, member) {
+    for (const Board *board; (board = next_other(&member));) {
         uint64_t claim = board->claim, posted = board->posted_ns;
         bool is_stopped = posted == stopped_at[member.next - 1];
         if (!is_stopped && is_recent(posted, now, HEAD_LIFE))
@@ -143,7 +141,7 @@ void board_inspect_others(void) {
 Neighbours board_neighbours(void) {
     Neighbours all = {0};
     LedgerMember member = {0};
-    FOR_EACH_OTHER (board, member) {
+    for (const Board *board; (board = next_other(&member));) {
         all.admissions += board->admissions;
         all.running += smaller(board->running, MOST_COUNT);
         all.waiting |= board->head_ticket != 0;
@@ -153,7 +151,7 @@ Neighbours board_neighbours(void) {
 
 bool board_others_run(uint64_t ticket) {
     LedgerMember member = {0};
-    FOR_EACH_OTHER (board, member) {
+    for (const Board *board; (board = next_other(&member));) {
         for (size_t i = 0; i < smaller(board->running, MOST_SEATS); i++)
             if (board->seats[i].ticket == ticket)
                 return true;
