@@ -56,8 +56,8 @@ class Turn:
                     self._read_contents(place)
                     block(place, self._is_called_off)
                 self._start(place)
-        except BaseException:
-            self.drop()
+        except BaseException as error:
+            self._give_up(error)
             raise
 
     async def __aenter__(self) -> None:
@@ -66,8 +66,8 @@ class Turn:
                 if place.is_waiting():
                     await usher.wait(place)
                 self._start(place)
-        except BaseException:
-            self.drop()
+        except BaseException as error:
+            self._give_up(error)
             raise
 
     def __exit__(
@@ -108,6 +108,11 @@ class Turn:
             outer.end_part()
         holders.pop(id(self), None)
 
+    def _give_up(self, error: BaseException) -> None:
+        self.drop()
+        if is_limit_error(error):
+            clear_frames(error)
+
     def _queue(self, blocks: bool) -> Place | None:
         """None for a part of another request."""
         if self.place is None:
@@ -115,6 +120,8 @@ class Turn:
             if finder and (outer := finder()) and outer.begin_part():
                 self._outer = outer
                 return None
+            if unfinished:  # before the room is judged
+                clear_frames_ended_since()
             self.place = Place(
                 self._name, self._kind, self._size, self._inputs, self._rerun, blocks
             )

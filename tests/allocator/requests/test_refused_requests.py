@@ -1,6 +1,7 @@
 """Busy or too large, what is learned from either, and what a refusal leaves behind."""
 
 import asyncio
+import gc
 import pickle
 import traceback
 
@@ -207,3 +208,37 @@ def test_a_suspended_generator_in_a_traceback_is_not_closed():
 
     for _ in range(2):
         assert is_too_large(error_of(pass_on))
+
+
+@in_new_process
+def test_kept_refusals_keep_no_inputs_of_their_callers():
+    inferpool.configure(limit="100MiB")
+    model = inferpool.request("model", size=1)(lambda inputs: take(200))
+
+    def handler():
+        inputs = take(20)
+        model(inputs)
+
+    errors = [error_of(handler) for _ in range(8)]  # all but the first are turned away unstarted
+    assert all("'model'" in str(error) for error in errors)
+    serve("next", 95)
+
+
+@in_new_process
+def test_a_dropped_refusal_needs_no_collector_to_free_its_callers():
+    inferpool.configure(limit="100MiB")
+    gc.disable()
+
+    @inferpool.request("model")
+    async def model():
+        take(200)
+
+    async def handler():
+        inputs = take(20)
+        return inputs, await model()
+
+    async def main():
+        await asyncio.gather(handler(), return_exceptions=True)
+
+    asyncio.run(main())
+    assert inferpool.stats().live_bytes == 0
