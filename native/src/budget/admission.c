@@ -13,6 +13,8 @@
 #define INSPECTION_GAP (50 * MILLISECOND)
 /* An overdraft is often the caller's own array, which no waiting will free. */
 #define OVERDRAFT_PATIENCE (250 * MILLISECOND)
+/* Results are mostly freed at once, or kept for good. */
+#define RESULTS_PATIENCE (500 * MILLISECOND)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(Budget *) budget;
@@ -23,6 +25,8 @@ static struct {
     uint64_t admissions, reviewed_ns, inspected_ns;
     uint32_t changes_reviewed;
     uint64_t forked_in; /* the ticket of the request inside which this process was forked */
+    uint64_t ended_ns;  /* of the latest request to end */
+    pid_t ended_on;
     bool has_news;
     Stall stall;
 } gate;
@@ -177,6 +181,17 @@ static bool has_turn(const Request *request, const Scene *scene, size_t *passing
     return request->claim.bytes < *passing_bound;
 }
 
+/* With nobody under way it could try, but would be refused for what the last one has left. */
+static bool awaits_results(const Request *request, const Scene *scene, uint64_t now) {
+    size_t need = request->claim.bytes, room = least_room(scene);
+    if (scene->own.running || need <= room || need - room > gauge_leftovers())
+        return false;
+    if (request->order.blocks && request->thread == gate.ended_on)
+        return false;
+    return excess_over(now, gate.ended_ns) < RESULTS_PATIENCE &&
+           request->waited_ns + excess_over(now, request->queued_ns) < wait_ns;
+}
+
 static Request *running_on(pid_t thread) {
     Request *each = gate.running.first;
     while (each && each->thread != thread)
@@ -208,7 +223,7 @@ static bool decide(Request *request, Scene *scene, size_t *passing_bound, uint64
         turn_away(request, INFERPOOL_PRIVATE_TOO_LARGE, grounds_in(scene, request->known_excess),
                   now);
     } else if ((!is_overdrawn() && has_turn(request, scene, passing_bound) &&
-                claim_stands(request, scene, now)) ||
+                !awaits_results(request, scene, now) && claim_stands(request, scene, now)) ||
                is_excused(request, scene, now)) {
         start(request, scene, now);
         return true;
@@ -323,6 +338,25 @@ static void stop_running(Request *request) {
     stall_note_progress(&gate.stall);
 }
 
+/* A guess: an automatic request's size counts elements, which are mostly floats. */
+static size_t inputs_of_the_waiting(void) {
+    double bytes = 0;
+    for (const Request *each = gate.waiting.first; each; each = each->next)
+        bytes += each->order.automatic ? each->order.shape.size * sizeof(float) : 0;
+    return bytes < (double)gauge_standing() ? (size_t)bytes : gauge_standing();
+}
+
+/* Requests hold inputs before they start and results after they end, so one that runs alone in a
+ * crowd may lack room that it would otherwise have. */
+static bool may_fit_later(const Request *request, size_t needed, size_t room) {
+    bool has_fitted =
+        request->estimate.certainty >= NEED_INFERRED && needed <= request->claim.bytes;
+    if (has_fitted && (request->has_waited || gate.waiting.first))
+        return true;
+    size_t inputs = inputs_of_the_waiting();
+    return inputs > room / 8 && excess_over(needed, room) <= inputs;
+}
+
 static Stage judge_refusal(Request *request, uint64_t now) {
     Scene scene;
     survey(&scene, now);
@@ -345,6 +379,11 @@ static Stage judge_refusal(Request *request, uint64_t now) {
     /* What is live even now was not its own doing. */
     size_t not_its_own = larger(request->live_at_start, gauge_live());
     size_t needed = excess_over(crowding_refusals().reach, not_its_own);
+    if (may_fit_later(request, needed, grounds->room)) {
+        grounds->busy = true;
+        grounds->needed = larger(needed, request->claim.bytes);
+        return INFERPOOL_PRIVATE_BUSY;
+    }
     /* Rounding and gaps count against the limit too. */
     if (needed <= grounds->room && grounds->room - needed < grounds->room / 16)
         needed = grounds->room + 1;
@@ -355,6 +394,8 @@ static Stage judge_refusal(Request *request, uint64_t now) {
 
 static Stage conclude(Request *request, RequestEnding ending, uint64_t now) {
     if (ending == INFERPOOL_PRIVATE_SERVED && !request->parts) {
+        gate.ended_ns = now;
+        gate.ended_on = request->thread;
         gauge_learn(request);
         needs_note_served(&request->order);
     }

@@ -16,6 +16,10 @@ size_t gauge_standing(void) {
     return standing;
 }
 
+size_t gauge_leftovers(void) {
+    return excess_over(standing, floor_bytes);
+}
+
 /* Blocks do not say whose they are. While requests run, what stands is at most all that is live,
  * and at least what their needs do not explain. */
 void gauge_update_standing(const Crowd *own) {

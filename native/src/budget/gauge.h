@@ -19,6 +19,8 @@ void gauge_init(Meter meter);
 size_t gauge_live(void);
 /* Live bytes that belong to no request, as far as the latest update could tell. */
 size_t gauge_standing(void);
+/* How much more stands than before the latest requests: their results, it may be. */
+size_t gauge_leftovers(void);
 /* Also tells the budget. */
 void gauge_update_standing(const Crowd *own);
 

@@ -8,7 +8,16 @@ import traceback
 import inferpool
 from support import MIB
 from support.hooked import error_of, in_new_process
-from support.turns import Held, in_background, is_too_large, serve, take, teach, until_waiting
+from support.turns import (
+    Held,
+    in_background,
+    is_too_large,
+    serve,
+    take,
+    teach,
+    until,
+    until_waiting,
+)
 
 
 @in_new_process
@@ -242,3 +251,18 @@ def test_a_dropped_refusal_needs_no_collector_to_free_its_callers():
 
     asyncio.run(main())
     assert inferpool.stats().live_bytes == 0
+
+
+@in_new_process
+def test_a_request_waits_a_moment_for_the_results_of_the_one_before():
+    inferpool.configure(limit="100MiB")
+    model = inferpool.request("model", size=1)(lambda: take(70))
+    results = model()
+    # Results that stay: the wait ends, and what has fitted before is not called too large.
+    assert inferpool.is_busy_error(in_background(model).exception())
+    del results
+    results = model()
+    later = in_background(model)
+    until(lambda: later.done() or inferpool.stats().requests_waiting)
+    del results
+    later.result()

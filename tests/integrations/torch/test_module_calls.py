@@ -10,7 +10,7 @@ import pytest
 import inferpool
 from support import MIB
 from support.hooked import error_of, in_new_process_with_torch
-from support.turns import is_too_large
+from support.turns import in_background, is_too_large
 
 pytestmark = pytest.mark.large
 
@@ -155,3 +155,22 @@ def test_compiling_exporting_tracing_and_training(compiler_first):
     limited = outcomes()
     inferpool.configure(limit=None)
     assert limited == outcomes()
+
+
+@in_new_process_with_torch
+def test_a_call_that_lacks_room_for_the_inputs_of_those_waiting_is_busy():
+    torch, started = start(), threading.Event()
+
+    def forward(x):
+        if not started.is_set():
+            started.set()
+            while not inferpool.stats().requests_waiting:
+                pass
+        return torch.empty(70 * MIB, dtype=torch.uint8).shape
+
+    model = module_of(torch, forward)
+    first = in_background(model, torch.empty(5 * MIB))
+    started.wait()
+    second = in_background(model, torch.empty(5 * MIB))
+    assert inferpool.is_busy_error(first.exception())
+    second.exception()
