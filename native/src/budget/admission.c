@@ -215,9 +215,15 @@ static bool is_excused(const Request *request, const Scene *scene, uint64_t now)
     return stall_lets_in(&gate.stall, scene, request->awaited && request->order.automatic, wait_ns);
 }
 
+/* A program may retry a module after making it need less, as by tiling. Nobody is held up. */
+static bool may_try_again(const Request *request, const Scene *scene) {
+    return request->order.automatic && !request->order.rerun && gate.waiting.count == 1 &&
+           !scene->own.running && !scene->others.running && !scene->others.has_head;
+}
+
 /* Returns whether it has left the queue. */
 static bool decide(Request *request, Scene *scene, size_t *passing_bound, uint64_t now) {
-    if (request->known_excess > least_room(scene)) {
+    if (request->known_excess > least_room(scene) && !may_try_again(request, scene)) {
         if (request->order.contents == INFERPOOL_PRIVATE_CONTENTS_UNREAD)
             return false;
         turn_away(request, INFERPOOL_PRIVATE_TOO_LARGE, grounds_in(scene, request->known_excess),

@@ -212,10 +212,13 @@ void needs_note_peak(const Order *order, size_t bytes) {
         return;
     acquit(kind, &order->shape);
     for (size_t i = 0; i < smaller(kind->excess_count, EXCESSES); i++) {
-        const Excess *excess = &kind->excesses[i];
-        if (covers(&order->shape, &excess->shape) && bytes < excess->bytes / 2 &&
-            order->contents == excess->contents)
+        Excess *excess = &kind->excesses[i];
+        if (!covers(&order->shape, &excess->shape) || bytes >= excess->bytes)
+            continue;
+        if (bytes < excess->bytes / 2 && order->contents == excess->contents)
             kind->erratic = true;
+        if (order->contents == INFERPOOL_PRIVATE_CONTENTS_UNREAD)
+            excess->expires_ns = 0; /* it was tried again, and has fitted */
     }
     Sample *sample = sample_at(kind, &order->shape);
     if (!sample) {

@@ -10,7 +10,7 @@ import pytest
 import inferpool
 from support import MIB
 from support.hooked import error_of, in_new_process_with_torch
-from support.turns import in_background, is_too_large
+from support.turns import Held, in_background, is_too_large, teach
 
 pytestmark = pytest.mark.large
 
@@ -70,7 +70,7 @@ def test_a_crowd_is_served_and_kept_refusals_hold_nothing():
         assert result == 2 if size == 30 else is_too_large(result)
         assert size == 30 or (type(result) is RuntimeError and "can't allocate" in str(result))
     assert inferpool.stats().live_bytes < MIB
-    assert sorted(calls) == [30] * 16 + [200]
+    assert calls.count(30) == 16
     del results
 
 
@@ -174,3 +174,21 @@ def test_a_call_that_lacks_room_for_the_inputs_of_those_waiting_is_busy():
     second = in_background(model, torch.empty(5 * MIB))
     assert inferpool.is_busy_error(first.exception())
     second.exception()
+
+
+@in_new_process_with_torch
+def test_a_module_that_was_too_large_may_be_changed_and_tried_again():
+    torch = start()
+    model = module_of(torch, lambda x: torch.empty(model.mib * MIB, dtype=torch.uint8).shape)
+    model.mib, x = 200, torch.ones(64)
+    teach(other=1)
+    assert is_too_large(error_of(model, x))
+    other = Held("other")
+    assert is_too_large(error_of(model, x))
+    assert inferpool.stats().requests_running == 1  # it was told at once
+    other.end()
+    model.mib = 10
+    model(x)
+    other = Held("other")
+    model(x)
+    other.end()
