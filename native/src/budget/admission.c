@@ -181,6 +181,10 @@ static bool has_turn(const Request *request, const Scene *scene, size_t *passing
     return request->claim.bytes < *passing_bound;
 }
 
+static bool is_out_of_time(const Request *request, uint64_t now) {
+    return request->waited_ns + excess_over(now, request->queued_ns) >= wait_ns;
+}
+
 /* With nobody under way it could try, but would be refused for what the last one has left. */
 static bool awaits_results(const Request *request, const Scene *scene, uint64_t now) {
     size_t need = request->claim.bytes, room = least_room(scene);
@@ -188,8 +192,7 @@ static bool awaits_results(const Request *request, const Scene *scene, uint64_t 
         return false;
     if (request->order.blocks && request->thread == gate.ended_on)
         return false;
-    return excess_over(now, gate.ended_ns) < RESULTS_PATIENCE &&
-           request->waited_ns + excess_over(now, request->queued_ns) < wait_ns;
+    return excess_over(now, gate.ended_ns) < RESULTS_PATIENCE && !is_out_of_time(request, now);
 }
 
 static Request *running_on(pid_t thread) {
@@ -197,6 +200,15 @@ static Request *running_on(pid_t thread) {
     while (each && each->thread != thread)
         each = each->next;
     return each;
+}
+
+/* A program that never asked for turns must not fail for a long call while most room is free. */
+static bool waited_needlessly(const Request *request, const Scene *scene, uint64_t now) {
+    if (!request->order.automatic || !is_out_of_time(request, now) || is_overdrawn())
+        return false;
+    size_t taken = larger(excess_over(gauge_live(), gauge_standing()), scene->own.promised);
+    return scene_is_all_automatic(scene) &&
+           taken + scene->others.promised + request->claim.bytes <= least_room(scene) / 2;
 }
 
 /* Whether waiting would be of no use, or could never end. */
@@ -207,6 +219,8 @@ static bool is_excused(const Request *request, const Scene *scene, uint64_t now)
         return true;
     if (!request->has_waited || !(request->order.automatic || request->awaited))
         return false;
+    if (waited_needlessly(request, scene, now))
+        return true;
     if (!scene->own.running && is_overdrawn())
         return excess_over(now, request->queued_ns) > smaller(OVERDRAFT_PATIENCE, wait_ns / 2);
     if (!scene->own.running && !scene->others.running)
@@ -233,7 +247,7 @@ static bool decide(Request *request, Scene *scene, size_t *passing_bound, uint64
                is_excused(request, scene, now)) {
         start(request, scene, now);
         return true;
-    } else if (request->waited_ns + excess_over(now, request->queued_ns) >= wait_ns) {
+    } else if (is_out_of_time(request, now)) {
         turn_away(request, INFERPOOL_PRIVATE_BUSY, grounds_in(scene, request->claim.bytes), now);
     } else {
         return false;

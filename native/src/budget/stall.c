@@ -56,17 +56,10 @@ void stall_watch(Stall *stall, const Scene *scene, size_t live, uint64_t now) {
         stall->asleep_ns = excess_over(stall->asleep_ns, AWAKE_WEIGHT * gap);
 }
 
-static bool is_all_automatic(const Crowd *crowd) {
-    for (size_t i = 0; i < crowd->seat_count; i++)
-        if (!crowd->seats[i].automatic)
-            return false;
-    return true;
-}
-
 bool stall_lets_in(Stall *stall, const Scene *scene, bool at_once, uint64_t wait_ns) {
     uint64_t patience = at_once ? LEAST_PATIENCE : PATIENCE >> stall->halvings;
     /* A program that never asked for turns must not fail for them. */
-    if (is_all_automatic(&scene->own) && is_all_automatic(&scene->others))
+    if (scene_is_all_automatic(scene))
         patience = smaller(patience, wait_ns / 2);
     if (stall->asleep_ns <= patience)
         return false;

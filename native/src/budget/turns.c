@@ -9,6 +9,17 @@ void crowd_add(Crowd *crowd, Seat seat, Company company) {
         crowd->seats[crowd->seat_count++] = seat;
 }
 
+static bool is_all_automatic(const Crowd *crowd) {
+    for (size_t i = 0; i < crowd->seat_count; i++)
+        if (!crowd->seats[i].automatic)
+            return false;
+    return true;
+}
+
+bool scene_is_all_automatic(const Scene *scene) {
+    return is_all_automatic(&scene->own) && is_all_automatic(&scene->others);
+}
+
 bool turn_fits(const Scene *scene, Claim claim) {
     const Crowd *own = &scene->own, *others = &scene->others;
     /* An estimate never turns a request away: with nobody to wait for, it may try. */

@@ -45,6 +45,8 @@ typedef struct Scene {
 } Scene;
 
 void crowd_add(Crowd *crowd, Seat seat, Company company);
+/* Of the requests under way. */
+bool scene_is_all_automatic(const Scene *scene);
 /* Whether there is room for the claim beside what is under way. */
 bool turn_fits(const Scene *scene, Claim claim);
 /* The claim that has waited longest. The process must have one. */

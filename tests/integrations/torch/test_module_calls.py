@@ -192,3 +192,24 @@ def test_a_module_that_was_too_large_may_be_changed_and_tried_again():
     other = Held("other")
     model(x)
     other.end()
+
+
+@pytest.mark.parametrize("mib", [1, 70])
+@in_new_process_with_torch
+def test_a_long_first_call_fails_another_only_if_room_is_short(mib):
+    torch, started, may_end = start(), threading.Event(), threading.Event()
+    inferpool.configure(wait="50ms")
+    torch.set_num_threads(1)
+
+    def forward():
+        held = torch.empty(mib * MIB, dtype=torch.uint8)
+        started.set()
+        while not may_end.is_set():
+            held.fill_(1)
+
+    long = in_background(module_of(torch, forward))
+    started.wait()
+    error = in_background(module_of(torch, int)).exception()
+    may_end.set()
+    long.result()
+    assert error is None if mib == 1 else inferpool.is_busy_error(error)
