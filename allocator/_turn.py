@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from threading import get_ident
 from types import TracebackType
 from weakref import ref
@@ -14,6 +15,9 @@ from inferpool._input_digest import digest_of
 from inferpool._request_core import DROPPED, OVER, REFUSED, SERVED, WAITING, Place
 from inferpool._waiting import block, usher
 
+# The outermost turn in this context that is a part of a request.
+_part: ContextVar[ref[Turn] | None] = ContextVar("inferpool_part", default=None)
+
 
 class Turn:
     """A context manager. If it swallows a refusal, it is to be entered again for the rerun.
@@ -23,6 +27,7 @@ class Turn:
     """
 
     __slots__ = (
+        "__weakref__",
         "_inputs",
         "_is_called_off",
         "_kind",
@@ -117,8 +122,7 @@ class Turn:
         """None for a part of another request."""
         if self.place is None:
             finder = enclosing.get()
-            if finder and (outer := finder()) and outer.begin_part():
-                self._outer = outer
+            if finder and (outer := finder()) and self._join(outer):
                 return None
             if unfinished:  # before the room is judged
                 clear_frames_ended_since()
@@ -126,6 +130,16 @@ class Turn:
                 self._name, self._kind, self._size, self._inputs, self._rerun, blocks
             )
         return self.place
+
+    def _join(self, outer: Place) -> bool:
+        is_in_part = bool((found := _part.get()) and (part := found()) and part._outer is outer)
+        if outer.begin_part():
+            self._outer = outer
+            if not is_in_part:
+                _part.set(ref(self))
+            return True
+        # A request that is leaving takes no new parts, but waits for the one around this.
+        return is_in_part
 
     def _read_contents(self, place: Place) -> None:
         """Not for every request, since it costs more than all the rest."""

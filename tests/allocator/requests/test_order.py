@@ -211,6 +211,7 @@ def test_a_cancelled_request_keeps_its_place_while_its_thread_works_on():
     def part():
         started.set()
         may_end.wait()
+        serve("inside the part", 1)
 
     async def main():
         task = asyncio.create_task(inferpool.request("a")(asyncio.to_thread)(part))
@@ -222,7 +223,7 @@ def test_a_cancelled_request_keeps_its_place_while_its_thread_works_on():
         return running
 
     assert asyncio.run(main()) == 1
-    assert inferpool.stats().requests_running == 0
+    assert (inferpool.stats().requests_running, inferpool.stats().waited_ns) == (0, 0)
 
 
 @in_new_process
