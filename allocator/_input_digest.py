@@ -33,9 +33,11 @@ def _essence(value: Any, depth: int) -> Hashable:
         if len(value) > _FEW_ELEMENTS and isinstance(value[0], int | float):
             return type(value[0]).__name__
         return tuple(_essence(member, depth + 1) for member in value)
-    if callable(value.shape):  # an OrtValue
+    if type(value).__name__ == "OrtValue":
         few = math.prod(value.shape()) <= _FEW_ELEMENTS
         return value.data_type(), repr(value.numpy().tolist()) if few else None
+    if not isinstance(value.shape, tuple):
+        raise TypeError
     device = str(getattr(value, "device", "cpu"))
     if math.prod(value.shape) > _FEW_ELEMENTS:
         return str(value.dtype), device, len(value.shape)

@@ -35,10 +35,19 @@ static void add_array(Reading *reading, PyObject *lengths) {
     reading->shape->size += elements;
 }
 
+/* Calling anything else's `shape` may have effects: a proxy of torch.fx adds a node. */
+static bool is_ort_value(PyObject *value) {
+    PyObject *name = PyObject_GetAttrString((PyObject *)Py_TYPE(value), "__name__");
+    bool is_one =
+        name && PyUnicode_Check(name) && PyUnicode_CompareWithASCIIString(name, "OrtValue") == 0;
+    Py_XDECREF(name);
+    return is_one;
+}
+
 static void read_array(Reading *reading, PyObject *value) {
     PyObject *shape = PyObject_GetAttr(value, shape_name);
     /* An OrtValue has a method that returns a list. */
-    if (shape && PyCallable_Check(shape)) {
+    if (shape && PyCallable_Check(shape) && is_ort_value(value)) {
         PyObject *listed = PyObject_CallNoArgs(shape);
         Py_DECREF(shape);
         shape = listed && PyList_Check(listed) ? PyList_AsTuple(listed) : NULL;

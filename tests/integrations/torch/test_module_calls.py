@@ -213,3 +213,12 @@ def test_a_long_first_call_fails_another_only_if_room_is_short(mib):
     may_end.set()
     long.result()
     assert error is None if mib == 1 else inferpool.is_busy_error(error)
+
+
+@in_new_process_with_torch
+def test_sizing_a_call_adds_nothing_to_a_graph_that_is_being_built():
+    torch = start()
+    graph = torch.fx.Graph()
+    tracer = torch.fx.proxy.GraphAppendingTracer(graph)
+    torch.nn.ReLU()(torch.fx.Proxy(graph.placeholder("x"), tracer))
+    assert [node.name for node in graph.nodes] == ["x", "relu"]
