@@ -2,6 +2,8 @@
 
 import resource
 import time
+import uuid
+from pathlib import Path
 
 import psutil
 import pytest
@@ -9,6 +11,8 @@ import pytest
 import inferpool
 from inferpool._ffi import lib
 from support import GIB, MIB
+from support.isolation import fresh_interpreter, isolated
+from support.workers import Worker, take
 
 FILES = {
     2: ("memory.max", "memory.current", "inactive_file", "max"),
@@ -227,3 +231,53 @@ def test_lambdas_limit_is_in_a_variable(make_container, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "1000")
     assert half() == 500 * MIB
     assert room_is(inferpool.Pool(limit="auto"), 850)
+
+
+def in_new_process(test):
+    return isolated(test, fresh_interpreter, silent=True)
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    """For a container whose processes are a group of their own, and have no other threads."""
+    name = uuid.uuid4().hex
+    monkeypatch.setenv("INFERPOOL_GROUP", name)
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    monkeypatch.setenv("INFERPOOL_RELEASE_AFTER", "never")
+    yield tmp_path
+    for ledger in Path("/dev/shm").glob(f"inferpool-*-{name}"):
+        ledger.unlink()
+
+
+def enter_with_room(root, mebibytes):
+    Container(root, 2).write("pod/app", limit=1000 * MIB, usage=(950 - mebibytes) * MIB)
+    inferpool.configure(limit="auto")
+    return inferpool.default_pool()
+
+
+def idle_workers(count):
+    workers = [Worker(room_is=room_is, pool=inferpool.default_pool()) for _ in range(count)]
+    for worker in workers:
+        worker("0")
+    return workers
+
+
+@in_new_process
+def test_what_a_fork_shares_unwritten_is_owed_once(root):
+    pool = enter_with_room(root, 400)
+    held = [take(100, touch=False)]
+    workers = idle_workers(4)
+    assert room_is(pool, 300)
+    assert workers[0]("take(190, touch=False) is not None")
+    workers.pop(0).kill()
+    held.clear()
+    assert room_is(pool, 300)
+
+
+@in_new_process
+def test_an_unwritten_cache_that_went_at_a_fork_is_not_owed(root):
+    enter_with_room(root, 60)
+    held = take(40), take(40)
+    take(50, touch=False)
+    [worker] = idle_workers(1)
+    assert worker("take(50, touch=False) is not None"), held

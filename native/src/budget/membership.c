@@ -147,10 +147,10 @@ void membership_prepare_fork(Budget *budget) {
 void membership_bequeath(Budget *budget, Bequest blocks) {
     if (!budget->is_member)
         return;
-    /* Pages that do not exist yet are not shared: each process that writes gets its own. */
+    /* Pages that do not exist yet are owed as untouched, and cannot be copied. */
     Holdings held = budget_holdings(budget);
     size_t absent = budget->limits.container ? container_untouched(&budget->container, held) : 0;
-    budget->heritage.bequeathed = smaller(blocks.bytes, held.charged - absent);
+    budget->heritage.bequeathed = blocks.bytes;
     bequeathed_writable = excess_over(blocks.writable, absent);
     membership_publish(budget);
 }

@@ -64,7 +64,8 @@ static void add(Tally *tally, const LedgerMember *member, Family *latest) {
     if (member->is_self)
         return;
     tally->others_claimed += excess_over(claimed, shared);
-    tally->others_untouched += figure(&account->untouched);
+    /* What a fork shares unwritten is owed once, and not by every child that may never write it. */
+    tally->others_untouched += smaller(figure(&account->untouched), excess_over(claimed, shared));
     tally->others_bids += bid;
 }
 

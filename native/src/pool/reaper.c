@@ -4,6 +4,7 @@
 #include "base/futex.h"
 #include "base/process.h"
 #include "budget/account.h"
+#include "budget/watch.h"
 #include "pool/cache.h"
 #include "pool/outside.h"
 #include "pool/publish.h"
@@ -179,6 +180,9 @@ void reaper_resume(bool in_child) {
             pool_drop_cache(pool);
         else if (was_watched)
             reaper_wake_for(pool);
+        /* With no thread, nobody could tell siblings later that the unwritten cache has gone. */
+        if (was_watched && alone && !in_child && pool->budget.is_member)
+            watch_yield(&pool->budget, true);
         if (was_watched && !in_child && *pool->publish_folder)
             pool_publish(pool);
     }
