@@ -281,3 +281,13 @@ def test_an_unwritten_cache_that_went_at_a_fork_is_not_owed(root):
     take(50, touch=False)
     [worker] = idle_workers(1)
     assert worker("take(50, touch=False) is not None"), held
+
+
+@pytest.mark.parametrize(("table", "parents", "childs"), [(20, 200, 200), (100, 240, 140)])
+@in_new_process
+def test_room_is_kept_for_others_copies_only_where_it_is_cheap(root, table, parents, childs):
+    pool = enter_with_room(root, 240)
+    held = take(table)
+    workers = idle_workers(2)
+    assert room_is(pool, parents), held
+    assert workers[0](f"room_is(pool, {childs})")

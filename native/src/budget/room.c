@@ -13,7 +13,9 @@
 #define ALLOWANCE_SHARE 16
 /* Counting pages for a mere wish takes one part in this many of the time at most. */
 #define COUNTING_SHARE 50
-/* The room for copies leaves the pools at least one part in this many. */
+/* Room is kept for every child's copies if that takes one part in this many at most. */
+#define ALL_COPIES_SHARE 4
+/* The room for a child's own copies leaves it at least one part in this many. */
 #define UNRESERVED_SHARE 8
 #define MOVE_POLL (100 * MILLISECOND)
 #define MOST_BIDS 32
@@ -26,13 +28,15 @@ void room_accept_count(Budget *budget, Count count) {
     membership_publish(budget);
 }
 
-/* Where not all the copies could fit, no refusal makes writing safe, and a program that never
- * writes would lose its room for nothing. */
+/* Most programs never write what a fork shares, and lose this room for nothing. So where it is
+ * dear a child keeps only its own, and where not all the copies could fit, none. */
 static size_t room_for_copies(const Tally *tally, size_t free) {
     size_t if_emptied = free + tally->unshared;
     if (tally->copies > if_emptied)
         return 0;
-    return smaller(tally->copies, if_emptied - if_emptied / UNRESERVED_SHARE);
+    if (tally->copies <= if_emptied / ALL_COPIES_SHARE)
+        return tally->copies;
+    return smaller(tally->own_copies, if_emptied - if_emptied / UNRESERVED_SHARE);
 }
 
 static Tally take_tally(const Budget *budget) {

@@ -60,9 +60,12 @@ static void add(Tally *tally, const LedgerMember *member, Family *latest) {
     tally->cached += figure(&account->cached);
     tally->standing += excess_over(figure(&account->standing), shared);
     tally->unshared += excess_over(claimed, forked);
-    tally->copies += smaller(shared, figure(&account->writable));
-    if (member->is_self)
+    size_t copies = smaller(shared, figure(&account->writable));
+    tally->copies += copies;
+    if (member->is_self) {
+        tally->own_copies = copies;
         return;
+    }
     tally->others_claimed += excess_over(claimed, shared);
     /* What a fork shares unwritten is owed once, and not by every child that may never write it. */
     tally->others_untouched += smaller(figure(&account->untouched), excess_over(claimed, shared));
