@@ -122,6 +122,15 @@ def test_what_a_fork_shares_counts_once_while_anyone_has_it(ledger):
 
 
 @in_new_process
+def test_parts_of_frames_that_a_child_gives_back_make_no_room(ledger):
+    blocks = [take(0.25) for _ in range(128)]
+    child = Worker(blocks=blocks)
+    child("own = take(24); blocks[:] = blocks[::8]; inferpool.trim()")
+    assert inferpool.stats().group_resident_bytes == (32 + 24) * MIB
+    assert child("take(16) is None")
+
+
+@in_new_process
 def test_a_process_that_closes_every_descriptor_keeps_its_slot(ledger):
     daemon = Worker()
     daemon("x = take(40)")

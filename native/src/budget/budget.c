@@ -167,7 +167,12 @@ bool budget_spend(Budget *budget, Credit *credit, size_t bytes) {
 
 void budget_refund(Budget *budget, size_t bytes) {
     budget->released += bytes;
+    if (budget->is_member) {
+        membership_refund(budget, bytes);
+        return;
+    }
     budget->charged -= bytes;
+    /* It may have joined meanwhile. */
     membership_publish(budget);
 }
 

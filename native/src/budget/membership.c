@@ -38,14 +38,16 @@ static void write_use(const Budget *budget) {
                       membership_standing(budget));
 }
 
-static void lower(atomic_size_t *figure, size_t bytes) {
+/* Returns by how much. */
+static size_t lower(atomic_size_t *figure, size_t bytes) {
     size_t seen = *figure;
     while (bytes && !atomic_compare_exchange_weak(figure, &seen, excess_over(seen, bytes))) {
     }
+    return smaller(seen, bytes);
 }
 
 static void write_if_changed(Budget *budget) {
-    /* Small blocks and parts of frames go without a word, and what has gone is not shared again. */
+    /* Small blocks go without a word, and what has gone is not shared again. */
     Heritage *heritage = &budget->heritage;
     lower(&heritage->inherited, excess_over(heritage->inherited, budget->charged));
     lower(&heritage->bequeathed, excess_over(heritage->bequeathed, budget->charged));
@@ -151,6 +153,7 @@ void membership_bequeath(Budget *budget, Bequest blocks) {
     Holdings held = budget_holdings(budget);
     size_t absent = budget->limits.container ? container_untouched(&budget->container, held) : 0;
     budget->heritage.bequeathed = blocks.bytes;
+    budget->heritage.bequeathed_freed = 0;
     bequeathed_writable = excess_over(blocks.writable, absent);
     membership_publish(budget);
 }
@@ -171,15 +174,30 @@ void membership_after_fork(bool in_child) {
 void membership_inherit(Budget *budget) {
     Heritage *heritage = &budget->heritage;
     heritage->inherited = atomic_exchange(&heritage->bequeathed, 0);
+    heritage->inherited_freed = 0;
     heritage->writable = bequeathed_writable;
     budget->standing = ALL_THAT_IS_LIVE;
     membership_publish(budget);
 }
 
-void membership_disown(Budget *budget, Bequest freed, bool was_inherited) {
-    lower(&budget->heritage.bequeathed, freed.bytes);
+void membership_disown(Budget *budget, Bequest freed, size_t emptied, bool was_inherited) {
+    Heritage *heritage = &budget->heritage;
+    heritage->bequeathed_freed += freed.bytes;
+    raise_to(&heritage->bequeathed_freed, emptied);
     if (was_inherited) {
-        lower(&budget->heritage.inherited, freed.bytes);
-        lower(&budget->heritage.writable, freed.writable);
+        heritage->inherited_freed += freed.bytes;
+        raise_to(&heritage->inherited_freed, emptied);
+        lower(&heritage->writable, freed.writable);
     }
+}
+
+void membership_refund(Budget *budget, size_t bytes) {
+    Heritage *heritage = &budget->heritage;
+    /* Under the lock, or another thread could publish one change without the other. */
+    account_lock();
+    lower(&heritage->inherited, lower(&heritage->inherited_freed, bytes));
+    lower(&heritage->bequeathed, lower(&heritage->bequeathed_freed, bytes));
+    budget->charged -= bytes;
+    write_if_changed(budget);
+    account_unlock();
 }

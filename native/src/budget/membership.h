@@ -20,6 +20,8 @@ void membership_publish(Budget *budget);
 /* The figures that change with no call to the budget. Returns whether there is a slot. */
 bool membership_publish_use(Budget *budget);
 size_t membership_standing(const Budget *budget);
+/* Lowers a member's charge. */
+void membership_refund(Budget *budget, size_t bytes);
 
 /* Around a fork. */
 
@@ -36,7 +38,8 @@ void membership_before_fork(void);
 void membership_after_fork(bool in_child);
 /* Once the child has dropped its cache. */
 void membership_inherit(Budget *budget);
-/* For shared memory that is about to go back to the kernel. */
-void membership_disown(Budget *budget, Bequest freed, bool was_inherited);
+/* For a shared block that was freed, and left frames of `emptied` bytes unused. The next refunds
+ * are taken to be of that memory. */
+void membership_disown(Budget *budget, Bequest freed, size_t emptied, bool was_inherited);
 
 #endif

@@ -27,6 +27,8 @@ typedef struct Heritage {
     atomic_size_t inherited;  /* from the parent */
     atomic_size_t writable;   /* the part of that which is not taken to be weights */
     atomic_size_t bequeathed; /* to the latest child */
+    /* The parts of those that have been freed, but have yet to go back to the kernel. */
+    atomic_size_t inherited_freed, bequeathed_freed;
 } Heritage;
 
 typedef size_t (*LiveReader)(const inferpool_pool *owner);

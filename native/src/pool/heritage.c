@@ -45,14 +45,15 @@ void heritage_free(inferpool_pool *pool, Extent *block) {
     Span span = span_of(block);
     bool inherited = (uint16_t)(pool->large.forks - block->forks) >
                      (uint16_t)(pool->large.forks - pool->forks_at_birth);
-    Bequest freed = {.writable = holds_weights(block->tag) ? 0 : block->requested};
+    Bequest freed = {span.size, holds_weights(block->tag) ? 0 : block->requested};
     large_free(&pool->large, block);
     BitRun unused = span_frames(span);
     unused.first += bit_get(span.region->occupied, unused.first);
     unused.end -= unused.end > unused.first && bit_get(span.region->occupied, unused.end - 1);
+    size_t emptied = 0;
     for (size_t index = unused.first; index < unused.end; index++)
-        freed.bytes += frame_charge(span.region, index);
-    membership_disown(&pool->budget, freed, inherited);
-    if (freed.bytes && frames->resident >= frames->prealloc + freed.bytes)
+        emptied += frame_charge(span.region, index);
+    membership_disown(&pool->budget, freed, emptied, inherited);
+    if (emptied && frames->resident >= frames->prealloc + emptied)
         frames_release(frames, span.region, unused.first, unused.end);
 }
