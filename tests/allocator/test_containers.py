@@ -277,7 +277,7 @@ def test_what_a_fork_shares_unwritten_is_owed_once(root):
 @in_new_process
 def test_an_unwritten_cache_that_went_at_a_fork_is_not_owed(root):
     enter_with_room(root, 60)
-    held = take(40), take(40)
+    held = take(40), take(40), take(40)  # too much for any room to be kept for copies
     take(50, touch=False)
     [worker] = idle_workers(1)
     assert worker("take(50, touch=False) is not None"), held
