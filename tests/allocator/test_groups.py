@@ -16,7 +16,7 @@ import pytest
 import inferpool
 from support import MIB, run, run_cli, run_python
 from support.isolation import call_in, fresh_interpreter, isolated
-from support.workers import FORK, Worker, eventually, take
+from support.workers import FORK, Worker, eventually, take, write
 
 SLOTS = 256
 JOIN = "import inferpool; print(inferpool.stats().group_processes)"
@@ -174,8 +174,11 @@ def test_preallocation_takes_only_the_room_that_is_left(ledger):
 def test_an_idle_member_with_no_cache_has_no_thread(ledger):
     inferpool.configure(limit="auto", release_after="50ms")
     before = psutil.Process().num_threads()
-    sibling, held = Worker(), take(32)
+    sibling = Worker()
+    sibling("0")
+    held = take(32, touch=False)
     assert psutil.Process().num_threads() == before + 1
+    write(held)
     eventually(lambda: psutil.Process().num_threads() == before)
     assert sibling("inferpool.stats().group_resident_bytes") == held.nbytes
 
