@@ -18,7 +18,7 @@ C_FILES := $(shell find $(PACKAGE_FOLDERS) tests $(wildcard examples) \
 in_venv = PATH="$(CURDIR)/$(1)/bin:$$PATH"
 
 .PHONY: demo install editable test test-native test-all test-guest test-guest-quick test-matrix soak
-.PHONY: fuzz lint format wheel clean
+.PHONY: test-large fuzz lint format wheel clean
 .PRECIOUS: %/bin/pip
 
 demo: $(DEMO)/.installed
@@ -41,7 +41,9 @@ test-plain test-asan test-tsan test-aarch64: test-%: build/%/build.ninja
 	$(call in_venv,$(DEV)) ninja -C build/$* --quiet
 	$(call in_venv,$(DEV)) meson test -C build/$* --print-errorlogs
 
-test-all: test $(ALL)/.installed
+test-all: test-large test
+
+test-large: $(ALL)/.installed
 	$(call in_venv,$(ALL)) pytest -m 'large and not matrix' $(ARGS)
 
 GUEST_PACKAGES := busybox-static qemu-system-x86

@@ -86,7 +86,8 @@ def started_group(
     model: str, entry: Entry, scratch: Path, timeout: float | None
 ) -> Iterator[Group]:
     group = Group()
-    command = [sys.executable, "-m", f"{__package__}.worker", model, entry.name, f"{scratch}/lock"]
+    module = "inferpool.bench._suite.service.worker"
+    command = [sys.executable, "-m", module, model, entry.name, f"{scratch}/lock"]
     with ExitStack() as cleanup:
         for number in range(WORKERS):
             log = scratch / f"worker-{number}.log"

@@ -26,7 +26,9 @@ static int open_path(const LedgerFile *file) {
         return descriptor;
     /* Or a program that has closed a standard stream would print into the ledger. */
     int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    int error = moved < 0 ? errno : 0;
     close(descriptor);
+    errno = error;
     return moved;
 }
 
