@@ -66,9 +66,10 @@ uint64_t ledger_membership(void) {
 /* Other threads may still hold pointers into it, so its addresses are never given back. */
 static void retire_mapping(void) {
     own_slot = NULL;
-    (void)mmap(atomic_exchange(&mapped, NULL), sizeof(Ledger), PROT_READ | PROT_WRITE,
-               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
-    bus_guard_watch(GUARDED_LEDGER, NULL, 0);
+    void *blank = mmap(atomic_exchange(&mapped, NULL), sizeof(Ledger), PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
+    if (blank != MAP_FAILED)
+        bus_guard_watch(GUARDED_LEDGER, NULL, 0);
 }
 
 static void leave(void) {

@@ -37,7 +37,7 @@ static bool is_same(const LedgerFile *file, const struct stat *status) {
 }
 
 static bool refers_to(const LedgerFile *file, int descriptor, struct stat *status) {
-    return fstat(descriptor, status) == 0 && is_same(file, status);
+    return descriptor >= 0 && fstat(descriptor, status) == 0 && is_same(file, status);
 }
 
 static struct flock lock_on(size_t first, size_t count) {

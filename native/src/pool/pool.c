@@ -85,8 +85,10 @@ static size_t overlap_with_pool(const void *owner, uintptr_t start, size_t size)
 
 static inferpool_status create(const Settings *settings, bool is_default, inferpool_pool **made) {
     inferpool_pool *pool = os_map(sizeof *pool);
-    if (!pool)
-        return fail(INFERPOOL_ERROR_NO_MEMORY, "the system has no memory for a pool");
+    if (!pool) {
+        fail(INFERPOOL_ERROR_NO_MEMORY, "the system has no memory for a pool");
+        return INFERPOOL_ERROR_NO_MEMORY;
+    }
     pool->references = 1;
     budget_init(&pool->budget, overlap_with_pool, pool_live, pool);
     large_init(&pool->large, &pool->budget);
