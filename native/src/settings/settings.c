@@ -40,8 +40,10 @@ static bool read_shared_limit(Settings *settings, const char *text) {
 static bool read_group(Settings *settings, const char *text) {
     const char *name = is_one_of(text, "none") ? "" : text;
     size_t length = strlen(name);
-    (void)snprintf(settings->group, sizeof settings->group, "%s", name);
-    return length < sizeof settings->group && strspn(name, NAME_CHARACTERS) == length;
+    if (length >= sizeof settings->group || strspn(name, NAME_CHARACTERS) != length)
+        return false;
+    memcpy(settings->group, name, length + 1);
+    return true;
 }
 
 static bool read_wait(Settings *settings, const char *text) {
