@@ -41,7 +41,7 @@ test-plain test-asan test-tsan test-aarch64: test-%: build/%/build.ninja
 	$(call in_venv,$(DEV)) ninja -C build/$* --quiet
 	$(call in_venv,$(DEV)) meson test -C build/$* --print-errorlogs
 
-test-all: test-large test
+test-all: test test-large
 
 test-large: $(ALL)/.installed
 	$(call in_venv,$(ALL)) pytest -m 'large and not matrix' $(ARGS)

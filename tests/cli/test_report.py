@@ -45,7 +45,7 @@ def test_json_keeps_its_keys(recorded):
     process = """verdict title file pid parent_pid started seconds ending peak_bytes peak_live_bytes
         peak_resident_bytes peak_process_bytes suggested_bytes"""
     whole = """version findings notes events refusals limit_bytes container_limit_bytes at_peak
-        requests settings container_bytes other_processes"""
+        requests settings container_bytes other_processes waits"""
     assert set(data) == {*process.split(), *whole.split()}
     assert set(data["other_processes"][0]) == set(process.split())
     assert data["requests"]["largest"][0]["name"] == NAME

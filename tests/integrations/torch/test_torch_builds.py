@@ -8,6 +8,7 @@ from support import run, run_python
 
 PROGRAM = """
     import ctypes, os, sys, types
+    from unittest import mock
     import inferpool
 
     library = sys.argv[1]
@@ -29,7 +30,8 @@ PROGRAM = """
     def protections():
         return [line.split()[:2] for line in open("/proc/self/maps") if library in line]
 
-    sys.modules["torch"] = types.SimpleNamespace(empty=Tensor, uint8=None)
+    python_side = {name: mock.MagicMock() for name in ("_C", "compiler", "nn")}
+    sys.modules["torch"] = types.SimpleNamespace(empty=Tensor, uint8=None, **python_side)
     before = protections()
     try:
         inferpool.install("torch")
