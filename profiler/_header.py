@@ -16,7 +16,7 @@ LAYOUT = struct.Struct("<16s6I4Q56x")
 NO_LIMIT = 2**64 - 1
 
 # How the recorder left the file, in the order of its codes.
-ENDINGS = ("unfinished", "complete", "size_cap", "write_error")
+ENDINGS = ("unfinished", "complete", "size_cap", "write_error", "terminated")
 
 
 class ProfileError(ValueError):

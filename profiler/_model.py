@@ -47,8 +47,53 @@ class Blocks(Table):
 class Samples(Table):
     time: Ints
     moment: Ints
-    resident: Ints
+    resident: Ints  # the pool's
+    process: Ints  # RSS
+    files: Ints  # the part of that in files and shared memory; 0 in version 1
+    proportional: Ints  # PSS, which adds up over processes; RSS where there is no breakdown
+    private: Ints  # in no file and in no other process
+
+
+@dataclass(frozen=True)
+class Breakdowns(Table):
+    """What the process's memory was made of: rarer than samples, and absent from version 1.
+
+    `pool` and the columns in OUTSIDE_PARTS add up to `process`. The others overlap them.
+    """
+
+    time: Ints
+    moment: Ints
     process: Ints
+    proportional: Ints
+    private: Ints
+    inherited: Ints  # in no file, and still shared across a fork; the pool's pages too
+    shared: Ints  # outside the pool: mapped files, and whatever another process maps too
+    faulted: Ints  # a page for each of the process's page faults so far
+    pool: Ints  # as the kernel counts it, so without pages that were never written
+    libc_used: Ints
+    libc_free: Ints
+    python: Ints  # objects of up to 512 bytes; larger ones are in libc's heap
+    mapped: Ints  # files that are not code, such as weights
+    code: Ints
+    stacks: Ints
+    shared_memory: Ints  # /dev/shm and the like, which the kernel cannot drop
+    other: Ints
+
+    def rows_at(self, times: Ints | int) -> Ints:
+        """The latest row at each time, or else the first. There must be one."""
+        return np.asarray(np.maximum(np.searchsorted(self.time, times, side="right") - 1, 0))
+
+
+OUTSIDE_PARTS = {
+    "libc_used": "libc's heap, in use",
+    "libc_free": "libc's heap, free",
+    "python": "Python's objects",
+    "mapped": "mapped weights and other files",
+    "code": "code",
+    "stacks": "stacks",
+    "shared_memory": "shared memory",
+    "other": "other mappings",
+}
 
 
 @dataclass(frozen=True)
@@ -102,6 +147,7 @@ class Profile:
     live: Ints
     blocks: Blocks
     samples: Samples
+    breakdowns: Breakdowns
     marks: Marks
     refusals: Refusals
     waits: Waits

@@ -14,7 +14,7 @@ from inferpool.profiler._header import (
     is_being_recorded,
     read_header,
 )
-from inferpool.profiler._model import Marks, Profile, Refusals, Samples, Site, Waits
+from inferpool.profiler._model import Marks, Profile, Refusals, Site, Waits
 from inferpool.profiler._pairing import Pairing
 from inferpool.profiler._records import (
     CHUNK_RECORDS,
@@ -26,6 +26,7 @@ from inferpool.profiler._records import (
     kinds_of,
     read_text,
 )
+from inferpool.profiler._surveys import build_breakdowns, build_samples
 
 # A record that is no event, with its number in the file and the moment at which it stands.
 _NOTE = np.dtype([(name, np.int64) for name in (*(RECORD.names or ()), "record", "moment")])
@@ -47,7 +48,7 @@ def read_profile(path: Path, chunk_records: int = CHUNK_RECORDS) -> Profile:
             kind: np.concatenate([part[kinds_of(part) == kind] for part in parts]) for kind in Kind
         }
         time, live, blocks = pairing.result()
-        samples, bounds = notes[Kind.SAMPLE], notes[Kind.BOUNDS]
+        breakdowns, bounds = build_breakdowns(notes[Kind.SURVEY]), notes[Kind.BOUNDS]
         return Profile(
             path=path,
             header=header,
@@ -56,7 +57,8 @@ def read_profile(path: Path, chunk_records: int = CHUNK_RECORDS) -> Profile:
             time=time,
             live=live,
             blocks=blocks,
-            samples=Samples(samples["time"], samples["moment"], samples["a"], samples["b"]),
+            samples=build_samples(notes[Kind.SAMPLE], breakdowns),
+            breakdowns=breakdowns,
             marks=_marks(notes, stream.last_time, pairing.moment),
             refusals=_refusals(notes[Kind.REFUSE]),
             waits=_waits(notes[Kind.WAIT]),

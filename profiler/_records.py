@@ -36,6 +36,9 @@ class Kind(IntEnum):
     SETTING = 11
     IMPORT = 12
     WAIT = 13
+    SURVEY = 14
+    EXIT = 15
+    SEGMENT = 16
 
 
 def kinds_of(records: Records) -> NDArray[np.uint8]:
