@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from inferpool._errors import HookError
+from inferpool.integrations._preload import preload_obstacle, preload_variables
 
 # As shells report them.
 _CANNOT_EXECUTE = 126
@@ -41,6 +42,14 @@ def starts_inferpool(interpreter: str | Path) -> bool:
     environment = os.environ | {"INFERPOOL_ENABLE": "0"}
     done = subprocess.run([interpreter, "-c", probe], env=environment, capture_output=True)
     return done.returncode == 0
+
+
+def malloc_variables(program: str) -> dict[str, str]:
+    """For --malloc. A static program still runs, since it may be a launcher such as tini."""
+    variables = preload_variables()
+    if obstacle := preload_obstacle(program):
+        print(f"inferpool: {obstacle}", file=sys.stderr)
+    return variables
 
 
 def replace_process(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:

@@ -10,7 +10,7 @@ import click
 
 from inferpool._errors import ConfigError
 from inferpool._settings import validate
-from inferpool.cli._launch import replace_process
+from inferpool.cli._launch import malloc_variables, replace_process
 from inferpool.integrations._runtimes import parse_enable
 from inferpool.profiler._header import ProfileError, make_way
 
@@ -25,16 +25,20 @@ from inferpool.profiler._header import ProfileError, make_way
     metavar="FILE",
     help="Where to record. An earlier profile is replaced; further processes write FILE.PID.",
 )
+@click.option("--malloc", is_flag=True, help="Also pool every large malloc, in any program.")
 @click.argument("arguments", metavar="-- COMMAND...", nargs=-1, required=True)
-def command(output: Path, arguments: tuple[str, ...]) -> None:
+def command(output: Path, malloc: bool, arguments: tuple[str, ...]) -> None:
     """Record a command's memory, for `inferpool report`."""
     path = output.absolute()
     validate({"trace": str(path)})
     enable = ",".join(parse_enable(os.environ.get("INFERPOOL_ENABLE", "")) or ()) or "1"
+    variables = {"INFERPOOL_TRACE": str(path), "INFERPOOL_ENABLE": enable}
+    if malloc:
+        variables |= malloc_variables(arguments[0])
     # Checked before an earlier profile makes way; replace_process words the error.
     if shutil.which(arguments[0]):
         try:
             make_way(path)
         except ProfileError as error:
             raise ConfigError(f"inferpool: {error}") from error
-    replace_process(arguments, {"INFERPOOL_TRACE": str(path), "INFERPOOL_ENABLE": enable})
+    replace_process(arguments, variables)

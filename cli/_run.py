@@ -7,12 +7,13 @@ import os
 import click
 
 from inferpool._settings import validate
-from inferpool.cli._launch import replace_process
+from inferpool.cli._launch import malloc_variables, replace_process
 from inferpool.integrations._runtimes import parse_enable
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--enable", metavar="LIST", help="Runtimes that must be hooked, such as torch,numpy.")
+@click.option("--malloc", is_flag=True, help="Also pool every large malloc, in any program.")
 @click.option("--limit", metavar="SIZE", help="Hard cap on each process's pool, or auto.")
 @click.option("--shared-limit", metavar="SIZE", help="Hard cap on all the group's pools together.")
 @click.option("--group", metavar="NAME", help="Which processes share a ledger.")
@@ -26,10 +27,12 @@ from inferpool.integrations._runtimes import parse_enable
 @click.option("--debug", flag_value="on", default=None, help="Guard blocks and poison frees.")
 @click.option("--verbose", flag_value="on", default=None, help="Report at start and at exit.")
 @click.argument("program", metavar="COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
-def command(program: tuple[str, ...], enable: str | None, **options: str | None) -> None:
+def command(
+    program: tuple[str, ...], enable: str | None, malloc: bool, **options: str | None
+) -> None:
     """Run a command with the pool on, in it and in every Python that it starts.
 
-    Each option sets the INFERPOOL_* variable of the same name.
+    Each option but --malloc sets the INFERPOOL_* variable of the same name.
     """
     given = {name: value for name, value in options.items() if value}
     validate(given)
@@ -37,4 +40,6 @@ def command(program: tuple[str, ...], enable: str | None, **options: str | None)
     variables = {f"INFERPOOL_{name.upper()}": value for name, value in given.items()}
     off = bool(enable) and runtimes is None
     variables["INFERPOOL_ENABLE"] = "0" if off else ",".join(runtimes or ()) or "1"
+    if malloc:
+        variables |= malloc_variables(program[0])
     replace_process(program, variables)

@@ -1,3 +1,10 @@
+subdir('kit')
+subdir('malloc')
+
+if not is_variable('python')
+  subdir_done()
+endif
+
 # Each runtime's folder builds its native shim with these arguments.
 shim_arguments = {
   'name_prefix': '',
@@ -10,9 +17,7 @@ integrations_dir = package_dir / 'integrations'
 
 install_data('inferpool.pth', install_dir: python.get_install_dir())
 
-subdir('kit')
-
-shim_folders = ['kit']
+shim_folders = ['kit', 'malloc']
 foreach runtime : ['numpy', 'onednn', 'onnxruntime', 'tensorflow', 'torch']
   shim_folders += runtime / 'native'
   subdir(runtime / 'native')

@@ -10,6 +10,9 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <time.h>
+#include <unistd.h>
+
+static pid_t noted_id;
 
 ProcessMemory process_memory(void) {
     char text[160], *next = text;
@@ -80,4 +83,12 @@ bool process_is_last_thread(void) {
     /* The first thread is counted until the process ends. */
     bool first_has_ended = false;
     return count_threads(&first_has_ended) == 2 && first_has_ended;
+}
+
+void process_note_id(void) {
+    noted_id = getpid();
+}
+
+bool process_is_unannounced_child(void) {
+    return noted_id && noted_id != getpid();
 }

@@ -36,4 +36,10 @@ size_t process_thread_count(void);
 /* For a thread other than the first. */
 bool process_is_last_thread(void);
 
+/* On loading, and in a forked child. */
+void process_note_id(void);
+/* Whether this is a child that no fork handler has seen: that of a vfork, which has its parent's
+ * memory, or of a bare clone. It has none of the threads that the core's records speak of. */
+bool process_is_unannounced_child(void);
+
 #endif

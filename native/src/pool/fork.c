@@ -1,7 +1,9 @@
 /* A fork happens with every lock held, so that the child starts from a consistent state. */
 #include "base/cancellation.h"
+#include "base/process.h"
 #include "budget/admission.h"
 #include "budget/membership.h"
+#include "inferpool_host.h"
 #include "pool/heritage.h"
 #include "pool/libc_trim.h"
 #include "pool/reaper.h"
@@ -69,10 +71,34 @@ static void after_fork_in_parent(void) {
 }
 
 static void after_fork_in_child(void) {
+    process_note_id();
     after_fork(true);
 }
 
 /* On loading, so that no fork can find the set-up lock held and no handlers. */
-__attribute__((constructor)) static void install_fork_handlers(void) {
+__attribute__((constructor)) void inferpool_private_guard_forks(void) {
+    static atomic_flag guarded = ATOMIC_FLAG_INIT;
+    if (atomic_flag_test_and_set(&guarded))
+        return;
+    process_note_id();
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+bool inferpool_private_stop_threads(void) {
+    KEEP_ERRNO();
+    DEFER_CANCELLATION();
+    if (process_is_unannounced_child())
+        return false;
+    mutex_lock(&setup_lock, LOCK_SETUP);
+    trace_before_fork();
+    reaper_suspend();
+    return true;
+}
+
+void inferpool_private_resume_threads(void) {
+    KEEP_ERRNO();
+    DEFER_CANCELLATION();
+    reaper_resume(false);
+    trace_after_fork(false);
+    mutex_unlock(&setup_lock, LOCK_SETUP);
 }

@@ -1,4 +1,6 @@
 /* What the package's integrations tell the pool, beyond blocks. */
+#include "base/cancellation.h"
+#include "inferpool_host.h"
 #include "pool/cache.h"
 #include "pool/libc_trim.h"
 #include "pool/publish.h"
@@ -14,6 +16,8 @@
 #define SETTLING_NS (2 * SECOND)
 /* Libraries make a few small tensors as they are imported, and that must start no thread. */
 #define IMPORT_TIME_BYTES ((size_t)512 << 10)
+/* Nor must the buffers that they and ordinary programs take from malloc. */
+#define ORDINARY_MALLOC_BYTES ((size_t)16 << 20)
 
 static _Atomic uint64_t swapping_until_ns;
 
@@ -43,14 +47,25 @@ void inferpool_private_begin_probe(void) {
     reaper_hold();
 }
 
+static void leave_unwatched(inferpool_pool *pool, size_t live_bytes) {
+    mutex_lock(&registry_lock, LOCK_REGISTRY);
+    if (!pool->watched && !*pool->publish_folder)
+        pool->unwatched_bytes = larger(pool->unwatched_bytes, live_bytes);
+    mutex_unlock(&registry_lock, LOCK_REGISTRY);
+}
+
 void inferpool_private_end_probe(inferpool_pool *pool) {
     if (!pool->watched)
         pool_drop_cache(pool);
-    mutex_lock(&registry_lock, LOCK_REGISTRY);
-    if (!pool->watched && !*pool->publish_folder)
-        pool->unwatched_bytes = IMPORT_TIME_BYTES;
-    mutex_unlock(&registry_lock, LOCK_REGISTRY);
+    leave_unwatched(pool, IMPORT_TIME_BYTES);
     reaper_let_go();
+}
+
+inferpool_status inferpool_private_default_for_malloc(inferpool_pool **pool) {
+    DEFER_CANCELLATION();
+    TRY(inferpool_default(pool));
+    leave_unwatched(*pool, ORDINARY_MALLOC_BYTES);
+    return INFERPOOL_OK;
 }
 
 inferpool_status inferpool_private_publish_to(inferpool_pool *pool, const char *folder) {

@@ -110,7 +110,8 @@ void reaper_wake_for(inferpool_pool *pool) {
     DEFER_CANCELLATION();
     bool failed_to_start = false;
     mutex_lock(&reaper.lock, LOCK_REAPER);
-    if (!reaper.running && !reaper.suspended && !holds && os_now_ns() >= reaper.next_start_ns) {
+    if (!reaper.running && !reaper.suspended && !holds && os_now_ns() >= reaper.next_start_ns &&
+        !process_is_unannounced_child()) {
         reaper.running = start_thread();
         failed_to_start = !reaper.running;
         account_listen(reaper.running);

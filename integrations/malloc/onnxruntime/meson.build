@@ -1,0 +1,1 @@
+# Adds to malloc_sources and malloc_dependencies.

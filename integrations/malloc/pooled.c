@@ -1,0 +1,130 @@
+#include "pooled.h"
+
+#include "inferpool_host.h"
+#include "inferpool_private.h"
+#include "libc.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum { BAD_SETTING_EXIT_CODE = 2 };
+
+/* Not before this library's constructor, nor if the pool could not be made. */
+static atomic_bool is_open;
+static _Atomic(inferpool_pool *) pool;
+static _Atomic inferpool_tag tag;
+
+/* Any other model may call malloc on first use. */
+static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
+    volatile bool inside;
+    _Atomic(void *) put_off; /* blocks that were freed meanwhile, linked by their first word */
+} this_thread;
+
+typedef struct Visit {
+    int kept_errno;
+    bool was_inside;
+} Visit;
+
+static void *block_of(void *data) {
+    return (char *)data - lead_of(data);
+}
+
+static Visit enter(void) {
+    Visit visit = {errno, this_thread.inside};
+    this_thread.inside = true;
+    return visit;
+}
+
+static void leave(const Visit *visit) {
+    while (!visit->was_inside && this_thread.put_off) {
+        for (void *data = atomic_exchange(&this_thread.put_off, NULL), *next; data; data = next) {
+            next = *(void **)data;
+            inferpool_free(pool, block_of(data));
+        }
+    }
+    this_thread.inside = visit->was_inside;
+    errno = visit->kept_errno;
+}
+
+/* Until the end of the enclosing block. */
+#define INSIDE_POOL() __attribute__((cleanup(leave), unused)) Visit visit = enter()
+
+/* A program that starts with a bad setting should not run for hours without the pool. */
+__attribute__((constructor)) static void open_for_requests(void) {
+    INSIDE_POOL();
+    if (inferpool_private_validate(NULL) != INFERPOOL_OK) {
+        dprintf(STDERR_FILENO, "%s\n", inferpool_last_error());
+        _exit(BAD_SETTING_EXIT_CODE);
+    }
+    libc_locate();
+    is_open = true;
+}
+
+/* On the first large request, so that the shells and tools around a program make no pool. */
+__attribute__((noinline)) static bool find_pool(void) {
+    inferpool_pool *found = NULL;
+    inferpool_tag named = INFERPOOL_UNTAGGED;
+    if (inferpool_tag_named("malloc", &named) != INFERPOOL_OK ||
+        inferpool_private_default_for_malloc(&found) != INFERPOOL_OK) {
+        if (atomic_exchange(&is_open, false)) {
+            dprintf(STDERR_FILENO, "%s; malloc stays with libc\n", inferpool_last_error());
+        }
+        return false;
+    }
+    tag = named;
+    pool = found;
+    return true;
+}
+
+bool is_pooled(const void *data) {
+    inferpool_pool *known = pool;
+    return may_be_pooled(data) && known && inferpool_owns(known, data);
+}
+
+/* libc and the loader allocate and free while they hold the locks of streams and of thread stacks.
+ * The pool needs those to start its thread, and a fork takes them after the pool's. */
+void *pooled_allocate(size_t size, size_t alignment, bool zeroed, const void *caller) {
+    if (!is_open || this_thread.inside || size > PTRDIFF_MAX || libc_holds(caller)) {
+        return NULL;
+    }
+    INSIDE_POOL();
+    size_t lead = alignment <= LEAD ? LEAD : 0;
+    unsigned options = INFERPOOL_OVERDRAW | (zeroed ? INFERPOOL_ZEROED : 0);
+    void *block = NULL;
+    if (pool || find_pool()) {
+        inferpool_allocate_with(pool, size + lead, alignment, tag, options, &block, NULL);
+    }
+    return block ? (char *)block + lead : NULL;
+}
+
+void *pooled_resize(void *data, size_t size) {
+    INSIDE_POOL();
+    size_t lead = lead_of(data);
+    void *block = block_of(data);
+    if (size > PTRDIFF_MAX ||
+        inferpool_reallocate_with(pool, size + lead, INFERPOOL_OVERDRAW, &block) != INFERPOOL_OK) {
+        return NULL;
+    }
+    return (char *)block + lead;
+}
+
+void pooled_free(void *data) {
+    if (this_thread.inside) {
+        *(void **)data = atomic_exchange(&this_thread.put_off, data);
+        return;
+    }
+    INSIDE_POOL();
+    inferpool_free(pool, block_of(data));
+}
+
+size_t pooled_usable_size(void *data) {
+    INSIDE_POOL();
+    size_t capacity = inferpool_usable_size(pool, block_of(data));
+    return capacity ? capacity - lead_of(data) : 0;
+}
+
+bool pooled_is_interrupted(void) {
+    return this_thread.inside;
+}

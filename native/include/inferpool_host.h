@@ -1,0 +1,22 @@
+/* What the malloc library needs to live in a program that knows nothing of the pool. Not installed,
+ * not stable. */
+#ifndef INFERPOOL_HOST_H
+#define INFERPOOL_HOST_H
+
+#include "inferpool.h"
+
+#pragma GCC visibility push(default)
+
+/* The default pool, which from now on starts no thread for the few buffers that any program has. */
+inferpool_status inferpool_private_default_for_malloc(inferpool_pool **pool);
+
+/* Registers the fork handlers, if loading has not done so yet. */
+void inferpool_private_guard_forks(void);
+
+/* Ends the core's threads. If it returns true, resume them from the same thread. Neither call
+ * changes errno. */
+bool inferpool_private_stop_threads(void);
+void inferpool_private_resume_threads(void);
+
+#pragma GCC visibility pop
+#endif
