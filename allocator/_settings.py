@@ -29,6 +29,8 @@ class Settings(TypedDict, total=False):
     move_pages: bool | str | None
     trace: str | os.PathLike[str] | None
     trace_limit: Size | None
+    share_weights: bool | str | os.PathLike[str] | None
+    weights_limit: Size | None
     debug: bool | str | None
     verbose: bool | str | None
 
@@ -107,7 +109,9 @@ def for_another_process(settings: Mapping[str, object]) -> dict[str, str]:
     """Those of `settings` that the default pool has just taken, as they read in any folder."""
     given = {name for name, value in settings.items() if tidy(str(value))}
     texts = {s.name: s.value for s in effective_settings() if s.name in given}
-    trace = texts.get("trace", "none")
-    if trace.lower() != "none" and parse_switch(trace) is None:
-        texts["trace"] = os.path.abspath(tidy(str(settings["trace"])))  # noqa: PTH100
+    for name in ("trace", "share_weights"):
+        text = texts.get(name, "none")
+        if text.lower() != "none" and parse_switch(text) is None:
+            path = os.path.expanduser(text) if name == "share_weights" else text  # noqa: PTH111
+            texts[name] = os.path.abspath(path)  # noqa: PTH100
     return texts

@@ -94,6 +94,18 @@ static bool read_trace_limit(Settings *settings, const char *text) {
     return parse_bound(settings, text, &settings->trace_limit) && settings->trace_limit > 0;
 }
 
+/* The weight store is the Python package's, which reads these two as text. */
+static bool read_share_weights(Settings *settings, const char *text) {
+    (void)settings;
+    return !is_one_of(text, "auto");
+}
+
+static bool read_weights_limit(Settings *settings, const char *text) {
+    uint64_t bytes;
+    /* A percentage is a share of memory, and this is room on a disk. */
+    return !strchr(text, '%') && parse_bound(settings, text, &bytes) && bytes > 0;
+}
+
 static bool read_debug(Settings *settings, const char *text) {
     return parse_switch(text, &settings->debug);
 }
@@ -128,6 +140,9 @@ static const Setting table[SETTING_COUNT] = {
     {"trace", "INFERPOOL_TRACE", "none", read_trace, "a path such as run.ipool, or none"},
     {"trace_limit", "INFERPOOL_TRACE_LIMIT", "1GiB", read_trace_limit,
      SIZE_FORMS " (above 0), or none"},
+    {"share_weights", "INFERPOOL_SHARE_WEIGHTS", "off", read_share_weights, "on, off or a folder"},
+    {"weights_limit", "INFERPOOL_WEIGHTS_LIMIT", "20GiB", read_weights_limit,
+     "a size such as 20GiB (above 0), or none"},
     {"debug", "INFERPOOL_DEBUG", "off", read_debug, "on or off"},
     {"verbose", "INFERPOOL_VERBOSE", "off", read_verbose, "on or off"},
 };
