@@ -2,6 +2,7 @@
 #ifndef TRACE_FORMAT_H
 #define TRACE_FORMAT_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #define FORMAT_MAGIC "inferpool trace\n"
@@ -9,13 +10,25 @@
 #define TEXT_PIECE_BYTES 24
 #define MAX_TEXT_BYTES 1008
 
-typedef enum Ending { ENDING_NONE, ENDING_COMPLETE, ENDING_SIZE_CAP, ENDING_WRITE_ERROR } Ending;
+/* A flight recording is made of these: one for the header and the digests, and a ring of others. */
+#define SEGMENT_BYTES ((size_t)256 << 10)
+/* A segment is full once it has room for fewer records than this: more than any one step writes. */
+#define SEGMENT_SPARE_RECORDS 128
+
+typedef enum Ending {
+    ENDING_NONE,
+    ENDING_COMPLETE,
+    ENDING_SIZE_CAP,
+    ENDING_WRITE_ERROR,
+    ENDING_SIGTERM
+} Ending;
 
 typedef struct FileHeader {
     char magic[16];
     uint32_t version, ending, pid, parent_pid, is_sibling, error_number;
     uint64_t started_unix_ns, record_count, prior_live_bytes, container_limit_bytes;
-    char unused[56];
+    uint64_t ring_segments; /* 0 unless it is a flight recording */
+    char unused[48];
 } FileHeader;
 
 typedef enum RecordKind {
@@ -31,7 +44,10 @@ typedef enum RecordKind {
     RECORD_TAG,
     RECORD_SETTING,
     RECORD_IMPORT,
-    RECORD_WAIT
+    RECORD_WAIT,
+    RECORD_SURVEY,
+    RECORD_EXIT,
+    RECORD_SEGMENT
 } RecordKind;
 
 typedef struct Record {
@@ -39,6 +55,24 @@ typedef struct Record {
     uint32_t label; /* tag | site << 8 */
     uint64_t time, a, b;
 } Record;
+
+/* In bytes, and written two to a record. */
+typedef struct Survey {
+    uint64_t process, proportional;
+    uint64_t unshared, inherited; /* pages of no file: the process's own, and those a fork shares */
+    uint64_t pool, shared;
+    uint64_t mapped, code;
+    uint64_t stacks, shared_memory;
+    uint64_t libc_resident, libc_separate; /* its heaps, and the blocks that it maps one by one */
+    uint64_t libc_used, libc_free;         /* of its heaps, resident or not */
+    uint64_t python, faulted;
+} Survey;
+
+/* One second of a flight recording. */
+typedef struct Digest {
+    uint64_t time, least_live, most_live, resident, process, least_outside;
+    uint64_t allocated, imports; /* since the start */
+} Digest;
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "profiles are little-endian");
 _Static_assert(sizeof(FileHeader) == 128 && sizeof(Record) == 32, "the layout has no padding");

@@ -16,7 +16,8 @@
 #include <unistd.h>
 
 /* The one part of the file that is mapped, and so counts towards the process's memory. */
-#define WINDOW_BYTES ((size_t)256 << 10)
+#define WINDOW_BYTES SEGMENT_BYTES
+#define MAX_DIGESTS ((SEGMENT_BYTES - sizeof(FileHeader)) / sizeof(Digest))
 
 static struct {
     bool open;
@@ -26,6 +27,7 @@ static struct {
     uint64_t size_cap, started_ns, time;
     uint64_t used, size; /* of the file: the records end at `used`, and zeros follow to `size` */
     char *window;
+    uint64_t segment_count, digest_count; /* so far, in a flight recording */
 } file;
 
 static _Thread_local uint32_t thread_id;
@@ -63,11 +65,12 @@ static bool write_header(void) {
 
 static void end(Ending ending, int error_number) {
     if (file.size >= sizeof file.header && is_intact()) {
+        uint64_t size = file.header.ring_segments ? file.size : file.used;
         file.header.ending = ending;
         file.header.error_number = (uint32_t)error_number;
-        file.header.record_count = (file.used - sizeof file.header) / sizeof(Record);
+        file.header.record_count = (size - sizeof file.header) / sizeof(Record);
         /* If either fails the file reads as unfinished, which is all that could be said. */
-        (void)(ftruncate(file.descriptor, (off_t)file.used) == 0 && write_header());
+        (void)(ftruncate(file.descriptor, (off_t)size) == 0 && write_header());
     }
     let_go();
     if (ending == ENDING_SIZE_CAP)
@@ -84,28 +87,21 @@ static uint64_t largest_file(void) {
 }
 
 /* Real writes, so that a full disk is an error here and not a fault in the mapping. */
-static int fill_with_zeros(uint64_t size) {
+static int fill_with_zeros(uint64_t from, uint64_t to) {
     static char zeros[64 << 10];
-    while (file.size < size) {
-        size_t wanted = smaller(sizeof zeros, size - file.size);
-        ssize_t written = pwrite(file.descriptor, zeros, wanted, (off_t)file.size);
+    while (from < to) {
+        ssize_t written =
+            pwrite(file.descriptor, zeros, smaller(sizeof zeros, to - from), (off_t)from);
         if (written > 0)
-            file.size += (uint64_t)written;
+            from += (uint64_t)written;
         else if (written == 0 || errno != EINTR)
             return written ? errno : ENOSPC;
+        file.size = larger(file.size, from);
     }
     return 0;
 }
 
-/* Returns an error number if there is no room for another record. */
-static int extend(void) {
-    uint64_t start = file.used - file.used % WINDOW_BYTES;
-    if (!is_intact())
-        return ESTALE;
-    int error =
-        fill_with_zeros(smaller(start + WINDOW_BYTES, smaller(file.size_cap, largest_file())));
-    if (file.used + sizeof(Record) > file.size)
-        return error ? error : EFBIG;
+static int map_window(uint64_t start) {
     unmap_window();
     void *window =
         mmap(NULL, WINDOW_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor, (off_t)start);
@@ -114,6 +110,18 @@ static int extend(void) {
     file.window = window;
     bus_guard_watch(GUARDED_TRACE, window, WINDOW_BYTES);
     return 0;
+}
+
+/* Returns an error number if there is no room for another record. */
+static int extend(void) {
+    uint64_t start = file.used - file.used % WINDOW_BYTES;
+    if (!is_intact())
+        return ESTALE;
+    int error = fill_with_zeros(
+        file.size, smaller(start + WINDOW_BYTES, smaller(file.size_cap, largest_file())));
+    if (file.used + sizeof(Record) > file.size)
+        return error ? error : EFBIG;
+    return map_window(start);
 }
 
 static bool make_room(void) {
@@ -184,6 +192,36 @@ void log_append_text(RecordKind kind, uint32_t label, uint64_t a, const char *te
     log_append(kind, label, a, length);
 }
 
+bool log_segment_is_full(void) {
+    size_t room = SEGMENT_BYTES - file.used % SEGMENT_BYTES;
+    return file.header.ring_segments && file.open &&
+           (!file.window || room < SEGMENT_SPARE_RECORDS * sizeof(Record));
+}
+
+void log_begin_segment(uint64_t live_bytes) {
+    uint64_t start = (1 + file.segment_count % file.header.ring_segments) * SEGMENT_BYTES;
+    int error = !is_intact() ? ESTALE : start + SEGMENT_BYTES > largest_file() ? EFBIG : 0;
+    if (!error)
+        error = fill_with_zeros(smaller(start, file.size), start + SEGMENT_BYTES);
+    if (!error)
+        error = map_window(start);
+    if (error) {
+        end(ENDING_WRITE_ERROR, error);
+        return;
+    }
+    file.used = start;
+    log_append(RECORD_SEGMENT, 0, live_bytes, file.segment_count++);
+}
+
+void log_add_digest(const Digest *digest) {
+    uint64_t place = sizeof file.header + file.digest_count++ % MAX_DIGESTS * sizeof *digest;
+    if (!file.open)
+        return;
+    errno = ESTALE;
+    if (!is_intact() || pwrite(file.descriptor, digest, sizeof *digest, (off_t)place) < 0)
+        end(ENDING_WRITE_ERROR, errno);
+}
+
 uint64_t log_time(void) {
     return file.time;
 }
@@ -191,6 +229,14 @@ uint64_t log_time(void) {
 void log_close(void) {
     if (file.open)
         end(ENDING_COMPLETE, 0);
+}
+
+void log_note_sigterm(void) {
+    struct stat now;
+    const uint32_t ending = ENDING_SIGTERM;
+    /* A child of vfork shares this memory. */
+    if (file.open && file.header.pid == (uint32_t)getpid() && owns_descriptor(&now))
+        (void)!pwrite(file.descriptor, &ending, sizeof ending, offsetof(FileHeader, ending));
 }
 
 void log_abandon(void) {

@@ -61,3 +61,7 @@ void sampler_forbid(void) {
 void sampler_allow(void) {
     mutex_unlock(&sampler.lock, LOCK_SAMPLER);
 }
+
+bool sampler_is_stopping(void) {
+    return sampler.stopping;
+}

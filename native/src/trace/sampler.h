@@ -9,5 +9,7 @@ void sampler_start(bool (*tick)(void));
 /* Ends the thread, and makes sampler_start wait until sampler_allow. */
 void sampler_forbid(void);
 void sampler_allow(void);
+/* For a tick that takes long: someone is waiting for the thread to end. */
+bool sampler_is_stopping(void);
 
 #endif

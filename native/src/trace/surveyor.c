@@ -1,0 +1,103 @@
+#include "trace/surveyor.h"
+
+#include "base/bits.h"
+#include "base/machine.h"
+#include "base/os.h"
+#include "trace/sampler.h"
+#include "trace/survey.h"
+
+#include <malloc.h>
+#include <stdatomic.h>
+#include <sys/resource.h>
+#include <time.h>
+
+/* Work that may have made the program wait for this long is followed by a far longer rest. */
+#define STALL (4 * MILLISECOND)
+#define REST_AFTER_STALL 2000
+/* A process that uses no more than this in a second is asleep. */
+#define ASLEEP_CPU_NS (4 * MILLISECOND)
+
+static atomic_uint rest_factor;
+static _Atomic uint64_t next_survey_ns;
+static _Atomic int64_t python_bytes;
+
+static struct {
+    _Atomic uint64_t used, free, separate, next_ns;
+    atomic_bool is_fragmented;
+} heap;
+
+static uint64_t rest_after(uint64_t work_ns, uint64_t stall_ns) {
+    return larger(work_ns * rest_factor, stall_ns > STALL ? stall_ns * REST_AFTER_STALL : 0);
+}
+
+/* It visits every free chunk with malloc locked. So it is done often while that is quick, which
+ * catches a heap as it begins to fragment, and from then on only while nobody would wait. */
+static void count_libc_heap(void) {
+    uint64_t started = os_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+#if __GLIBC__ > 2 || __GLIBC_MINOR__ >= 33
+    struct mallinfo2 counts = mallinfo2();
+    heap.used = counts.uordblks;
+    heap.free = counts.fordblks;
+    heap.separate = counts.hblkhd;
+#elif defined(__GLIBC__)
+    struct mallinfo counts = mallinfo();
+    heap.used = (unsigned)counts.uordblks;
+    heap.free = (unsigned)counts.fordblks;
+    heap.separate = (unsigned)counts.hblkhd;
+#endif
+    uint64_t took = os_clock_ns(CLOCK_THREAD_CPUTIME_ID) - started;
+    heap.is_fragmented = took > STALL;
+    heap.next_ns = os_now_ns() + took * rest_factor;
+}
+
+static bool has_slept_for_a_second(uint64_t now) {
+    static uint64_t since_ns, cpu_ns;
+    if (now < since_ns + SECOND)
+        return false;
+    uint64_t used = process_others_activity().cpu_ns;
+    bool slept = used <= cpu_ns + ASLEEP_CPU_NS && now < since_ns + 2 * SECOND;
+    since_ns = now;
+    cpu_ns = used;
+    return slept;
+}
+
+static bool look(Overlap overlap, const void *pool, bool (*is_cancelled)(void), Survey *survey) {
+    struct rusage usage = {0};
+    getrusage(RUSAGE_SELF, &usage);
+    int64_t python = python_bytes;
+    *survey = (Survey){.libc_used = heap.used,
+                       .libc_free = heap.free,
+                       .libc_separate = heap.separate,
+                       .python = python > 0 ? (uint64_t)python : 0,
+                       .faulted = (uint64_t)usage.ru_minflt << machine.page_shift};
+    SurveyCost cost = {0};
+    bool worked = survey_mappings(overlap, pool, is_cancelled, survey, &cost);
+    next_survey_ns = os_now_ns() + rest_after(cost.total_ns, cost.longest_ns);
+    return worked;
+}
+
+void surveyor_reset(unsigned thrift) {
+    rest_factor = thrift;
+    next_survey_ns = 0;
+}
+
+bool surveyor_tick(Overlap overlap, const void *pool, Survey *survey) {
+    uint64_t now = os_now_ns();
+    if (now >= heap.next_ns && (!heap.is_fragmented || has_slept_for_a_second(now)))
+        count_libc_heap();
+    return now >= next_survey_ns && look(overlap, pool, sampler_is_stopping, survey);
+}
+
+static bool never(void) {
+    return false;
+}
+
+bool surveyor_look_now(Overlap overlap, const void *pool, Survey *survey) {
+    if (!heap.is_fragmented)
+        count_libc_heap();
+    return look(overlap, pool, never, survey);
+}
+
+void surveyor_count_python(int64_t bytes) {
+    python_bytes += bytes;
+}
