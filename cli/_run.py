@@ -6,14 +6,19 @@ import os
 
 import click
 
-from inferpool._settings import validate
+from inferpool._settings import parse_switch, tidy, validate
 from inferpool.cli._launch import malloc_variables, replace_process
 from inferpool.integrations._runtimes import parse_enable
+
+
+def _names_a_store(text: str) -> bool:
+    return tidy(text).lower() not in ("", "none") and parse_switch(text) is None
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--enable", metavar="LIST", help="Runtimes that must be hooked, such as torch,numpy.")
 @click.option("--malloc", is_flag=True, help="Also pool every large malloc, in any program.")
+@click.option("--share-weights", is_flag=True, help="Map weights from one copy for all processes.")
 @click.option("--limit", metavar="SIZE", help="Hard cap on each process's pool, or auto.")
 @click.option("--shared-limit", metavar="SIZE", help="Hard cap on all the group's pools together.")
 @click.option("--group", metavar="NAME", help="Which processes share a ledger.")
@@ -28,13 +33,19 @@ from inferpool.integrations._runtimes import parse_enable
 @click.option("--verbose", flag_value="on", default=None, help="Report at start and at exit.")
 @click.argument("program", metavar="COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
-    program: tuple[str, ...], enable: str | None, malloc: bool, **options: str | None
+    program: tuple[str, ...],
+    enable: str | None,
+    malloc: bool,
+    share_weights: bool,
+    **options: str | None,
 ) -> None:
     """Run a command with the pool on, in it and in every Python that it starts.
 
     Each option but --malloc sets the INFERPOOL_* variable of the same name.
     """
     given = {name: value for name, value in options.items() if value}
+    if share_weights and not _names_a_store(os.environ.get("INFERPOOL_SHARE_WEIGHTS", "")):
+        given["share_weights"] = "on"
     validate(given)
     runtimes = parse_enable(enable or os.environ.get("INFERPOOL_ENABLE", ""))
     variables = {f"INFERPOOL_{name.upper()}": value for name, value in given.items()}

@@ -22,7 +22,7 @@ _PT_INTERP = 3
 
 
 def library_path() -> Path:
-    return Path(_installed("lib", _NAME))
+    return Path(_installed("lib", _NAME)).resolve()
 
 
 def preload_variables(environment: Mapping[str, str] = os.environ) -> dict[str, str]:

@@ -39,7 +39,7 @@ def check_can_draw(path: Path) -> None:
 def _styles(names: list[str]) -> dict[str, dict[str, Any]]:
     styles: dict[str, dict[str, Any]] = {}
     for name in names:
-        colour = _COLOURS.get(name.partition("-")[0], _OTHER_COLOUR)
+        colour = _COLOURS.get(name.partition("-")[0].removeprefix("infer"), _OTHER_COLOUR)
         relatives = sum(style["color"] == colour for style in styles.values())
         styles[name] = {
             "color": colour,

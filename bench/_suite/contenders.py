@@ -8,10 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from inferpool._errors import ConfigError
 from inferpool._settings import Settings
 from inferpool.bench._suite.errors import BenchError
 from inferpool.bench._suite.peers import JEMALLOC, MIMALLOC, TCMALLOC, Peer
 from inferpool.bench._suite.results import BASELINE, Entry
+from inferpool.integrations._preload import preload_variables
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Contender:
     description: str
     variables: Mapping[str, str] = field(default_factory=dict)
     pooled: bool = False
+    malloc: bool = False  # the pool's own library is preloaded
+    shares_weights: bool = False  # from a store that an unmeasured run has filled
     peer: Peer | None = None
     only_for: str | None = None  # a runtime
     arena: str = "on"  # ONNX Runtime's: "on", "off", "shrink" or "shared"
@@ -42,6 +46,14 @@ def _pool_without(name: str, description: str, variable: str) -> Contender:
 _ALL = (
     Contender(BASELINE, "the runtime as it comes"),
     Contender("pool", "inferpool, with your INFERPOOL_* settings", pooled=True),
+    Contender("pool-malloc", "inferpool with --malloc", pooled=True, malloc=True),
+    Contender(
+        "inferpool-shared",
+        "inferpool with --share-weights, on a warm store",
+        pooled=True,
+        shares_weights=True,
+        on_request=True,
+    ),
     _pool_without("pool-no-huge", "inferpool without huge pages", "INFERPOOL_HUGE_PAGES"),
     _pool_without("pool-no-moves", "inferpool without page moves", "INFERPOOL_MOVE_PAGES"),
     _arena("off", "ONNX Runtime with its arena off"),
@@ -100,6 +112,11 @@ def enter(contender: Contender, enable: str, peer_folders: Sequence[Path]) -> En
     if contender.pooled:
         entry.environment["INFERPOOL_ENABLE"] = enable
         entry.environment |= {k: v for k, v in os.environ.items() if k in _POOL_SETTINGS and v}
+    if contender.malloc:
+        try:
+            entry.environment |= preload_variables({})
+        except ConfigError as error:
+            entry.missing = str(error).removeprefix("inferpool: ")
     if contender.peer:
         if library := contender.peer.find(peer_folders):
             entry.environment["LD_PRELOAD"] = str(library)

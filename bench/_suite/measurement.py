@@ -13,11 +13,21 @@ from inferpool.bench._suite.contenders import CONTENDERS, Contender
 from inferpool.bench._suite.errors import BenchError
 from inferpool.bench._suite.job import Job
 from inferpool.bench._suite.results import PoolFigures, Run
-from inferpool.bench._suite.scenario import Setup, Workload
+from inferpool.bench._suite.scenario import MALLOC, Setup, Workload
 from inferpool.bench._suite.scenarios import find_scenario
 from inferpool.bench._suite.traffic import Clients, Meter, Served, digest
 
-_VERSIONED_MODULES = ("numpy", "onnxruntime", "torch", "transformers", "tensorflow", "keras")
+_VERSIONED_MODULES = (
+    "numpy",
+    "onnxruntime",
+    "torch",
+    "transformers",
+    "tensorflow",
+    "keras",
+    "ctranslate2",
+    "jax",
+    "llama_cpp",
+)
 
 
 def _confirm_preload() -> None:
@@ -32,7 +42,9 @@ def _warm_up_on_pool(workload: Workload, runtime: str) -> None:
     before = inferpool.stats().allocations
     workload.serve(made)
     after = inferpool.stats()
-    if after.allocations == before or runtime not in after.by_runtime:
+    # A runtime with no hook may have taken all its buffers while it loaded.
+    seen = after.by_runtime.get(MALLOC) if runtime == MALLOC else after.allocations > before
+    if not seen or runtime not in after.by_runtime:
         raise BenchError(f"the pool saw no allocations from {runtime}: run `inferpool doctor`")
 
 
@@ -47,7 +59,7 @@ def _pool_figures_since(before: inferpool.Stats) -> PoolFigures:
 
 
 def _versions(contender: Contender) -> dict[str, str]:
-    imported = (name for name in _VERSIONED_MODULES if name in sys.modules)
+    imported = (name for name in _VERSIONED_MODULES if sys.modules.get(name))
     versions = {name: str(sys.modules[name].__version__) for name in imported}
     if contender.peer:
         versions[contender.peer.name] = contender.peer.loaded_version()
@@ -59,7 +71,7 @@ class Measurement:
 
     def __init__(self, job: Job) -> None:
         scenario, contender = find_scenario(job.scenario), CONTENDERS[job.contender]
-        if contender.peer:
+        if contender.peer or contender.malloc:
             _confirm_preload()
         workload = scenario.load(Setup(job.prepared, contender.pooled, contender.arena))
         gc.collect()

@@ -54,7 +54,7 @@ def against_best(comparison: Comparison, figure: str) -> Rivalry | None:
     rivals = {
         name: values
         for name, values in measured.items()
-        if not name.startswith(_POOL) and values.keys() & pool.keys()
+        if not name.startswith((_POOL, "inferpool")) and values.keys() & pool.keys()
     }
     if not rivals:
         return None

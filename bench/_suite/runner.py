@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from inferpool.bench._suite.contenders import Contender, enter
+from inferpool.bench._suite.contenders import CONTENDERS, Contender, enter
 from inferpool.bench._suite.errors import BenchError
 from inferpool.bench._suite.job import Job, run_job
 from inferpool.bench._suite.results import Comparison, Entry, Run
-from inferpool.bench._suite.scenario import Scenario
+from inferpool.bench._suite.scenario import MALLOC, Scenario
 from inferpool.bench._suite.steady import Race
 from inferpool.integrations._runtimes import RUNTIMES
 
@@ -44,6 +44,19 @@ def _attempt(comparison: Comparison, entry: Entry, round_: int, measure: Measure
         entry.runs.append(measure(entry, round_))
     except BenchError as error:
         entry.failure = str(error)
+
+
+def warm_stores(comparison: Comparison, scratch: Path, measure: Measure) -> Iterator[Step]:
+    """Gives whoever shares weights a store, and a run that fills it."""
+
+    def warm(entry: Entry) -> None:
+        _attempt(comparison, entry, 0, measure)
+        entry.runs.clear()
+
+    for entry in comparison.contenders:
+        if CONTENDERS[entry.name].shares_weights:
+            entry.environment["INFERPOOL_SHARE_WEIGHTS"] = str(scratch / "weights")
+            yield Step(f"{comparison.name}: {entry.name}, filling its store", partial(warm, entry))
 
 
 def interleave(comparison: Comparison, rounds: int, measure: Measure) -> Iterator[Step]:
@@ -83,6 +96,15 @@ def _runtimes_to_hook(scenario: Scenario) -> str:
     return ",".join(name for name in RUNTIMES if name in ("numpy", scenario.runtime))
 
 
+def _suited_to(scenario: Scenario, contenders: Sequence[Contender]) -> list[Contender]:
+    """Where malloc is the only way onto the pool, `pool` takes it and `pool-malloc` is the same."""
+    suited = [each for each in contenders if each.only_for in (None, scenario.runtime)]
+    if scenario.runtime != MALLOC:
+        return suited
+    has_pool = CONTENDERS["pool"] in suited
+    return [replace(each, malloc=each.pooled) for each in suited if not (each.malloc and has_pool)]
+
+
 def plan_scenario(
     scenario: Scenario, contenders: Sequence[Contender], method: Method, scratch: Path
 ) -> tuple[Comparison, list[Step]]:
@@ -93,8 +115,7 @@ def plan_scenario(
         return comparison, []
     comparison.contenders = [
         enter(contender, _runtimes_to_hook(scenario), method.peer_folders)
-        for contender in contenders
-        if contender.only_for in (None, scenario.runtime)
+        for contender in _suited_to(scenario, contenders)
     ]
     prepared: Any = None
 
@@ -118,7 +139,10 @@ def plan_scenario(
     def measure(entry: Entry, round_: int) -> Run:
         return run_job(job_for(entry, round_), entry.environment, scratch, method.timeout)
 
-    preparing = Step(f"{scenario.name}: preparing", prepare)
+    first = [
+        Step(f"{scenario.name}: preparing", prepare),
+        *warm_stores(comparison, scratch, measure),
+    ]
     if method.steady:
-        return comparison, [preparing, *_take_turns(comparison, method, scratch, job_for)]
-    return comparison, [preparing, *interleave(comparison, method.rounds, measure)]
+        return comparison, [*first, *_take_turns(comparison, method, scratch, job_for)]
+    return comparison, [*first, *interleave(comparison, method.rounds, measure)]

@@ -13,6 +13,9 @@ from typing import Any
 
 from inferpool.bench._suite.errors import BenchError
 
+MALLOC = "malloc"  # the tag of a runtime that has no hook
+_PACKAGES = {"llama_cpp": "llama-cpp-python"}
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -46,8 +49,9 @@ class Scenario:
     needs: tuple[str, ...] = ()  # modules
 
     def missing(self) -> str | None:
-        absent = [module.replace("_", "-") for module in self.needs if find_spec(module) is None]
-        return f"needs `pip install {' '.join(absent)}`" if absent else None
+        absent = [module for module in self.needs if find_spec(module) is None]
+        packages = [_PACKAGES.get(module, module.replace("_", "-")) for module in absent]
+        return f"needs `pip install {' '.join(packages)}`" if absent else None
 
 
 def download(repository: str, *files: str) -> str:

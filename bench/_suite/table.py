@@ -214,7 +214,7 @@ def _footer(results: Results) -> Iterator[str]:
         for entry in entries
         if entry.name == "pool"
         for name, value in entry.environment.items()
-        if name != "INFERPOOL_ENABLE"
+        if name not in ("INFERPOOL_ENABLE", "LD_PRELOAD")
     ]
     runs = "on warm processes that take turns" if results.steady else "each run in a fresh process"
     facts = [

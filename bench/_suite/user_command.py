@@ -16,7 +16,7 @@ from inferpool.bench._suite.contenders import CONTENDERS, Contender, enter, envi
 from inferpool.bench._suite.errors import BenchError, process_failure
 from inferpool.bench._suite.process_tree import Outcome, run_tree
 from inferpool.bench._suite.results import Comparison, Entry, Run
-from inferpool.bench._suite.runner import Method, Step, interleave
+from inferpool.bench._suite.runner import Method, Step, interleave, warm_stores
 
 _POOL_PREFIX = b"inferpool: "
 _EXIT_SUMMARY = re.compile(r"peak (.+) live, .+ resident; (\d+) allocations.*")
@@ -60,7 +60,10 @@ def _confirm_pool(outcome: Outcome, messages: list[str]) -> list[str]:
         return warnings
     if outcome.processes_with_library > len(summaries):
         return [*warnings, "UNCONFIRMED: the pool saw no allocations in any process that reported"]
-    advice = "The command must use a supported runtime, in a Python that has inferpool installed."
+    advice = (
+        "The command must use a supported runtime, in a Python that has inferpool installed."
+        " For any other program, try `-c pool-malloc`."
+    )
     raise BenchError("\n".join(["the pool saw no allocations", *(warnings or [advice])]))
 
 
@@ -72,14 +75,14 @@ def _measure(
     library = entry.environment.get("LD_PRELOAD")
     if contender.pooled:
         environment["INFERPOOL_VERBOSE"] = "on"
-        library = Path(get_library()).name
+        library = library or Path(get_library()).name
     output, log = scratch / "output", scratch / "log"
     with output.open("wb") as stdout, log.open("wb") as stderr:
         outcome = run_tree(command, environment, (stdout, stderr), library=library, timeout=timeout)
 
     if outcome.exit_code:
         raise process_failure(outcome.exit_code, log if log.stat().st_size else output)
-    if contender.peer and not outcome.largest_has_library:
+    if (contender.peer or contender.malloc) and not outcome.largest_has_library:
         raise BenchError(
             f"{library} did not load in the command's largest process\n"
             "The command may be static, clear LD_PRELOAD, or end before it can be looked at."
@@ -109,4 +112,5 @@ def plan_command(
         contenders=[enter(contender, "1", method.peer_folders) for contender in contenders],
     )
     measure = partial(_measure, command, scratch, method.timeout)
-    return comparison, list(interleave(comparison, method.rounds, measure))
+    warming = warm_stores(comparison, scratch, measure)
+    return comparison, [*warming, *interleave(comparison, method.rounds, measure)]

@@ -145,6 +145,16 @@ def test_different_output_is_shown_but_is_no_failure(peers):
     )
 
 
+def test_sharing_weights_has_a_store_of_its_own_and_a_run_to_fill_it(tmp_path):
+    note = "print(os.environ.get('INFERPOOL_SHARE_WEIGHTS'), file=open(sys.argv[1], 'a'))"
+    command = python(f"import os, sys; {USES_NUMPY}; {note}", tmp_path / "stores")
+    entries = compare("inferpool-shared", *command, env={"INFERPOOL_SHARE_WEIGHTS": "on"})
+    filling, default, measured = (tmp_path / "stores").read_text().split()
+    assert filling == measured not in (default, "on")
+    assert default == "None"
+    assert len(entries["inferpool-shared"]["runs"]) == 1
+
+
 def test_bad_arguments_are_refused():
     assert "no shell splits them" in refusal("compare", "--", "python app.py")
     assert "only `bench` can run it" in refusal("compare", "-c", "arena-off", "--", "true")

@@ -45,6 +45,15 @@ def test_which_runtimes_are_enabled(options, env, expected):
 
 
 @pytest.mark.parametrize(
+    ("before", "after"), [(None, "on"), ("", "on"), ("off", "on"), ("/srv/store", "/srv/store")]
+)
+def test_sharing_weights_keeps_a_store_that_was_chosen(before, after):
+    name = "INFERPOOL_SHARE_WEIGHTS"
+    done = run_cli("run", "--share-weights", "printenv", name, env={name: before})
+    assert done.stdout == after + "\n"
+
+
+@pytest.mark.parametrize(
     ("arguments", "code", "words"),
     [
         (["--limit", "lots", "true"], 2, "limit='lots' cannot be used"),

@@ -12,12 +12,13 @@ from inferpool.bench._suite.scenarios import (
     onednn_network,
     onnx_models,
     torch_models,
+    unhooked,
 )
 from inferpool.bench._suite.scenarios.user_model import USER_MODEL
 
 SCENARIOS = {
     scenario.name: scenario
-    for module in (onnx_models, torch_models, keras_models, arrays, onednn_network)
+    for module in (onnx_models, torch_models, keras_models, unhooked, arrays, onednn_network)
     for scenario in module.SCENARIOS
 }
 DEMO = "transformer"

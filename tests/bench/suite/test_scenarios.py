@@ -8,7 +8,8 @@ from support import GIB, MIB
 from support.bench import ONCE, entries_of, run_json
 
 RUN_ELSEWHERE = ("transformer", "grow")
-LIGHT = ("frames", "onednn")
+# pip compiles llama.cpp for minutes.
+MARKS = {"frames": (), "onednn": (), "llama-prompts": pytest.mark.matrix}
 # Enough requests to reach each model or a second thread.
 REQUESTS = {"three-sessions": 3, "minilm-clients": 4, "torch-resnet": 1, "keras-resnet": 1}
 
@@ -16,7 +17,7 @@ REQUESTS = {"three-sessions": 3, "minilm-clients": 4, "torch-resnet": 1, "keras-
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[] if name in LIGHT else [pytest.mark.large])
+        pytest.param(name, marks=MARKS.get(name, pytest.mark.large))
         for name in SCENARIOS
         if name not in RUN_ELSEWHERE
     ],
