@@ -18,6 +18,13 @@ if get_option('native_tests')
   subdir_done()
 endif
 
+if not get_option('python')
+  package_dir = get_option('prefix')
+  subdir('native')
+  subdir('integrations')
+  subdir_done()
+endif
+
 python = import('python').find_installation(pure: false)
 package_dir = python.get_install_dir() / 'inferpool'
 

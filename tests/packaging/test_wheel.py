@@ -64,7 +64,7 @@ def test_it_holds_no_module_that_only_tests_use(wheel):
     files = {
         name.split(".")[0].removesuffix("/__init__").replace("/", "."): name
         for name in archive.namelist()
-        if name.endswith((".py", ".so"))
+        if name.endswith((".py", ".so")) and not name.startswith("inferpool/lib/")
     }
     reached, pending = set(), [name for name in files if re.fullmatch(ENTRY_POINTS, name)]
     while pending:
