@@ -29,6 +29,7 @@ class Settings(TypedDict, total=False):
     move_pages: bool | str | None
     trace: str | os.PathLike[str] | None
     trace_limit: Size | None
+    trace_ring: Size | None
     share_weights: bool | str | os.PathLike[str] | None
     weights_limit: Size | None
     debug: bool | str | None

@@ -76,9 +76,13 @@ core_sources = files(
   'src/small/slab.c',
   'src/small/small.c',
   'src/trace/claim.c',
+  'src/trace/history.c',
   'src/trace/log.c',
   'src/trace/notes.c',
+  'src/trace/open_marks.c',
   'src/trace/sampler.c',
+  'src/trace/survey.c',
+  'src/trace/surveyor.c',
   'src/trace/trace.c',
 )
 core_arguments = get_option('debug') ? ['-DINFERPOOL_CHECK_LOCKS'] : []

@@ -121,12 +121,15 @@ static TraceBounds bounds_of(inferpool_pool *pool) {
 }
 
 static inferpool_status start_trace(inferpool_pool *pool, const Settings *settings) {
-    TraceSource source = {pool, pool_live, held_bytes, inferpool_usable_size, bounds_of};
-    return trace_configure(source, settings->trace, settings->trace_limit);
+    TraceSource source = {pool,     pool_live, held_bytes, overlap_with_pool, inferpool_usable_size,
+                          bounds_of};
+    return trace_configure(source, settings->trace,
+                           (TraceSize){settings->trace_limit, settings->trace_ring});
 }
 
 static inferpool_status forbid_what_is_the_defaults(const char *const *pairs) {
-    if (settings_given(pairs, "trace") || settings_given(pairs, "trace_limit"))
+    if (settings_given(pairs, "trace") || settings_given(pairs, "trace_limit") ||
+        settings_given(pairs, "trace_ring"))
         return fail(INFERPOOL_ERROR_CONFIG, "only the default pool can be traced");
     if (settings_given(pairs, "shared_limit") || settings_given(pairs, "group"))
         return fail(INFERPOOL_ERROR_CONFIG, "only the default pool can be in a group");

@@ -94,6 +94,13 @@ static bool read_trace_limit(Settings *settings, const char *text) {
     return parse_bound(settings, text, &settings->trace_limit) && settings->trace_limit > 0;
 }
 
+static bool read_trace_ring(Settings *settings, const char *text) {
+    settings->trace_ring = 0;
+    return is_one_of(text, "none off 0") ||
+           (parse_size(text, settings->available_memory, &settings->trace_ring) &&
+            settings->trace_ring >= (1 << 20));
+}
+
 /* The weight store is the Python package's, which reads these two as text. */
 static bool read_share_weights(Settings *settings, const char *text) {
     (void)settings;
@@ -140,6 +147,8 @@ static const Setting table[SETTING_COUNT] = {
     {"trace", "INFERPOOL_TRACE", "none", read_trace, "a path such as run.ipool, or none"},
     {"trace_limit", "INFERPOOL_TRACE_LIMIT", "1GiB", read_trace_limit,
      SIZE_FORMS " (above 0), or none"},
+    {"trace_ring", "INFERPOOL_TRACE_RING", "none", read_trace_ring,
+     "a size such as 16MiB (1MiB or more), or none"},
     {"share_weights", "INFERPOOL_SHARE_WEIGHTS", "off", read_share_weights, "on, off or a folder"},
     {"weights_limit", "INFERPOOL_WEIGHTS_LIMIT", "20GiB", read_weights_limit,
      "a size such as 20GiB (above 0), or none"},

@@ -22,6 +22,7 @@ typedef struct Settings {
     bool huge_pages, move_pages, debug, verbose;
     char trace[sizeof((inferpool_private_setting){0}.value)];
     uint64_t trace_limit;
+    uint64_t trace_ring; /* 0 unless it is a flight recording */
     inferpool_private_setting given[SETTING_COUNT];
     MemoryReader available_memory;
 } Settings;

@@ -2,6 +2,7 @@
 #ifndef TRACE_SOURCE_H
 #define TRACE_SOURCE_H
 
+#include "base/process.h"
 #include "inferpool.h"
 
 typedef struct TraceBounds {
@@ -12,6 +13,7 @@ typedef struct TraceSource {
     inferpool_pool *pool;
     size_t (*live_bytes)(const inferpool_pool *pool);
     size_t (*held_bytes)(const inferpool_pool *pool); /* resident and overdrawn */
+    Overlap overlap;
     /* These two take the pool's locks. */
     size_t (*capacity_of)(inferpool_pool *pool, const void *block);
     TraceBounds (*bounds)(inferpool_pool *pool);

@@ -236,7 +236,7 @@ static void remember_path(const char *path) {
                    relative ? "/" : "", path);
 }
 
-inferpool_status trace_configure(TraceSource source, const char *path, uint64_t limit_bytes) {
+inferpool_status trace_configure(TraceSource source, const char *path, TraceSize size) {
     int descriptor = -1;
     bool is_sibling = false;
     /* First, so that a failure leaves the present recording as it is. */
@@ -250,7 +250,7 @@ inferpool_status trace_configure(TraceSource source, const char *path, uint64_t 
     capacity_of = source.capacity_of;
     if (*path) {
         remember_path(path);
-        recorder.size_cap = limit_bytes;
+        recorder.size_cap = size.cap;
         has_prior_blocks = true;
         traced_pool = source.pool;
         note_prior_blocks();

@@ -8,6 +8,11 @@
 
 typedef enum trace_kind { TRACE_ALLOCATE, TRACE_FREE, TRACE_REFUSE } trace_kind;
 
+typedef struct TraceSize {
+    uint64_t cap;  /* at which a recording ends */
+    uint64_t ring; /* unless this is set: it then overwrites its oldest events */
+} TraceSize;
+
 /* The pool whose events are being recorded, or NULL. Callers test it before trace_event. */
 extern _Atomic(inferpool_pool *) traced_pool;
 
@@ -21,7 +26,7 @@ void trace_wait(const char *name, uint64_t waited_ns);
 
 /* Called with no lock held, when the default pool is made and whenever its `trace` setting
  * changes. An empty `path` ends the recording that the setting began. */
-inferpool_status trace_configure(TraceSource source, const char *path, uint64_t limit_bytes);
+inferpool_status trace_configure(TraceSource source, const char *path, TraceSize size);
 
 /* trace_before_fork runs before the pools are locked, and trace_after_fork once they are free. */
 void trace_before_fork(void);
