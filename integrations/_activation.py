@@ -78,6 +78,7 @@ def _hook(runtime: str) -> None:
     finally:
         lib.inferpool_private_end_probe(_default_pool()._handle)
     _hooked.add(runtime)
+    lib.inferpool_private_set_hooked(_default_pool()._handle, runtime.encode(), True)
 
 
 def _on_import(runtime: str) -> None:
@@ -135,6 +136,7 @@ def _withdraw(runtime: str) -> None:
         if runtime in _hooked:
             hook_of(runtime).uninstall()
             _hooked.remove(runtime)
+            lib.inferpool_private_set_hooked(_default_pool()._handle, runtime.encode(), False)
 
 
 def _is_requested(runtime: str) -> bool:

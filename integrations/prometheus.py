@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from functools import wraps
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from inferpool._ffi import ffi, lib
-from inferpool._native import check_status
+from inferpool._native import check_status, text_of
 from inferpool._pool import default_pool
 from inferpool._stats import Stats, stats_from_snapshot
+from inferpool.integrations._runtimes import RUNTIMES
 
 try:
     from prometheus_client import registry
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+    from prometheus_client.multiprocess import MultiProcessCollector
 except ImportError as error:
     raise ImportError("inferpool: metrics need `pip install prometheus-client`") from error
 
@@ -53,6 +57,17 @@ _COUNTERS = {
 _START_TIME_SLACK_SECONDS = 2
 
 
+class _Report(NamedTuple):
+    stats: Stats
+    hooked: list[str]
+
+
+def _own_report() -> _Report:
+    pool, hooked = default_pool(), ffi.new("char[256]")
+    lib.inferpool_private_get_hooked(pool._handle, hooked, len(hooked))
+    return _Report(pool.stats(), text_of(hooked).split())
+
+
 def _is_from_live_process(file: Path, pid: int) -> bool:
     try:
         process = psutil.Process(pid)
@@ -62,7 +77,7 @@ def _is_from_live_process(file: Path, pid: int) -> bool:
         return False
 
 
-def _published(folder: Path) -> Iterator[tuple[int, Stats]]:
+def _published(folder: Path) -> Iterator[tuple[int, _Report]]:
     for file in folder.glob("inferpool_*.stats"):
         try:
             pid = int(file.stem.removeprefix("inferpool_"))
@@ -72,45 +87,85 @@ def _published(folder: Path) -> Iterator[tuple[int, Stats]]:
             raw = file.read_bytes()
         except (OSError, ValueError, psutil.Error):
             continue  # not ours, or another worker has just removed it
-        if len(raw) == ffi.sizeof("inferpool_private_snapshot"):
-            snapshot = ffi.from_buffer("inferpool_private_snapshot[]", raw)
-            yield pid, stats_from_snapshot(snapshot[0])
+        if len(raw) == ffi.sizeof("inferpool_private_publication"):
+            found = ffi.from_buffer("inferpool_private_publication[]", raw)[0]
+            yield pid, _Report(stats_from_snapshot(found.snapshot), text_of(found.hooked).split())
 
 
 class Collector(registry.Collector):
     """Register one with a `prometheus_client` registry. It opens no port.
 
     With PROMETHEUS_MULTIPROC_DIR set, every process that has made a Collector, or was forked
-    from one that has, is reported under a `pid` label, whichever of them is scraped.
+    from one that has, is reported under a `pid` label, whichever of them is scraped. Any registry
+    that has a MultiProcessCollector then reports them too.
     """
 
     def __init__(self) -> None:
-        folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+        global _for_multiprocess_registries
+        variables = os.environ
+        folder = variables.get(
+            "PROMETHEUS_MULTIPROC_DIR", variables.get("prometheus_multiproc_dir")
+        )
         self._folder = Path(folder).absolute() if folder else None
         if self._folder:
             handle = default_pool()._handle
             check_status(lib.inferpool_private_publish_to(handle, bytes(self._folder)))
+            is_first, _for_multiprocess_registries = not _for_multiprocess_registries, self
+            if is_first:
+                _join_multiprocess_registries()
 
     def collect(self) -> Iterator[Metric]:
-        own = default_pool().stats()
+        own = _own_report()
         if self._folder is None:
             return _metrics([], [([], own)])
         by_pid = dict(_published(self._folder)) | {os.getpid(): own}
         return _metrics(["pid"], [([str(pid)], by_pid[pid]) for pid in sorted(by_pid)])
 
 
-def _metrics(labels: list[str], processes: list[tuple[list[str], Stats]]) -> Iterator[Metric]:
+_for_multiprocess_registries: Collector | None = None
+
+
+def _join_multiprocess_registries() -> None:
+    """Such a registry is new for each scrape, and often made out of the program's reach.
+
+    Files in prometheus_client's own format would get there too, but would show a killed worker's
+    memory for ever: only gunicorn can be told to remove them.
+    """
+    original = registry.CollectorRegistry.collect
+
+    @wraps(original)
+    def collect(self: registry.CollectorRegistry) -> Iterator[Metric]:
+        is_reported = False
+        for metric in original(self):
+            is_reported |= metric.name == "inferpool_live_bytes"
+            yield metric
+        members = list(self._collector_to_names)
+        is_multiprocess = any(isinstance(member, MultiProcessCollector) for member in members)
+        if is_multiprocess and not is_reported and _for_multiprocess_registries:
+            yield from _for_multiprocess_registries.collect()
+
+    registry.CollectorRegistry.collect = collect  # type: ignore[method-assign]
+
+
+def _metrics(labels: list[str], processes: list[tuple[list[str], _Report]]) -> Iterator[Metric]:
     for fields, family in ((_GAUGES, GaugeMetricFamily), (_COUNTERS, CounterMetricFamily)):
         for field, meaning in fields.items():
             metric = family(f"inferpool_{field}", meaning, labels=labels)
-            for label_values, stats in processes:
-                if (value := getattr(stats, field)) is not None:
+            for label_values, report in processes:
+                if (value := getattr(report.stats, field)) is not None:
                     metric.add_metric(label_values, value)
             yield metric
-    by_runtime = GaugeMetricFamily(
-        "inferpool_runtime_live_bytes", "Live bytes by their holder.", labels=[*labels, "runtime"]
+    labels = [*labels, "runtime"]
+    live = GaugeMetricFamily(
+        "inferpool_runtime_live_bytes", "Live bytes by their holder.", labels=labels
     )
-    for label_values, stats in processes:
-        for runtime, live in stats.by_runtime.items():
-            by_runtime.add_metric([*label_values, runtime], live)
-    yield by_runtime
+    hooked = GaugeMetricFamily(
+        "inferpool_runtime_hooked", "1 if the runtime allocates from the pool.", labels=labels
+    )
+    for label_values, report in processes:
+        for runtime, size in report.stats.by_runtime.items():
+            live.add_metric([*label_values, runtime], size)
+        for runtime in sorted({*RUNTIMES, *report.hooked}):
+            hooked.add_metric([*label_values, runtime], runtime in report.hooked)
+    yield live
+    yield hooked

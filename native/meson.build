@@ -47,6 +47,8 @@ core_sources = files(
   'src/large/site.c',
   'src/large/spot.c',
   'src/large/tick.c',
+  'src/pool/beacon.c',
+  'src/pool/beacon_reader.c',
   'src/pool/blocks.c',
   'src/pool/cache.c',
   'src/pool/debug.c',

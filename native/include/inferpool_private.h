@@ -39,8 +39,47 @@ typedef struct inferpool_private_snapshot {
 } inferpool_private_snapshot;
 
 void inferpool_private_take_snapshot(inferpool_pool *pool, inferpool_private_snapshot *snapshot);
-/* From now on keeps a snapshot in FOLDER/inferpool_PID.stats, in forked children too. */
+
+/* For metrics and `inferpool top`. The names are read back with a space between them. */
+void inferpool_private_set_hooked(inferpool_pool *pool, const char *runtime, bool hooked);
+void inferpool_private_get_hooked(inferpool_pool *pool, char *names, size_t size);
+
+typedef struct inferpool_private_publication {
+    inferpool_private_snapshot snapshot;
+    char hooked[256];
+} inferpool_private_publication;
+
+/* From now on keeps one in FOLDER/inferpool_PID.stats, in forked children too. */
 inferpool_status inferpool_private_publish_to(inferpool_pool *pool, const char *folder);
+
+/* Another process's default pool, as its beacon shows it. */
+typedef struct inferpool_private_sighting {
+    uint64_t pid; /* in its own namespace */
+    uint64_t live_bytes, held_bytes, overdrawn_bytes;
+    uint64_t limit_bytes, shared_limit_bytes;
+    bool counts_requests;
+    uint64_t requests_running, requests_waiting, refusals;
+    uint64_t ranges[128][2]; /* where its blocks lie: starts and ends, some of them empty */
+    char hooked[256];
+} inferpool_private_sighting;
+
+typedef enum inferpool_private_signal {
+    INFERPOOL_PRIVATE_SIGHTED,
+    INFERPOOL_PRIVATE_NO_BEACON,
+    INFERPOOL_PRIVATE_OTHER_VERSION, /* with these two, only `pid` is set */
+    INFERPOOL_PRIVATE_GARBLED
+} inferpool_private_signal;
+
+inferpool_private_signal inferpool_private_read_beacon(int file, inferpool_private_sighting *seen);
+
+/* The level with the least room among a process's cgroup, its ancestors and the machine. */
+typedef struct inferpool_private_container {
+    uint64_t limit_bytes, used_bytes;
+    uint64_t identity; /* of the nearest cgroup that has a limit */
+    bool is_machine;
+} inferpool_private_container;
+
+bool inferpool_private_get_container(int pid, inferpool_private_container *container);
 
 typedef struct inferpool_private_system {
     uint64_t page_bytes;

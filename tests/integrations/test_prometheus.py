@@ -1,4 +1,13 @@
-from support import run_python
+import socket
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support import MIB, run_python
+from support.children import started
+from support.service import Service, wait_until
 
 PRELUDE = """
 import os, signal, time, inferpool, psutil, pytest
@@ -54,6 +63,10 @@ assert samples == {
     ("inferpool_runtime_live_bytes", "other"): 0,
     ("inferpool_runtime_live_bytes", "tensor"): 2**20,
     ("inferpool_runtime_live_bytes", 'odd "name"\\n'): 0,
+    ("inferpool_runtime_hooked", "numpy"): 0,
+    ("inferpool_runtime_hooked", "onnxruntime"): 0,
+    ("inferpool_runtime_hooked", "tensorflow"): 0,
+    ("inferpool_runtime_hooked", "torch"): 0,
 }, samples
 assert not psutil.Process().net_connections("inet")
 """
@@ -102,3 +115,102 @@ while is_releasing(os.getpid()):
 def test_a_missing_folder_is_named(tmp_path):
     done = run_python(PRELUDE, env={"PROMETHEUS_MULTIPROC_DIR": f"{tmp_path}/no"}, check=False)
     assert f"ConfigError: inferpool: cannot write statistics to '{tmp_path}/no'" in done.stderr
+
+
+def test_hooks_are_reported_as_they_come_and_go_in_an_idle_sibling(tmp_path):
+    run_python(
+        PRELUDE
+        + """
+from support.workers import Worker
+import numpy
+worker = Worker()
+labels = {"pid": str(worker("__import__('os').getpid()")), "runtime": "numpy"}
+for call, expected in (("install('numpy')", 1), ("uninstall()", 0)):
+    worker(f"__import__('inferpool').{call}")
+    assert registry.get_sample_value("inferpool_runtime_hooked", labels) == expected
+eventually("inferpool_runtime_hooked", labels | {"pid": str(os.getpid())}, 0)
+worker.kill()
+""",
+        env={"PROMETHEUS_MULTIPROC_DIR": str(tmp_path)},
+    )
+
+
+@pytest.mark.parametrize("variable", ["PROMETHEUS_MULTIPROC_DIR", "prometheus_multiproc_dir"])
+def test_each_multiprocess_registry_reports_the_pool_once(tmp_path, variable):
+    run_python(
+        """
+        from prometheus_client import REGISTRY, CollectorRegistry, Counter, generate_latest
+        from prometheus_client.multiprocess import MultiProcessCollector
+        from inferpool.integrations.prometheus import Collector
+
+        def standard():
+            registry = CollectorRegistry()
+            MultiProcessCollector(registry)
+            return registry
+
+        Counter("hits", "The program's own.").inc()
+        REGISTRY.register(Collector())
+        with_its_own = standard()
+        with_its_own.register(Collector())
+        for registry in (standard(), standard(), with_its_own, REGISTRY):
+            text = generate_latest(registry).decode()
+            assert text.count('\\ninferpool_live_bytes{pid="') == 1, text
+            assert "\\nhits_total 1.0" in text
+        assert generate_latest(CollectorRegistry()) == b""
+        """,
+        env={variable: str(tmp_path)},
+    )
+
+
+APP = """
+import numpy
+from prometheus_client import REGISTRY, CollectorRegistry, generate_latest, multiprocess
+from inferpool.integrations.prometheus import Collector
+
+REGISTRY.register(Collector())
+weights = numpy.ones(1 << 20)
+
+def app(environ, start_response):
+    (weights * 2).sum()
+    registry = CollectorRegistry()
+    multiprocess.MultiProcessCollector(registry)
+    start_response("200 OK", [])
+    return [generate_latest(registry)]
+"""
+SERVERS = {
+    "gunicorn": "gunicorn --bind=fd://{} --no-control-socket --timeout=120",
+    "gunicorn-preload": "gunicorn --bind=fd://{} --no-control-socket --timeout=120 --preload",
+    "uvicorn": "uvicorn --fd={} --interface=wsgi --timeout-worker-healthcheck=120",
+}
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("server", SERVERS)
+def test_a_real_server_reports_its_workers_and_forgets_a_killed_one(tmp_path, server):
+    Path(tmp_path, "app.py").write_text(APP)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        options = SERVERS[server].format(listener.fileno()).split()
+        with started(
+            [sys.executable, "-m", *options, "--workers=2", "app:app"],
+            cwd=tmp_path,
+            env={"INFERPOOL_ENABLE": "numpy", "PROMETHEUS_MULTIPROC_DIR": str(tmp_path)},
+            pass_fds=[listener.fileno()],
+        ) as master:
+            service = Service(listener.getsockname()[1])
+
+            def loaded_workers():
+                live = service.metric("inferpool_runtime_live_bytes", runtime="numpy")
+                return {pid for pid in live if live[pid] == 8 * MIB} - {master.pid}
+
+            try:
+                wait_until(lambda: len(loaded_workers()) == 2)
+                hooked = service.metric("inferpool_runtime_hooked", runtime="numpy")
+                assert len(hooked) >= 2
+                assert set(hooked.values()) == {1}
+                victim = psutil.Process(min(hooked.keys() - {master.pid}))
+                victim.kill()
+                wait_until(lambda: not victim.is_running())
+                assert victim.pid not in service.metric("inferpool_live_bytes")
+                wait_until(lambda: len(loaded_workers()) == 2)
+            finally:
+                master.terminate()

@@ -14,6 +14,7 @@ link_arguments += {'gaps': ['-Wl,--wrap=sched_yield']}
 
 sanitizers = get_option('b_sanitize')
 names = ['threads', 'fork', 'ledger', 'sizing', 'trace', 'reuse', 'requests']
+names += ['beacon']
 if not sanitizers.contains('thread')
   names += ['placement', 'blocks', 'frames', 'gaps', 'random', 'overdraft', 'lock_order']
 endif

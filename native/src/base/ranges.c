@@ -23,6 +23,12 @@ bool ranges_open(uintptr_t start, size_t size) {
     return os_make_writable(start, size + machine.page);
 }
 
+static void set_slot(Ranges *ranges, size_t slot, uint64_t packed) {
+    ranges->packed[slot] = packed;
+    if (ranges->shown)
+        ranges->shown[slot] = packed;
+}
+
 bool ranges_add(Ranges *ranges, AddressRun run, void *metadata) {
     size_t slot = 0;
     while (slot < MAX_RANGES && ranges->metadata[slot])
@@ -30,14 +36,14 @@ bool ranges_add(Ranges *ranges, AddressRun run, void *metadata) {
     if (slot == MAX_RANGES)
         return false;
     ranges->metadata[slot] = metadata;
-    ranges->packed[slot] = (uint64_t)(run.start >> RANGE_SHIFT) << 32 | run.size >> RANGE_SHIFT;
+    set_slot(ranges, slot, (uint64_t)(run.start >> RANGE_SHIFT) << 32 | run.size >> RANGE_SHIFT);
     ranges->count = larger(ranges->count, slot + 1);
     return true;
 }
 
 void ranges_remove(Ranges *ranges, size_t slot) {
     AddressRun run = ranges_at(ranges, slot);
-    ranges->packed[slot] = 0;
+    set_slot(ranges, slot, 0);
     ranges->metadata[slot] = NULL;
     uintptr_t start = run.start, end = run.start + run.size + machine.page;
     for (const AddressRun *lost; (lost = ranges_lost_within(ranges, start, end - start));) {

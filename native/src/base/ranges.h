@@ -20,6 +20,7 @@ typedef struct AddressRun {
 typedef struct Ranges {
     atomic_size_t count; /* slots ever used; a free one is 0 */
     _Atomic uint64_t packed[MAX_RANGES];
+    _Atomic uint64_t *shown; /* a beacon's copy of `packed`, or NULL */
     void *metadata[MAX_RANGES];
     /* Addresses that a failed system call may have given to someone else. */
     atomic_size_t lost_count;
@@ -49,9 +50,12 @@ static inline size_t ranges_count(const Ranges *ranges) {
     return atomic_load_explicit(&ranges->count, memory_order_acquire);
 }
 
-static inline AddressRun ranges_at(const Ranges *ranges, size_t slot) {
-    uint64_t packed = atomic_load_explicit(&ranges->packed[slot], memory_order_acquire);
+static inline AddressRun ranges_unpack(uint64_t packed) {
     return (AddressRun){(packed >> 32) << RANGE_SHIFT, (packed & UINT32_MAX) << RANGE_SHIFT};
+}
+
+static inline AddressRun ranges_at(const Ranges *ranges, size_t slot) {
+    return ranges_unpack(atomic_load_explicit(&ranges->packed[slot], memory_order_acquire));
 }
 
 /* The slot of the range that holds `address`, or -1. */

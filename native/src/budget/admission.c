@@ -131,6 +131,8 @@ static void turn_away(Request *request, Stage verdict, Grounds grounds, uint64_t
     stop_waiting(request, now);
     ++*(verdict == INFERPOOL_PRIVATE_BUSY ? &totals.busy : &totals.too_large);
     totals.at_the_door++;
+    if (budget->beacon)
+        budget->beacon->refusals++;
     request->grounds = grounds;
     request->grounds.busy = verdict == INFERPOOL_PRIVATE_BUSY;
     request->stage = verdict;
@@ -288,6 +290,11 @@ static uint64_t lock_gate(void) {
 static void unlock_gate(void) {
     bool wakes = gate.has_news;
     gate.has_news = false;
+    Beacon *beacon = budget ? budget->beacon : NULL;
+    if (beacon) {
+        show(&beacon->running, gate.running.count);
+        show(&beacon->waiting, gate.waiting.count);
+    }
     mutex_unlock(&lock, LOCK_ADMISSION);
     if (wakes)
         ledger_announce_change();

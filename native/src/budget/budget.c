@@ -39,6 +39,7 @@ void budget_unlock(Budget *budget) {
 static void cover_up_to(Budget *budget, size_t bytes) {
     budget->covered = bytes;
     budget->ceiling = smaller(budget->limits.own, budget_is_elastic(budget) ? bytes : NO_CEILING);
+    budget_show(budget);
 }
 
 static size_t under_ceiling(const Budget *budget) {
@@ -156,11 +157,21 @@ bool budget_doubts_cache(Budget *budget) {
            room_survey(budget, (Need){1, 0}).overcommitted;
 }
 
+void budget_show(const Budget *budget) {
+    Beacon *beacon = budget->beacon;
+    /* The heaps have different locks, so a slower thread may be about to store an older figure. */
+    for (size_t shown = NO_CEILING, charged; beacon && (charged = budget->charged) != shown;) {
+        show(&beacon->overdrawn, excess_over(charged, budget->covered));
+        beacon->charged = shown = charged;
+    }
+}
+
 bool budget_spend(Budget *budget, Credit *credit, size_t bytes) {
     if (bytes > credit->left && !credit->overdrawn)
         return false;
     credit->left = excess_over(credit->left, bytes);
     budget->charged += bytes;
+    budget_show(budget);
     raise_to(&budget->peak_resident, budget_resident(budget));
     return true;
 }
@@ -169,11 +180,12 @@ void budget_refund(Budget *budget, size_t bytes) {
     budget->released += bytes;
     if (budget->is_member) {
         membership_refund(budget, bytes);
-        return;
+    } else {
+        budget->charged -= bytes;
+        /* It may have joined meanwhile. */
+        membership_publish(budget);
     }
-    budget->charged -= bytes;
-    /* It may have joined meanwhile. */
-    membership_publish(budget);
+    budget_show(budget);
 }
 
 void budget_will_renew(Budget *budget, size_t bytes) {

@@ -91,6 +91,9 @@ RequestRoom budget_request_room(Budget *budget);
 
 /* With or without a lock. */
 
+/* Brings the beacon's copy of the charge up to date. */
+void budget_show(const Budget *budget);
+
 static inline size_t budget_excess(const Budget *budget) {
     return excess_over(peek(&budget->charged), peek(&budget->ceiling));
 }

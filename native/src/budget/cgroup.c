@@ -24,9 +24,9 @@ void inferpool_private_set_cgroup_root(const char *folder) {
     (void)snprintf(root, sizeof root, "%s", folder);
 }
 
-static FILE *open_proc(const char *name) {
+static FILE *open_proc(const char *process, const char *name) {
     char path[CGROUP_PATH_MAX];
-    (void)snprintf(path, sizeof path, "%s/proc/self/%s", root, name);
+    (void)snprintf(path, sizeof path, "%s/proc/%s/%s", root, process, name);
     return fopen(path, "re");
 }
 
@@ -38,8 +38,8 @@ static bool lists_memory(char *commas) {
 }
 
 /* Lines are "id:controllers:path". Where both versions are mounted, memory is v1's if listed. */
-static bool read_membership(char *member, bool *v2) {
-    FILE *file = open_proc("cgroup");
+static bool read_membership(const char *process, char *member, bool *v2) {
+    FILE *file = open_proc(process, "cgroup");
     if (!file)
         return false;
     bool found = false;
@@ -117,12 +117,13 @@ static uint64_t hash_listing(void) {
     return hash;
 }
 
-void cgroup_locate(Cgroup *group) {
+static void locate(const char *process, Cgroup *group) {
     DEFER_CANCELLATION();
     *group = (Cgroup){0};
     uint64_t listing = hash_listing();
     char member[CGROUP_PATH_MAX], line[4 * CGROUP_PATH_MAX], *mounted_root, *point;
-    FILE *mounts = read_membership(member, &group->v2) ? open_proc("mountinfo") : NULL;
+    FILE *mounts =
+        read_membership(process, member, &group->v2) ? open_proc("self", "mountinfo") : NULL;
     if (!mounts)
         return;
     group->listing = listing;
@@ -138,6 +139,16 @@ void cgroup_locate(Cgroup *group) {
             group->path[0] = '\0';
     }
     (void)fclose(mounts);
+}
+
+void cgroup_locate(Cgroup *group) {
+    locate("self", group);
+}
+
+void cgroup_locate_for(int pid, Cgroup *group) {
+    char process[16];
+    (void)snprintf(process, sizeof process, "%d", pid);
+    locate(process, group);
 }
 
 bool cgroup_follow(Cgroup *group) {

@@ -16,6 +16,8 @@ typedef struct Cgroup {
 } Cgroup;
 
 void cgroup_locate(Cgroup *group);
+/* Another process's group, as this one's mounts show it. */
+void cgroup_locate_for(int pid, Cgroup *group);
 /* Locates the group again if the process has been moved, and returns whether it has. */
 bool cgroup_follow(Cgroup *group);
 /* The same for all processes in the group, however they see it. With `by_limit`, that of the

@@ -3,6 +3,7 @@
 #define BUDGET_STATE_H
 
 #include "base/atomics.h"
+#include "base/beacon.h"
 #include "base/bits.h"
 #include "base/lock.h"
 #include "budget/container.h"
@@ -40,6 +41,7 @@ typedef struct Budget {
     atomic_size_t peak_resident, released;
     atomic_bool limited;
     atomic_bool is_member; /* of a group, or trying to be */
+    Beacon *beacon;        /* or NULL */
 
     /* For the ledger. Changed under the lock. */
     atomic_size_t allowance; /* of the room that others share: to be had without another look */

@@ -2,11 +2,18 @@
 
 #include "large/gaps.h"
 
+static void show_live(const LargeHeap *heap) {
+    Beacon *beacon = heap->frames.budget->beacon;
+    if (beacon)
+        show(&beacon->large_live, peek(&heap->usage.live));
+}
+
 void large_list(LargeHeap *heap, Extent *block) {
     *region_block_at(block->region, block->start) = block;
     block->born = heap->ticks;
     block->forks = heap->forks;
     usage_add(&heap->usage, block->requested, block->size, block->tag);
+    show_live(heap);
     heap->frames.recent_need = larger(heap->frames.recent_need, peek(&heap->usage.capacity));
 }
 
@@ -15,6 +22,7 @@ void large_unlist(LargeHeap *heap, const Extent *block) {
     habits_note_end(&heap->habits, block);
     gaps_reopen(heap, block);
     usage_remove(&heap->usage, block->requested, block->size, block->tag);
+    show_live(heap);
 }
 
 void large_remove(LargeHeap *heap, Extent *block) {

@@ -4,6 +4,7 @@
 #include "budget/admission.h"
 #include "budget/membership.h"
 #include "inferpool_host.h"
+#include "pool/beacon.h"
 #include "pool/heritage.h"
 #include "pool/libc_trim.h"
 #include "pool/reaper.h"
@@ -39,6 +40,8 @@ static void before_fork(void) {
 
 static void after_fork(bool in_child) {
     DEFER_CANCELLATION();
+    if (in_child)
+        beacon_after_fork_in_child();
     membership_after_fork(in_child);
     reaper_unlock();
     FOR_EACH_POOL (pool)

@@ -159,6 +159,8 @@ inferpool_status job_report_failure(inferpool_pool *pool, const Job *job, inferp
                     format_size(request->size).text, request->size,
                     inferpool_tag_name(request->tag));
     pool->refusals++;
+    if (pool->budget.beacon)
+        pool->budget.beacon->refusals++;
     if (pool_is_traced(pool))
         trace_event(TRACE_REFUSE, NULL, request->size, request->tag);
     reaper_watch(pool);

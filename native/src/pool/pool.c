@@ -1,6 +1,7 @@
 /* Making, configuring and destroying pools. */
 #include "budget/admission.h"
 #include "budget/membership.h"
+#include "pool/beacon.h"
 #include "pool/cache.h"
 #include "pool/reaper.h"
 #include "pool/registry.h"
@@ -160,6 +161,7 @@ static inferpool_status create_default(const char *const *pairs) {
     admission_set_wait(pool->settings.wait_ns);
     admission_init((Meter){pool, &pool->budget, pool_live, pool_start_interim_peak,
                            pool_interim_peak, pool_stop_interim_peak});
+    beacon_open(pool);
     default_pool = pool;
     return INFERPOOL_OK;
 }
@@ -187,6 +189,7 @@ static inferpool_status reconfigure(inferpool_pool *pool, const char *const *pai
         apply(pool, &before);
     else if (pool == default_pool)
         admission_set_wait(next.wait_ns);
+    beacon_show_settings(pool);
     return status;
 }
 

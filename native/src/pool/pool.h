@@ -38,6 +38,7 @@ struct inferpool_pool {
     inferpool_pool *next;
     uint64_t next_visit_ns, next_tick_ns, next_publish_ns;
     char publish_folder[1024]; /* or "" */
+    char hooked[256];          /* the runtimes that are, with a space between them */
 };
 
 /* The large heap's lock and those of all shards: no block comes or goes meanwhile, and none

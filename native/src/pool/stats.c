@@ -55,6 +55,9 @@ static size_t publish_drift(inferpool_pool *pool, Shard *shard) {
     size_t change = (at_rest ? 0 : live) - published;
     bump(&shard->live_published, change);
     pool->small_live += change;
+    Beacon *beacon = pool->budget.beacon;
+    if (beacon)
+        show(&beacon->lanes[shard - pool->small.shards].small_live, published + change);
     return drift_of(shard);
 }
 
