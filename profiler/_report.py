@@ -15,7 +15,7 @@ from inferpool.profiler._header import NO_LIMIT, ProfileError, siblings_of
 from inferpool.profiler._model import NEVER, Marks, Profile, Site
 from inferpool.profiler._peak import CLEARLY_HIGHER, Peak, find_peak
 from inferpool.profiler._reader import read_profile
-from inferpool.profiler._requests import Requests, describe_marks, find_requests
+from inferpool.profiler._requests import Requests, describe_marks, find_requests, split_notes
 from inferpool.profiler._suggestions import suggest_process_size, suggest_settings
 from inferpool.profiler._verdicts import judge
 from inferpool.profiler._verdicts.finding import SECOND, Finding
@@ -46,12 +46,14 @@ class Analysis:
     requests: Requests
     peak: Peak
     findings: list[Finding]
+    notes: Marks
 
 
 def analyse(path: Path) -> Analysis:
-    profile = read_profile(path)
+    profile, notes = split_notes(read_profile(path))
     requests = find_requests(profile)
-    return Analysis(profile, requests, find_peak(profile, requests), judge(profile, requests))
+    peak, findings = find_peak(profile, requests), judge(profile, requests)
+    return Analysis(profile, requests, peak, findings, notes)
 
 
 def build_report(analysis: Analysis) -> Data:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from inferpool._mark_notes import REQUEST_DEPTH
 from inferpool.profiler._model import Marks, Profile
 from inferpool.profiler._records import Ints
 
@@ -32,9 +33,16 @@ class Requests:
         return len(self) >= _ENOUGH_REQUESTS
 
 
+def split_notes(profile: Profile) -> tuple[Profile, Marks]:
+    """The profile with the program's own marks only, and the notes that travel among them."""
+    marks = profile.marks
+    is_note = marks.depth >= REQUEST_DEPTH
+    return replace(profile, marks=marks.where(~is_note)), marks.where(is_note)
+
+
 def find_requests(profile: Profile) -> Requests:
     """The outermost level of marks that repeats: one mark around a whole loop is no request."""
-    marks = profile.marks
+    marks = profile.marks.where(profile.marks.depth < REQUEST_DEPTH)
     repeating = np.flatnonzero(np.bincount(marks.depth) >= _ENOUGH_REQUESTS)
     depth = repeating[0] if len(repeating) else marks.depth.min(initial=255)
     return Requests.measure(profile, marks.where(marks.depth == depth))

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from inferpool._request_core import takes_turns
 from inferpool.integrations._activation import is_hooked
-from inferpool.integrations.onnxruntime import _run_turns, _runs, _sessions
+from inferpool.integrations.onnxruntime import _operators, _run_turns, _runs, _sessions
 from inferpool.integrations.onnxruntime._native import extension
 from inferpool.integrations.onnxruntime._patching import Method, wrap_method
 from inferpool.integrations.onnxruntime._runs import shapes_of
@@ -48,6 +48,7 @@ _METHODS = {
 
 def patch() -> None:
     _run_turns.patch()
+    _operators.patch()
     for name, signature in _METHODS.items():
         wrap_method(extension.InferenceSession, name, partial(_run, signature))
     wrap_method(extension.SessionIOBinding, "bind_input", _bind_input)
@@ -70,7 +71,7 @@ def _run(
     inputs = signature.inputs(*arguments)
     run: Callable[[], Any] = partial(original, session, *arguments, **named)
     if is_marked:
-        run = partial(_runs.call_marked, shapes_of(inputs), run)
+        run = partial(_runs.call_marked, shapes_of(inputs), _operators.noting(session, run))
     if not is_request:
         return run()
     outputs = None if signature.outputs_at is None else arguments[signature.outputs_at]

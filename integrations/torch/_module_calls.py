@@ -1,4 +1,7 @@
-"""Under a limit, the outermost call of a module is a request. With none, torch is left as it is."""
+"""The outermost call of a module is a request under a limit, and a mark in a recording.
+
+With neither, torch is left as it is.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +13,13 @@ from typing import Any
 
 import torch
 
-from inferpool._mark import mark
 from inferpool._mark_core import is_recording
 from inferpool._model_serials import serial_of
 from inferpool._pool import on_configure
 from inferpool._request_core import takes_turns
 from inferpool._turn import Turn
+from inferpool.integrations.torch import _call_marks
+from inferpool.profiler._marking import are_layers_marked
 
 _frames = torch._C._dynamo.eval_frame
 _is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
@@ -23,6 +27,7 @@ _is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is
 
 class _Thread(threading.local):
     is_inside = False
+    is_quiet = False  # inside, and the calls there are not marked
 
 
 _thread = _Thread()
@@ -41,7 +46,7 @@ def uninstall() -> None:
 
 
 def _follow_limit() -> None:
-    _put(takes_turns())
+    _put(takes_turns() or is_recording())
 
 
 _is_wanted = False
@@ -64,16 +69,22 @@ def _wrapper() -> tuple[Callable[..., Any], Callable[..., Any]]:
     @wraps(original)
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         # The compiler traces through this, and must find nothing but the call.
-        if _is_compiling() or _thread.is_inside or not _is_wanted or _is_in_compiled_code():
+        if _is_compiling() or _thread.is_quiet or not _is_wanted or _is_in_compiled_code():
             return original(self, *args, **kwargs)
-        name = type(self).__name__
-        turn = Turn(name.encode(), _kind_of(self), 0, False, (args, kwargs), _refusal)
+        if _thread.is_inside:
+            with _call_marks.of_layer(self):
+                return original(self, *args, **kwargs)
+        name = type(self).__name__.encode()
+        turn = Turn(name, _kind_of(self), 0, False, (args, kwargs), _refusal)
         try:
-            _thread.is_inside = True
-            with turn, mark(name) if is_recording() else nullcontext():
+            _thread.is_inside, _thread.is_quiet = True, not are_layers_marked()
+            with (
+                turn if takes_turns() else nullcontext(),
+                _call_marks.of_call(self, args, kwargs) if is_recording() else nullcontext(),
+            ):
                 return original(self, *args, **kwargs)
         finally:
-            _thread.is_inside = False
+            _thread.is_inside = _thread.is_quiet = False
             del args, kwargs  # a traceback keeps this frame
             turn.drop()
 

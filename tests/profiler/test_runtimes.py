@@ -40,8 +40,8 @@ layer = torch.nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True)
 model, kept = torch.nn.TransformerEncoder(layer, 4).eval(), []
 def serve(leaks):
     for number in range(12):
-        with inferpool.mark(f"request {number}"), torch.set_grad_enabled(leaks):  # mark
-            output = model(torch.ones(1 + number % 3, 64, 256))
+        with inferpool.mark(f"request {number}"), torch.set_grad_enabled(leaks):
+            output = model(torch.ones(1 + number % 3, 64, 256))  # call
             kept.append(output.mean())
 serve(leaks=False)
 inferpool.configure(trace=None)
@@ -77,4 +77,4 @@ def test_torch_is_healthy_until_it_keeps_autograd_graphs(tmp_path):
     assert verdicts(profiled(tmp_path, TORCH)) == ["healthy"]
     (leak,) = report_of(tmp_path / "leak.ipool")["findings"]
     assert leak["verdict"] == "tensor_leak"
-    assert (leak["line"], leak["line_is_mark"]) == (line_of(tmp_path, "mark", "serve"), True)
+    assert (leak["line"], leak["line_is_mark"]) == (line_of(tmp_path, "call", "serve"), True)
