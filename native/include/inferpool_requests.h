@@ -1,9 +1,12 @@
-/* Requests, step by step, for the package's Python side. Not installed, not stable. */
+/* Requests, step by step, for the package's hooks. Not installed, not stable. */
 #ifndef INFERPOOL_REQUESTS_H
 #define INFERPOOL_REQUESTS_H
 
 #include "inferpool.h"
 
+#ifdef __cplusplus
+extern "C" {
+#endif
 #pragma GCC visibility push(default)
 
 #define INFERPOOL_PRIVATE_AXES 12
@@ -45,6 +48,8 @@ typedef enum inferpool_private_ending {
 
 /* Whether the default pool exists and has requests take turns. */
 bool inferpool_private_takes_turns(void);
+/* Whether this thread has a request under way. */
+bool inferpool_private_thread_has_request(void);
 
 /* Joins the queue, and never waits. NULL if there is no memory. */
 inferpool_request *inferpool_private_request_open(const inferpool_private_order *order);
@@ -73,4 +78,7 @@ uint32_t inferpool_private_review_turns(void);
 void inferpool_private_await_turns(uint32_t seen);
 
 #pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
 #endif

@@ -4,6 +4,9 @@
 
 #include "inferpool.h"
 
+#ifdef __cplusplus
+extern "C" {
+#endif
 #pragma GCC visibility push(default)
 
 /* Writes up to `size` bytes that name the caller's line of source and returns how many, or 0.
@@ -26,4 +29,7 @@ void inferpool_private_trace_end_mark(uint64_t mark);
 void inferpool_private_trace_note_import(void);
 
 #pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
 #endif

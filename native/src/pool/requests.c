@@ -23,6 +23,10 @@ bool inferpool_private_takes_turns(void) {
     return admission_is_on();
 }
 
+bool inferpool_private_thread_has_request(void) {
+    return admission_thread_is_inside();
+}
+
 inferpool_request *inferpool_private_request_open(const inferpool_private_order *order) {
     Visit *visit = calloc(1, sizeof *visit);
     if (!visit)
