@@ -10,6 +10,7 @@ from typing import Any, SupportsFloat, TypeVar, cast
 
 from inferpool._mark import mark
 from inferpool._mark_core import is_recording
+from inferpool._mark_notes import note_request
 from inferpool._pool import default_pool
 from inferpool._request_core import takes_turns
 from inferpool._turn import Turn
@@ -81,10 +82,10 @@ class request:
 
     def _around(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any, **named: Any) -> Any:
-            turn = self._turn_for_call(arguments, named)
+            turn, size = self._turn_for_call(arguments, named)
             try:
                 while True:
-                    with turn or _UNMARKED, self._mark():
+                    with turn or _UNMARKED, self._mark(size):
                         return function(*arguments, **named)
             finally:
                 del arguments, named  # a traceback keeps this frame
@@ -95,11 +96,11 @@ class request:
 
     def _around_coroutine(self, function: Callable[..., Any]) -> Callable[..., Any]:
         async def call(*arguments: Any, **named: Any) -> Any:
-            turn = self._turn_for_call(arguments, named)
+            turn, size = self._turn_for_call(arguments, named)
             try:
                 while True:
                     async with turn or _UNMARKED:
-                        with self._mark():
+                        with self._mark(size):
                             return await function(*arguments, **named)
             finally:
                 del arguments, named
@@ -108,15 +109,21 @@ class request:
 
         return call
 
-    def _mark(self) -> AbstractContextManager[None]:
-        return mark(self._name) if is_recording() else _UNMARKED
+    def _mark(self, size: float) -> AbstractContextManager[None]:
+        if not is_recording():
+            return _UNMARKED
+        note_request(size)
+        return mark(self._name)
 
-    def _turn_for_call(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Turn | None:
+    def _turn_for_call(
+        self, arguments: tuple[Any, ...], named: dict[str, Any]
+    ) -> tuple[Turn | None, float]:
         default_pool()
-        if not takes_turns():
-            return None
+        in_turn = takes_turns()
+        if not in_turn and not is_recording():
+            return None, 0.0
         size = _checked(self._size(*arguments, **named)) if callable(self._size) else self._size
-        return Turn(self._label, hash(self._name), size, self._rerun)
+        return Turn(self._label, hash(self._name), size, self._rerun) if in_turn else None, size
 
     def _turn_for_block(self) -> Turn | None:
         if self._rerun or callable(self._size):
@@ -125,7 +132,7 @@ class request:
         return Turn(self._label, hash(self._name), self._size, False) if takes_turns() else None
 
     def _open(self, turn: Turn | None) -> None:
-        marked = mark(self._name) if is_recording() else None
+        marked = self._mark(cast(float, self._size)) if is_recording() else None
         if marked:
             marked.__enter__()
         self._entries.append((id(sys._getframe(1).f_back), turn, marked))

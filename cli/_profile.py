@@ -13,6 +13,7 @@ from inferpool._settings import validate
 from inferpool.cli._launch import malloc_variables, replace_process
 from inferpool.integrations._runtimes import parse_enable
 from inferpool.profiler._header import ProfileError, make_way
+from inferpool.profiler._marking import LAYERS_VARIABLE
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -26,13 +27,16 @@ from inferpool.profiler._header import ProfileError, make_way
     help="Where to record. An earlier profile is replaced; further processes write FILE.PID.",
 )
 @click.option("--malloc", is_flag=True, help="Also pool every large malloc, in any program.")
+@click.option("--layers", is_flag=True, help="Note each PyTorch layer and ONNX Runtime operator.")
 @click.argument("arguments", metavar="-- COMMAND...", nargs=-1, required=True)
-def command(output: Path, malloc: bool, arguments: tuple[str, ...]) -> None:
+def command(output: Path, malloc: bool, layers: bool, arguments: tuple[str, ...]) -> None:
     """Record a command's memory, for `inferpool report`."""
     path = output.absolute()
     validate({"trace": str(path)})
     enable = ",".join(parse_enable(os.environ.get("INFERPOOL_ENABLE", "")) or ()) or "1"
     variables = {"INFERPOOL_TRACE": str(path), "INFERPOOL_ENABLE": enable}
+    if layers:
+        variables[LAYERS_VARIABLE] = "1"
     if malloc:
         variables |= malloc_variables(arguments[0])
     # Checked before an earlier profile makes way; replace_process words the error.
