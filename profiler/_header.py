@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 MAGIC = b"inferpool trace\n"
 VERSION = 2
-LAYOUT = struct.Struct("<16s6I4Q56x")
+LAYOUT = struct.Struct("<16s6I5Q48x")
 NO_LIMIT = 2**64 - 1
 
 # How the recorder left the file, in the order of its codes.
@@ -33,6 +33,7 @@ class Header(NamedTuple):
     record_count: int
     prior_live_bytes: int
     container_limit_bytes: int
+    ring_segments: int = 0  # of a flight recording
 
     def pack(self) -> bytes:
         return LAYOUT.pack(MAGIC, VERSION, *self)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import io
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -97,6 +98,28 @@ OUTSIDE_PARTS = {
 
 
 @dataclass(frozen=True)
+class History(Table):
+    """A flight recording's digest of each second, which goes further back than its events."""
+
+    time: Ints  # at which the second ended
+    least_live: Ints
+    most_live: Ints
+    resident: Ints  # the most
+    process: Ints  # the most
+    least_outside: Ints  # in no file and not the pool's
+    allocated: Ints  # since the start
+    imports: Ints  # since the start
+
+
+class Room(NamedTuple):
+    """The tightest of the container's limits, or the machine's memory, and how much was used."""
+
+    time: int
+    limit: int
+    used: int
+
+
+@dataclass(frozen=True)
 class Marks(Table):
     """In order of beginning. One that never ended lasts to the end of the profile."""
 
@@ -132,7 +155,7 @@ class Waits(Table):
 
 class Site(NamedTuple):
     line: str
-    is_mark: bool  # the line of the thread's latest mark, not of the allocation itself
+    is_mark: bool  # the line of the mark that the thread was in, not of the allocation itself
 
 
 @dataclass(frozen=True)
@@ -157,10 +180,19 @@ class Profile:
     sites: dict[int, Site]
     tags: dict[int, str]
     settings: dict[str, str]
+    history: History  # empty unless it is a flight recording, whose events begin at time[0]
+    exit_time: int | None  # when Python began to shut down
+    last_room: Room | None
+    unrolled: bytes | None  # a flight recording's records in order, which the file may have lost
 
     @property
     def process_peak(self) -> int:
-        return max(self.high_water, int(self.samples.process.max(initial=0)))
+        sizes = self.samples.process, self.history.process
+        return max(self.high_water, *(int(column.max(initial=0)) for column in sizes))
+
+    def open(self) -> BinaryIO:
+        """What the numbers of records point into."""
+        return self.path.open("rb") if self.unrolled is None else io.BytesIO(self.unrolled)
 
     def setting(self, name: str) -> int:
         text = self.settings.get(name, "")
@@ -174,7 +206,7 @@ class Profile:
 
     def names_of(self, marks: Marks | Waits) -> list[str]:
         """Read on demand: a profile may hold millions."""
-        with self.path.open("rb") as file:
+        with self.open() as file:
             places = zip(marks.record.tolist(), marks.name_length.tolist(), strict=True)
             return [read_text(file, record, length) for record, length in places]
 

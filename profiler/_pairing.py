@@ -11,7 +11,7 @@ from inferpool.profiler._records import Ints, Kind, Records, kinds_of
 class Pairing:
     """Builds the blocks and the curve of live bytes. Only live blocks carry over between chunks."""
 
-    def __init__(self, max_events: int, prior_live: int) -> None:
+    def __init__(self, max_events: int, prior_live: int, start: int = 0) -> None:
         # Sized for the worst case: pages that are never written cost nothing.
         self._time = np.zeros(max_events + 1, np.int64)
         self._live = np.zeros(max_events + 1, np.int64)
@@ -22,6 +22,7 @@ class Pairing:
             thread=np.zeros(max_events, np.uint32),
             label=np.zeros(max_events, np.uint32),
         )
+        self._time[0] = start
         self._live[0] = self._prior_live = prior_live
         self._live_addresses = self._live_rows = np.empty(0, np.int64)
         self._block_count = 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,7 +15,7 @@ from inferpool.profiler._header import (
     is_being_recorded,
     read_header,
 )
-from inferpool.profiler._model import Marks, Profile, Refusals, Site, Waits
+from inferpool.profiler._model import Marks, Profile, Refusals, Room, Site, Waits
 from inferpool.profiler._pairing import Pairing
 from inferpool.profiler._records import (
     CHUNK_RECORDS,
@@ -26,6 +27,7 @@ from inferpool.profiler._records import (
     kinds_of,
     read_text,
 )
+from inferpool.profiler._ring import read_history, unroll
 from inferpool.profiler._surveys import build_breakdowns, build_samples
 
 # A record that is no event, with its number in the file and the moment at which it stands.
@@ -37,9 +39,14 @@ _LONGEST_WAIT = 1 << 48
 def read_profile(path: Path, chunk_records: int = CHUNK_RECORDS) -> Profile:
     header = read_header(path)
     # A file that is being recorded grows meanwhile; what it holds now is enough.
-    room = (path.stat().st_size - LAYOUT.size) // RECORD.itemsize
-    pairing = Pairing(room, min(header.prior_live_bytes, MAX_BYTES))
-    with path.open("rb") as file:
+    on_disk = room = (path.stat().st_size - LAYOUT.size) // RECORD.itemsize
+    with path.open("rb") as opened:
+        ring = unroll(opened) if header.ring_segments else None
+        file = io.BytesIO(ring.contents) if ring else opened
+        if ring:
+            header = header._replace(prior_live_bytes=ring.prior_live)
+            room = len(ring.contents) // RECORD.itemsize
+        pairing = Pairing(room, min(header.prior_live_bytes, MAX_BYTES), ring.start if ring else 0)
         stream = RecordStream(file, chunk_records)
         parts = [
             _split(chunk[: max(room - first, 0)], first, pairing) for first, chunk in stream
@@ -49,10 +56,13 @@ def read_profile(path: Path, chunk_records: int = CHUNK_RECORDS) -> Profile:
         }
         time, live, blocks = pairing.result()
         breakdowns, bounds = build_breakdowns(notes[Kind.SURVEY]), notes[Kind.BOUNDS]
+        is_damaged = stream.damaged or bool(ring and ring.is_damaged)
+        ending = _ending(path, header, on_disk if ring else stream.count, is_damaged)
+        exits, rooms = notes[Kind.EXIT]["time"], notes[Kind.ROOM][["time", "a", "b"]]
         return Profile(
             path=path,
             header=header,
-            ending=_ending(path, header, stream),
+            ending=ending,
             duration=stream.last_time,
             time=time,
             live=live,
@@ -73,6 +83,12 @@ def read_profile(path: Path, chunk_records: int = CHUNK_RECORDS) -> Profile:
             settings=dict(
                 text.partition("=")[::2] for _, text in _texts(file, notes[Kind.SETTING])
             ),
+            history=ring.history if ring else read_history(),
+            exit_time=int(exits[-1])
+            if len(exits) and ending in ("complete", "terminated")
+            else None,
+            last_room=Room(*rooms[-1].tolist()) if len(rooms) else None,
+            unrolled=ring.contents if ring else None,
         )
 
 
@@ -94,10 +110,10 @@ def _texts(file: BinaryIO, notes: Records) -> list[tuple[Records, str]]:
     return [(note, read_text(file, int(note["record"]), int(note["b"]))) for note in notes]
 
 
-def _ending(path: Path, header: Header, stream: RecordStream) -> str:
-    if stream.damaged or header.ending >= len(ENDINGS):
+def _ending(path: Path, header: Header, record_count: int, is_damaged: bool) -> str:
+    if is_damaged or header.ending >= len(ENDINGS):
         return "damaged"
-    if stream.count < header.record_count:
+    if record_count < header.record_count:
         return "truncated"
     if ENDINGS[header.ending] == "unfinished" and is_being_recorded(path):
         return "recording"

@@ -103,7 +103,20 @@ def _set_trace(path: str | None) -> None:
 @cache
 def _register_hooks() -> None:
     atexit.register(_recorder.stop_lines)
+    atexit.register(_recorder.note_exit)
+    _watch_endings()
     os.register_at_fork(after_in_parent=_recorder.resume_soon)
+
+
+def _watch_endings() -> None:
+    """Some clean ends look like a kill: multiprocessing's _exit, and the SIGTERM that uvicorn
+    raises once it has shut down. A signal handler would not do, since libraries ask for it."""
+    calls = {"os": ("_exit", "kill"), "_signal": ("raise_signal",), "signal": ("raise_signal",)}
+    for module_name, names in calls.items():
+        namespace = getattr(sys.modules.get(module_name), "__dict__", {})
+        for name in names:
+            if getattr(namespace.get(name), "__module__", None) in ("posix", "_signal"):
+                namespace[name] = getattr(_recorder, name)
 
 
 def _file_ranks() -> tuple[tuple[bytes, int], ...]:

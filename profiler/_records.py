@@ -39,6 +39,7 @@ class Kind(IntEnum):
     SURVEY = 14
     EXIT = 15
     SEGMENT = 16
+    ROOM = 17
 
 
 def kinds_of(records: Records) -> NDArray[np.uint8]:

@@ -18,10 +18,12 @@ def build_timeline(profile: Profile) -> dict[str, Data]:
     samples, end = profile.samples, profile.duration
     # Samples fall between events, and what is live is resident.
     resident = np.maximum(samples.resident, profile.live[samples.moment])
+    earlier = profile.history.where(profile.history.time < profile.time[0])
+    swings = np.column_stack([earlier.most_live, earlier.least_live]).ravel()
     curves = {
-        "live": _curve(profile.time, profile.live, end),
-        "resident": _curve(samples.time, resident, end),
-        "process": _curve(samples.time, samples.process, end),
+        "live": _curve(profile.time, profile.live, end, earlier.time.repeat(2), swings),
+        "resident": _curve(samples.time, resident, end, earlier.time, earlier.resident),
+        "process": _curve(samples.time, samples.process, end, earlier.time, earlier.process),
     }
     if any(limit for _, limit in profile.limits):
         steps = [*profile.limits, (end, profile.limits[-1][1])]
@@ -45,8 +47,8 @@ def thin(values: Ints, buckets: int = _BUCKETS) -> Ints:
     return np.unique(np.concatenate([[0], *picks, np.arange(whole, len(values))]))
 
 
-def _curve(times: Ints, sizes: Ints, end: int) -> Data:
+def _curve(times: Ints, sizes: Ints, end: int, earlier_times: Ints, earlier_sizes: Ints) -> Data:
     rows = thin(sizes)
-    seconds = np.append(times[rows], [end] if len(rows) else []) / SECOND
-    mebibytes = np.append(sizes[rows], sizes[-1:]) / MIB
+    seconds = np.concatenate([earlier_times, times[rows], [end] if len(rows) else []]) / SECOND
+    mebibytes = np.concatenate([earlier_sizes, sizes[rows], sizes[-1:]]) / MIB
     return {"x": seconds.round(6).tolist(), "y": mebibytes.round(3).tolist()}

@@ -27,6 +27,13 @@ uint64_t inferpool_private_trace_begin_mark(const char *name, size_t length, uns
 void inferpool_private_trace_end_mark(uint64_t mark);
 /* The program is loading code, so it grows for a good reason. */
 void inferpool_private_trace_note_import(void);
+/* Python's arenas have grown or shrunk by so much. Takes no lock. */
+void inferpool_private_trace_count_python(int64_t bytes);
+/* The program has begun to end of its own accord, perhaps in a way that runs no destructor. What it
+ * frees from here on, it had kept to the last. */
+void inferpool_private_trace_note_exit(bool by_sigterm);
+/* It did not end after all. */
+void inferpool_private_trace_note_survival(void);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

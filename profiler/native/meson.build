@@ -1,6 +1,8 @@
 python.extension_module(
   '_recorder',
   'recorder.c',
+  'endings.c',
+  'python_arenas.c',
   'python_line.c',
   dependencies: [core, dependency('dl')],
   limited_api: '3.10',

@@ -1,4 +1,6 @@
 /* The module inferpool.profiler._recorder: Python's side of a recording. */
+#include "endings.h"
+#include "python_arenas.h"
 #include "python_line.h"
 
 #include "inferpool_trace.h"
@@ -6,8 +8,10 @@
 #include <limits.h>
 
 static PyObject *start_lines(PyObject *Py_UNUSED(module), PyObject *ranks) {
-    if (python_line_prepare(ranks))
+    if (python_line_prepare(ranks)) {
         inferpool_private_trace_set_line_source(python_line);
+        python_arenas_count();
+    }
     Py_RETURN_NONE;
 }
 
@@ -45,12 +49,20 @@ static PyMethodDef methods[] = {
     {"stop_lines", stop_lines, METH_NOARGS, NULL},
     {"current_path", current_path, METH_NOARGS, NULL},
     {"note_import", note_import, METH_NOARGS, NULL},
+    {"note_exit", note_exit, METH_NOARGS, NULL},
+    {"_exit", (PyCFunction)(void (*)(void))noted_exit, METH_VARARGS | METH_KEYWORDS,
+     "As os._exit."},
+    {"kill", noted_kill, METH_VARARGS, "As os.kill."},
+    {"raise_signal", noted_raise_signal, METH_O, "As signal.raise_signal."},
     {"resume_soon", resume_soon, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)endings_prepare}, {0, NULL}};
+
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_recorder",
-                                 .m_methods = methods};
+                                 .m_size = sizeof(Originals), .m_methods = methods,
+                                 .m_slots = slots};
 
 PyMODINIT_FUNC PyInit__recorder(void) {
     return PyModuleDef_Init(&definition);

@@ -15,7 +15,7 @@ static atomic_bool stopping;
 
 typedef struct Tally {
     FileHeader header;
-    uint64_t count[RECORD_IMPORT + 1];
+    uint64_t count[RECORD_ROOM + 1];
 } Tally;
 
 static Tally tally_of(const char *path) {
@@ -26,7 +26,7 @@ static Tally tally_of(const char *path) {
     uint64_t time = 0;
     for (Record record; fread(&record, sizeof record, 1, file) == 1 && record.head;) {
         unsigned kind = record.head & 0xFF;
-        EXPECT(kind <= RECORD_IMPORT && (kind == RECORD_TEXT || record.time >= time));
+        EXPECT(kind <= RECORD_ROOM && (kind == RECORD_TEXT || record.time >= time));
         time = kind == RECORD_TEXT ? time : record.time;
         tally.count[kind]++;
     }
@@ -94,6 +94,30 @@ static void recordings_come_and_go_under_load(void) {
     while_threads_churn(restart_often);
 }
 
+static void exit_and_survive(void) {
+    for (int round = 0; round < 5; round++) {
+        usleep(30000);
+        inferpool_private_trace_note_exit(true);
+        inferpool_private_trace_note_survival();
+    }
+}
+
+static void a_ring_goes_round_under_load(void) {
+    EXPECT_OK(CONFIGURE(pool, "trace", "ring", "trace_ring", "1MiB"));
+    while_threads_churn(exit_and_survive);
+    EXPECT_OK(CONFIGURE(pool, "trace", "none", "trace_ring", "none"));
+    FILE *file = fopen("ring", "rb");
+    uint64_t latest = 0;
+    for (long segment = 1; segment < 4; segment++) {
+        Record first = {0};
+        EXPECT(file && fseek(file, segment * (long)SEGMENT_BYTES, SEEK_SET) == 0);
+        EXPECT(fread(&first, sizeof first, 1, file) == 1 && (first.head & 0xFF) == RECORD_SEGMENT);
+        latest = first.b > latest ? first.b : latest;
+    }
+    EXPECT(latest >= 3 && fseek(file, 0, SEEK_END) == 0 && ftell(file) == MIB);
+    EXPECT(fclose(file) == 0);
+}
+
 static void allocate_once(void *unused) {
     (void)unused;
     EXPECT_OK(inferpool_free(pool, allocate(pool, MIB)));
@@ -138,6 +162,7 @@ int main(void) {
     RUN(each_forked_child_has_its_own_file);
     RUN(every_event_of_every_thread_is_recorded);
     RUN(recordings_come_and_go_under_load);
+    RUN(a_ring_goes_round_under_load);
     RUN(only_a_regular_file_is_recorded_to);
     remove_folder(folder);
 }

@@ -47,7 +47,8 @@ typedef enum RecordKind {
     RECORD_WAIT,
     RECORD_SURVEY,
     RECORD_EXIT,
-    RECORD_SEGMENT
+    RECORD_SEGMENT,
+    RECORD_ROOM
 } RecordKind;
 
 typedef struct Record {

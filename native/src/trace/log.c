@@ -155,13 +155,12 @@ void log_open(int descriptor, FileHeader header, uint64_t size_cap) {
     memcpy(header.magic, FORMAT_MAGIC, sizeof header.magic);
     header.version = FORMAT_VERSION;
     header.pid = (uint32_t)getpid();
-    header.parent_pid = (uint32_t)getppid();
     header.started_unix_ns = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
     memset(&file, 0, sizeof file);
     file.open = true;
     file.descriptor = descriptor;
     file.header = header;
-    file.size_cap = size_cap;
+    file.size_cap = header.ring_segments ? UINT64_MAX : size_cap;
     file.started_ns = os_now_ns();
     fstat(descriptor, &file.identity);
     errno = EFBIG;
@@ -190,6 +189,10 @@ void log_append_text(RecordKind kind, uint32_t label, uint64_t a, const char *te
         put((Record){RECORD_TEXT, 0, piece[0], piece[1], piece[2]});
     }
     log_append(kind, label, a, length);
+}
+
+bool log_is_ring(void) {
+    return file.header.ring_segments;
 }
 
 bool log_segment_is_full(void) {
@@ -231,12 +234,10 @@ void log_close(void) {
         end(ENDING_COMPLETE, 0);
 }
 
-void log_note_sigterm(void) {
-    struct stat now;
-    const uint32_t ending = ENDING_SIGTERM;
-    /* A child of vfork shares this memory. */
-    if (file.open && file.header.pid == (uint32_t)getpid() && owns_descriptor(&now))
-        (void)!pwrite(file.descriptor, &ending, sizeof ending, offsetof(FileHeader, ending));
+void log_expect_ending(Ending ending) {
+    file.header.ending = ending;
+    if (file.open && is_intact())
+        write_header();
 }
 
 void log_abandon(void) {

@@ -16,6 +16,7 @@ bool log_is_open(void);
 void log_append(RecordKind kind, uint32_t label, uint64_t a, uint64_t b);
 /* The text's pieces, then a record whose `b` is its length. */
 void log_append_text(RecordKind kind, uint32_t label, uint64_t a, const char *text, size_t length);
+bool log_is_ring(void);
 /* In a flight recording, whether log_begin_segment must come before the next step's records. */
 bool log_segment_is_full(void);
 /* Overwrites the oldest segment, once the ring has gone round. */
@@ -24,8 +25,8 @@ void log_add_digest(const Digest *digest);
 /* The time of the latest record. */
 uint64_t log_time(void);
 void log_close(void);
-/* Needs no lock, and is for a signal handler: the process is about to die. */
-void log_note_sigterm(void);
+/* What the file is to say if the process ends without closing it. */
+void log_expect_ending(Ending ending);
 /* In a forked child: lets go of the parent's file without touching it. */
 void log_abandon(void);
 

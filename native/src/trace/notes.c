@@ -4,6 +4,7 @@
 #include "base/os.h"
 #include "base/process.h"
 #include "base/tags.h"
+#include "trace/history.h"
 #include "trace/log.h"
 
 #include <inttypes.h>
@@ -19,9 +20,12 @@
 static struct {
     uint64_t site_hashes[SITE_SLOTS]; /* a site's number is its slot plus one */
     size_t site_count;
+    bool site_written[SITE_SLOTS];
     bool tag_written[INFERPOOL_PRIVATE_MAX_TAGS];
     size_t grown, resident_at_last_peak;
     uint64_t sampled_at;
+    Survey survey;
+    CgroupRoom room;
     bool has_settings;
     uint64_t limit, high_water, prealloc, max_cached, release_after_ns;
 } noted;
@@ -40,8 +44,10 @@ uint32_t note_site(const char *line, size_t length, bool of_mark) {
             return 0;
         noted.site_hashes[slot] = hash;
         noted.site_count++;
-        log_append_text(RECORD_SITE, (slot + 1) << 8, of_mark, line, length);
     }
+    if (!noted.site_written[slot])
+        log_append_text(RECORD_SITE, (slot + 1) << 8, of_mark, line, length);
+    noted.site_written[slot] = true;
     return slot + 1;
 }
 
@@ -64,9 +70,26 @@ static uint64_t read_number(const char *path, const char *key) {
 void note_sample(const TraceSource *source) {
     /* Read on both sides, or what the pool releases meanwhile would seem to lie outside it. */
     size_t resident = source->held_bytes(source->pool);
-    uint64_t process = process_memory().resident;
-    log_append(RECORD_SAMPLE, 0, larger(resident, source->held_bytes(source->pool)), process);
+    ProcessMemory process = process_memory();
+    resident = larger(resident, source->held_bytes(source->pool));
+    uint64_t of_files = smaller((process.resident - process.anonymous) >> 10, UINT32_MAX);
+    log_append(RECORD_SAMPLE, (uint32_t)of_files, resident, process.resident);
     noted.sampled_at = log_time();
+    if (log_is_ring())
+        history_see_sample(source->live_bytes(source->pool), resident, process);
+}
+
+void note_survey(const Survey *survey) {
+    uint64_t pairs[sizeof *survey / (2 * sizeof(uint64_t))][2];
+    memcpy(pairs, survey, sizeof pairs);
+    for (uint32_t part = 0; part < sizeof pairs / sizeof *pairs; part++)
+        log_append(RECORD_SURVEY, part, pairs[part][0], pairs[part][1]);
+    noted.survey = *survey;
+}
+
+void note_room(CgroupRoom room) {
+    log_append(RECORD_ROOM, 0, room.limit, room.working_set);
+    noted.room = room;
 }
 
 void note_possible_peak(const TraceSource *source) {
@@ -86,13 +109,16 @@ void note_growth(size_t bytes) {
     noted.grown += bytes;
 }
 
-static void note_setting(const char *name, uint64_t value, uint64_t *written) {
-    if (noted.has_settings && *written == value)
-        return;
+static void write_setting(const char *name, uint64_t value) {
     char text[64];
     int length = snprintf(text, sizeof text, "%s=%" PRIu64, name, value);
     log_append_text(RECORD_SETTING, 0, 0, text, (size_t)length);
-    *written = value;
+}
+
+static void write_settings(void) {
+    write_setting("prealloc_bytes", noted.prealloc);
+    write_setting("max_cached_bytes", noted.max_cached);
+    write_setting("release_after_ns", noted.release_after_ns);
 }
 
 static void note_limit(uint64_t limit) {
@@ -109,9 +135,27 @@ void note_high_water(void) {
 
 void note_bounds(const TraceSource *source) {
     TraceBounds now = source->bounds(source->pool);
-    note_setting("prealloc_bytes", now.prealloc, &noted.prealloc);
-    note_setting("max_cached_bytes", now.max_cached, &noted.max_cached);
-    note_setting("release_after_ns", now.release_after_ns, &noted.release_after_ns);
+    bool is_same = noted.has_settings && now.prealloc == noted.prealloc &&
+                   now.max_cached == noted.max_cached &&
+                   now.release_after_ns == noted.release_after_ns;
     noted.has_settings = true;
+    noted.prealloc = now.prealloc;
+    noted.max_cached = now.max_cached;
+    noted.release_after_ns = now.release_after_ns;
+    if (!is_same)
+        write_settings();
     note_limit(now.limit);
+}
+
+void notes_repeat(void) {
+    memset(noted.site_written, 0, sizeof noted.site_written);
+    memset(noted.tag_written, 0, sizeof noted.tag_written);
+    if (noted.survey.process)
+        note_survey(&noted.survey);
+    if (noted.room.limit)
+        note_room(noted.room);
+    if (!noted.has_settings)
+        return;
+    write_settings();
+    log_append(RECORD_BOUNDS, 0, noted.limit, noted.high_water);
 }

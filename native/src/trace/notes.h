@@ -3,15 +3,21 @@
 #ifndef TRACE_NOTES_H
 #define TRACE_NOTES_H
 
+#include "budget/cgroup.h"
+#include "trace/format.h"
 #include "trace/source.h"
 
 /* For a new file. */
 void notes_reset(void);
+/* For a new segment of a ring, which must make sense once those before it are gone. */
+void notes_repeat(void);
 
 /* The number of a line of source, or 0 if there are too many. */
 uint32_t note_site(const char *line, size_t length, bool of_mark);
 void note_tag(inferpool_tag tag);
 void note_sample(const TraceSource *source);
+void note_survey(const Survey *survey);
+void note_room(CgroupRoom room);
 /* Samples if memory may be at a peak that the next sample would miss. Call before a free. */
 void note_possible_peak(const TraceSource *source);
 void note_growth(size_t bytes);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 /* Beyond this the oldest is forgotten. */
-#define MAX_OPEN 8
+#define MAX_OPEN 16
 
 static _Thread_local struct {
     uint64_t file;

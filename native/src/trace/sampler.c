@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define INTERVAL_NS 25000000
+#define LONGEST_EXIT (25 * MILLISECOND)
 
 static struct {
     pthread_mutex_t lock;
@@ -18,20 +18,21 @@ static struct {
     pthread_t thread;
     pid_t thread_id;
     atomic_int stopping; /* the thread sleeps on it */
-    bool (*tick)(void);
+    uint64_t (*tick)(void);
 } sampler = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void *sample(void *unused) {
     sampler.thread_id = (pid_t)syscall(SYS_gettid);
     pthread_setname_np(pthread_self(), "inferpool-trace");
-    const struct timespec interval = {0, INTERVAL_NS};
-    do
-        syscall(SYS_futex, &sampler.stopping, FUTEX_WAIT_PRIVATE, 0, &interval, NULL, 0);
-    while (!sampler.stopping && sampler.tick());
+    for (uint64_t rest_ns = SAMPLE_INTERVAL; rest_ns;) {
+        const struct timespec rest = {0, (long)rest_ns};
+        syscall(SYS_futex, &sampler.stopping, FUTEX_WAIT_PRIVATE, 0, &rest, NULL, 0);
+        rest_ns = sampler.stopping ? 0 : sampler.tick();
+    }
     return unused;
 }
 
-void sampler_start(bool (*tick)(void)) {
+void sampler_start(uint64_t (*tick)(void)) {
     mutex_lock(&sampler.lock, LOCK_SAMPLER);
     if (!sampler.started) {
         /* The program's signals are for its own threads; SIGBUS must reach the guard. */
@@ -55,7 +56,7 @@ void sampler_forbid(void) {
     syscall(SYS_futex, &sampler.stopping, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
     pthread_join(sampler.thread, NULL);
     sampler.started = false;
-    os_await_thread_gone(sampler.thread_id, INTERVAL_NS);
+    os_await_thread_gone(sampler.thread_id, LONGEST_EXIT);
 }
 
 void sampler_allow(void) {

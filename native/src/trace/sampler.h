@@ -3,9 +3,13 @@
 #define TRACE_SAMPLER_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
-/* Calls `tick` now and then until it returns false. Does nothing if that is under way. */
-void sampler_start(bool (*tick)(void));
+#define SAMPLE_INTERVAL UINT64_C(25000000)
+
+/* Calls `tick`, which returns the nanoseconds until its next call: under a second, or 0 for never.
+ * Does nothing if that is under way. */
+void sampler_start(uint64_t (*tick)(void));
 /* Ends the thread, and makes sampler_start wait until sampler_allow. */
 void sampler_forbid(void);
 void sampler_allow(void);

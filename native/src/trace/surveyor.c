@@ -3,6 +3,7 @@
 #include "base/bits.h"
 #include "base/machine.h"
 #include "base/os.h"
+#include "inferpool_trace.h"
 #include "trace/sampler.h"
 #include "trace/survey.h"
 
@@ -11,9 +12,9 @@
 #include <sys/resource.h>
 #include <time.h>
 
-/* Work that may have made the program wait for this long is followed by a far longer rest. */
+/* Work that may have made the program wait for this long is followed by a longer rest. */
 #define STALL (4 * MILLISECOND)
-#define REST_AFTER_STALL 2000
+#define STALL_WEIGHT 2
 /* A process that uses no more than this in a second is asleep. */
 #define ASLEEP_CPU_NS (4 * MILLISECOND)
 
@@ -27,7 +28,7 @@ static struct {
 } heap;
 
 static uint64_t rest_after(uint64_t work_ns, uint64_t stall_ns) {
-    return larger(work_ns * rest_factor, stall_ns > STALL ? stall_ns * REST_AFTER_STALL : 0);
+    return (work_ns + (stall_ns > STALL ? stall_ns * STALL_WEIGHT : 0)) * rest_factor;
 }
 
 /* It visits every free chunk with malloc locked. So it is done often while that is quick, which
@@ -93,11 +94,9 @@ static bool never(void) {
 }
 
 bool surveyor_look_now(Overlap overlap, const void *pool, Survey *survey) {
-    if (!heap.is_fragmented)
-        count_libc_heap();
     return look(overlap, pool, never, survey);
 }
 
-void surveyor_count_python(int64_t bytes) {
+void inferpool_private_trace_count_python(int64_t bytes) {
     python_bytes += bytes;
 }

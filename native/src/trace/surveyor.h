@@ -9,9 +9,7 @@
 void surveyor_reset(unsigned thrift);
 /* For the sampler, at each tick. Returns whether a survey was due and is in `survey`. */
 bool surveyor_tick(Overlap overlap, const void *pool, Survey *survey);
-/* For any thread, due or not. */
+/* For any thread, due or not. It takes no lock of libc's, whose figures are the latest counted. */
 bool surveyor_look_now(Overlap overlap, const void *pool, Survey *survey);
-/* Python's arenas have grown or shrunk by so much. */
-void surveyor_count_python(int64_t bytes);
 
 #endif

@@ -9,9 +9,12 @@
 #include "budget/cgroup.h"
 #include "inferpool_trace.h"
 #include "trace/claim.h"
+#include "trace/history.h"
 #include "trace/log.h"
 #include "trace/notes.h"
+#include "trace/open_marks.h"
 #include "trace/sampler.h"
+#include "trace/surveyor.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -24,6 +27,14 @@
  * enough of the small ones to place a leak. */
 #define LINE_AFTER_BYTES ((size_t)64 << 10)
 #define MAX_LINE_BYTES 480
+#define TICKS_BETWEEN_ROOMS 10
+
+typedef struct Pace {
+    uint64_t interval_ns;
+    unsigned thrift; /* see surveyor_reset */
+} Pace;
+
+static const Pace thorough = {SAMPLE_INTERVAL, 20}, frugal = {4 * SAMPLE_INTERVAL, 1000};
 
 _Atomic(inferpool_pool *) traced_pool;
 
@@ -36,7 +47,11 @@ static struct {
     pthread_mutex_t lock;
     TraceSource source; /* it has a pool while a recording is asked for, even once that has ended */
     char path[PATH_MAX];
-    uint64_t size_cap, prior_live;
+    TraceSize size;
+    Pace pace;
+    Cgroup group;
+    uint64_t prior_live;
+    pid_t own_pid, parent_pid;
     bool file_is_due; /* a forked child opens its own on its first event; many only exec */
     uint64_t file_number, mark_count;
 } recorder = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -44,8 +59,6 @@ static struct {
 static _Thread_local struct {
     size_t bytes_without_line;
     bool finding_line;
-    uint32_t mark_site;
-    uint64_t mark_file; /* the file in which that number holds */
 } this_thread;
 
 typedef struct Line {
@@ -64,25 +77,39 @@ static void find_line(Line *line) {
 
 static void note_prior_blocks(void) {
     recorder.prior_live = recorder.source.live_bytes(recorder.source.pool);
-    has_prior_blocks = recorder.prior_live > 0;
+    has_prior_blocks = recorder.prior_live > 0 || recorder.size.ring;
 }
 
-static void begin_file(int descriptor, bool is_sibling) {
-    Cgroup group;
-    cgroup_locate(&group);
-    FileHeader header = {.is_sibling = is_sibling,
+/* Comes before the records of each step. `allocated` is live already, and not yet in the file. */
+static bool is_writable(size_t allocated) {
+    if (log_segment_is_full()) {
+        log_begin_segment(excess_over(recorder.source.live_bytes(recorder.source.pool), allocated));
+        notes_repeat();
+    }
+    return log_is_open();
+}
+
+static void begin_file(int descriptor, bool is_sibling, size_t allocated) {
+    cgroup_locate(&recorder.group);
+    FileHeader header = {.parent_pid = (uint32_t)recorder.parent_pid,
+                         .is_sibling = is_sibling,
                          .prior_live_bytes = recorder.prior_live,
-                         .container_limit_bytes = cgroup_limit(&group)};
-    log_open(descriptor, header, recorder.size_cap);
+                         .container_limit_bytes = cgroup_limit(&recorder.group),
+                         .ring_segments = excess_over(recorder.size.ring / SEGMENT_BYTES, 1)};
+    log_open(descriptor, header, recorder.size.cap);
     notes_reset();
-    note_bounds(&recorder.source);
-    note_sample(&recorder.source);
+    history_reset();
+    surveyor_reset(recorder.pace.thrift);
+    if (is_writable(allocated)) {
+        note_bounds(&recorder.source);
+        note_sample(&recorder.source);
+    }
     recorder.file_number++;
     sampler_is_due = true;
 }
 
 static void end_file(void) {
-    if (log_is_open()) {
+    if (is_writable(0)) {
         note_high_water();
         note_sample(&recorder.source);
         log_close();
@@ -91,15 +118,26 @@ static void end_file(void) {
     traced_pool = NULL;
 }
 
-static bool tick(void) {
+/* The source, the pace and the group change only while there is no sampler. */
+static uint64_t tick(void) {
+    static unsigned count;
+    Survey survey;
+    bool has_survey = surveyor_tick(recorder.source.overlap, recorder.source.pool, &survey);
+    CgroupRoom room = {.unreadable = true};
+    if (count++ % TICKS_BETWEEN_ROOMS == 0)
+        room = cgroup_tightest(&recorder.group);
     mutex_lock(&recorder.lock, LOCK_RECORDER);
-    if (log_is_open()) {
+    if (is_writable(0)) {
+        if (has_survey)
+            note_survey(&survey);
+        if (!room.unreadable)
+            note_room(room);
         note_bounds(&recorder.source);
         note_sample(&recorder.source);
     }
     bool go_on = log_is_open();
     mutex_unlock(&recorder.lock, LOCK_RECORDER);
-    return go_on;
+    return go_on ? recorder.pace.interval_ns : 0;
 }
 
 void inferpool_private_trace_resume(void) {
@@ -108,17 +146,21 @@ void inferpool_private_trace_resume(void) {
 }
 
 /* Returns whether there is a file to write to. Follow it with `leave` either way. */
-static bool enter(void) {
+static bool enter_after(size_t allocated) {
     mutex_lock(&recorder.lock, LOCK_RECORDER);
     if (recorder.file_is_due) {
         int descriptor;
         recorder.file_is_due = false;
         if (claim_sibling(recorder.path, &descriptor) == INFERPOOL_OK)
-            begin_file(descriptor, true);
+            begin_file(descriptor, true, allocated);
         else
             print_last_error();
     }
-    return log_is_open();
+    return is_writable(allocated);
+}
+
+static bool enter(void) {
+    return enter_after(0);
 }
 
 static void leave(void) {
@@ -131,7 +173,18 @@ static void leave(void) {
 static uint32_t site_of(const Line *line) {
     if (line->length)
         return note_site(line->text, line->length, false);
-    return this_thread.mark_file == recorder.file_number ? this_thread.mark_site : 0;
+    return open_marks_site(recorder.file_number);
+}
+
+static void count_allocation(size_t size) {
+    note_growth(size);
+    if (!log_is_ring())
+        return;
+    history_see_allocation(size);
+    if (size >= LINE_AFTER_BYTES) {
+        size_t live = recorder.source.live_bytes(recorder.source.pool);
+        history_see_live(excess_over(live, size), live);
+    }
 }
 
 static void record_request(RecordKind kind, const void *block, size_t size, inferpool_tag tag) {
@@ -142,13 +195,13 @@ static void record_request(RecordKind kind, const void *block, size_t size, infe
         this_thread.bytes_without_line = 0;
         find_line(&line);
     }
-    if (enter()) {
+    if (enter_after(kind == RECORD_ALLOCATE ? size : 0)) {
         note_tag(tag);
         log_append(kind, tag | site_of(&line) << 8, (uintptr_t)block, size);
         if (kind == RECORD_REFUSE)
             note_bounds(&recorder.source);
         else
-            note_growth(size);
+            count_allocation(size);
     }
     leave();
 }
@@ -185,9 +238,9 @@ uint64_t inferpool_private_trace_begin_mark(const char *name, size_t length, uns
     find_line(&line);
     if (enter()) {
         mark = ++recorder.mark_count;
-        this_thread.mark_site = line.length ? note_site(line.text, line.length, true) : 0;
-        this_thread.mark_file = recorder.file_number;
-        uint32_t label = (uint32_t)smaller(depth, UINT8_MAX) | this_thread.mark_site << 8;
+        uint32_t site = line.length ? note_site(line.text, line.length, true) : 0;
+        open_marks_add(mark, recorder.file_number, site);
+        uint32_t label = (uint32_t)smaller(depth, UINT8_MAX) | site << 8;
         log_append_text(RECORD_MARK_BEGIN, label, mark, name, length);
     }
     leave();
@@ -195,6 +248,7 @@ uint64_t inferpool_private_trace_begin_mark(const char *name, size_t length, uns
 }
 
 void inferpool_private_trace_end_mark(uint64_t mark) {
+    open_marks_remove(mark);
     if (enter()) {
         log_append(RECORD_MARK_END, 0, mark, 0);
         note_possible_peak(&recorder.source);
@@ -212,7 +266,47 @@ void trace_wait(const char *name, uint64_t waited_ns) {
 
 void inferpool_private_trace_note_import(void) {
     mutex_lock(&recorder.lock, LOCK_RECORDER);
-    log_append(RECORD_IMPORT, 0, 0, 0);
+    if (is_writable(0)) {
+        log_append(RECORD_IMPORT, 0, 0, 0);
+        history_see_import();
+    }
+    mutex_unlock(&recorder.lock, LOCK_RECORDER);
+}
+
+static void survey_now(void) {
+    mutex_lock(&recorder.lock, LOCK_RECORDER);
+    TraceSource source = recorder.source;
+    bool is_open = log_is_open();
+    mutex_unlock(&recorder.lock, LOCK_RECORDER);
+    Survey survey;
+    if (!is_open || !surveyor_look_now(source.overlap, source.pool, &survey))
+        return;
+    mutex_lock(&recorder.lock, LOCK_RECORDER);
+    if (is_writable(0))
+        note_survey(&survey);
+    mutex_unlock(&recorder.lock, LOCK_RECORDER);
+}
+
+void inferpool_private_trace_note_exit(bool by_sigterm) {
+    /* The child of a bare fork has its parent's file, and perhaps a lock that nobody will drop. */
+    if (process_is_unannounced_child())
+        return;
+    survey_now();
+    mutex_lock(&recorder.lock, LOCK_RECORDER);
+    if (is_writable(0)) {
+        note_high_water();
+        note_sample(&recorder.source);
+        log_append(RECORD_EXIT, 0, 0, 0);
+        log_expect_ending(by_sigterm ? ENDING_SIGTERM : ENDING_COMPLETE);
+    }
+    mutex_unlock(&recorder.lock, LOCK_RECORDER);
+}
+
+void inferpool_private_trace_note_survival(void) {
+    if (process_is_unannounced_child())
+        return;
+    mutex_lock(&recorder.lock, LOCK_RECORDER);
+    log_expect_ending(ENDING_NONE);
     mutex_unlock(&recorder.lock, LOCK_RECORDER);
 }
 
@@ -243,6 +337,7 @@ inferpool_status trace_configure(TraceSource source, const char *path, TraceSize
     if (*path)
         TRY(claim_file(path, &descriptor, &is_sibling));
     sampler_forbid();
+    survey_now();
     mutex_lock(&recorder.lock, LOCK_RECORDER);
     end_file();
     sampler_is_due = false;
@@ -250,11 +345,14 @@ inferpool_status trace_configure(TraceSource source, const char *path, TraceSize
     capacity_of = source.capacity_of;
     if (*path) {
         remember_path(path);
-        recorder.size_cap = size.cap;
+        recorder.size = size;
+        recorder.pace = size.ring ? frugal : thorough;
+        recorder.own_pid = getpid();
+        recorder.parent_pid = getppid();
         has_prior_blocks = true;
         traced_pool = source.pool;
         note_prior_blocks();
-        begin_file(descriptor, is_sibling);
+        begin_file(descriptor, is_sibling, 0);
     }
     sampler_allow();
     leave();
@@ -269,6 +367,9 @@ void trace_before_fork(void) {
 void trace_after_fork(bool in_child) {
     if (in_child) {
         log_abandon();
+        /* By its first event the child may be an orphan. */
+        recorder.parent_pid = recorder.own_pid;
+        recorder.own_pid = getpid();
         recorder.file_is_due = recorder.source.pool;
         traced_pool = recorder.source.pool;
         if (recorder.source.pool)
