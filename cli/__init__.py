@@ -11,6 +11,7 @@ from inferpool._errors import ConfigError, HookError
 _COMMANDS = (
     "run",
     "doctor",
+    "top",
     "bench",
     "compare",
     "profile",
