@@ -23,11 +23,8 @@ _LINGER_SECONDS = 0.2
 def block(place: Place, is_called_off: Callable[[], bool] | None) -> None:
     """Each spell is short, so that Python can handle signals."""
     next_look = monotonic() + _LOOK_GAP_SECONDS
-    while True:
-        seen = review_turns()
-        if not place.is_waiting() or (is_called_off and is_called_off()):
-            return
-        await_turns(seen)
+    while place.is_waiting() and not (is_called_off and is_called_off()):
+        place.wait_a_spell()
         if monotonic() >= next_look:
             place.set_awaited(holders_wait_for_work())
             next_look = monotonic() + _LOOK_GAP_SECONDS

@@ -98,6 +98,13 @@ static PyObject *end_part(PyObject *place, PyObject *Py_UNUSED(nothing)) {
     Py_RETURN_NONE;
 }
 
+static PyObject *wait_a_spell(PyObject *place, PyObject *Py_UNUSED(nothing)) {
+    PyThreadState *state = PyEval_SaveThread();
+    inferpool_private_request_wait(request_of(place));
+    PyEval_RestoreThread(state);
+    Py_RETURN_NONE;
+}
+
 static PyObject *takes_turns(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     return PyBool_FromLong(inferpool_private_takes_turns());
 }
@@ -121,6 +128,7 @@ static PyObject *await_turns(PyObject *Py_UNUSED(module), PyObject *number) {
 
 static PyMethodDef place_methods[] = {
     {"is_waiting", is_waiting, METH_NOARGS, NULL},
+    {"wait_a_spell", wait_a_spell, METH_NOARGS, NULL},
     {"take_up", take_up, METH_NOARGS, NULL},
     {"leave", leave, METH_O, NULL},
     {"explain", explain, METH_NOARGS, NULL},

@@ -76,6 +76,9 @@ void inferpool_private_request_end_part(inferpool_request *request);
 uint32_t inferpool_private_review_turns(void);
 /* Sleeps until the count differs, or for some milliseconds. */
 void inferpool_private_await_turns(uint32_t seen);
+/* Does those two in turn, until the request has stopped waiting or some milliseconds have passed.
+ */
+void inferpool_private_request_wait(const inferpool_request *request);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -65,7 +65,8 @@ void account_write(const Figures *figures) {
 }
 
 void account_write_use(size_t cached, size_t standing) {
-    LedgerAccount *account = ledger_verify() ? own_account() : NULL;
+    /* Every request comes here, and the file is verified often enough when room is looked at. */
+    LedgerAccount *account = ledger_own_slot() || ledger_verify() ? own_account() : NULL;
     if (!account)
         return;
     account->cached = cached;
@@ -111,7 +112,8 @@ Ask account_take_ask(void) {
     if (!account)
         return (Ask){0};
     uint64_t ticket = account->asked;
-    return (Ask){account, ticket, atomic_exchange(&account->wanted, 0)};
+    return (Ask){account, ticket, atomic_exchange(&account->wanted, 0),
+                 atomic_exchange(&account->wished, 0)};
 }
 
 void account_answer(Ask ask, size_t given) {

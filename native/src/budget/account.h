@@ -35,7 +35,7 @@ bool account_is_asked(void);
 typedef struct Ask {
     LedgerAccount *account; /* NULL if nobody has asked */
     uint64_t ticket;
-    size_t bytes;
+    size_t wanted, wished;
 } Ask;
 
 Ask account_take_ask(void);

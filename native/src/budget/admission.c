@@ -111,6 +111,8 @@ static void size_up(Request *request, uint64_t now) {
     request->claim.bytes = estimate.bytes;
     if (request->is_rerun || estimate.certainty == NEED_UNKNOWN)
         request->claim.company = COMPANY_NONE;
+    else if (estimate.certainty == NEED_BOUNDED)
+        request->claim.company = COMPANY_ELSEWHERE;
     else if (request->has_waited && estimate.certainty == NEED_ROUGH)
         request->claim.company = COMPANY_ELSEWHERE; /* the estimate may be why it waits */
     else

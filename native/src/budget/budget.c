@@ -1,5 +1,6 @@
 #include "budget/budget.h"
 
+#include "base/machine.h"
 #include "base/os.h"
 #include "budget/account.h"
 #include "budget/ledger.h"
@@ -9,7 +10,7 @@
 
 #include <stdio.h>
 
-/* The longest that one allocation waits for siblings. */
+/* The longest that one allocation waits for spare frames, and then for the rest. */
 #define ASKING_PATIENCE SECOND
 /* Less untouched memory than this is left to the margin. */
 #define DOUBTFUL_MIN ((size_t)8 << 20)
@@ -107,6 +108,17 @@ void budget_offer(Budget *budget, Credit *credit, size_t bytes) {
     credit->left = room_for(budget, (Need){bytes, 0}, true);
 }
 
+/* Without the lock, since a sibling may be asking this process at the same time. */
+static bool ask_unlocked(Budget *budget, Credit *credit, size_t bytes, bool is_pressing,
+                         uint64_t deadline_ns) {
+    budget_close(budget, &(Credit){.locked = true});
+    bool gained = siblings_ask(bytes, is_pressing, deadline_ns);
+    budget_lock(budget);
+    credit->left = take_room_at_hand(budget);
+    credit->last_offer = false;
+    return gained;
+}
+
 /* `lacking` is the least that would help, and `wanted` what to ask for. */
 static bool ask(Budget *budget, Credit *credit, size_t lacking, size_t wanted) {
     if (!budget->is_member || !budget_is_elastic(budget) || credit->asked_in_vain)
@@ -116,14 +128,9 @@ static bool ask(Budget *budget, Credit *credit, size_t lacking, size_t wanted) {
         return false;
     if (!credit->asks_until_ns)
         credit->asks_until_ns = os_now_ns() + ASKING_PATIENCE;
-    /* A sibling may be asking this process at the same time. */
-    budget_close(budget, &(Credit){.locked = true});
-    bool gained = siblings_ask(wanted, credit->asks_until_ns);
-    budget_lock(budget);
+    bool gained = ask_unlocked(budget, credit, wanted, true, credit->asks_until_ns);
     /* A third process may take what is given, so it goes on asking while that yields any. */
     credit->asked_in_vain = !gained || os_now_ns() >= credit->asks_until_ns;
-    credit->left = take_room_at_hand(budget);
-    credit->last_offer = false;
     return true;
 }
 
@@ -139,6 +146,19 @@ bool budget_ask_siblings(Budget *budget, Credit *credit) {
     return need.least <= under_ceiling(budget) &&
            ask(budget, credit, larger(excess_over(need.least, credit->left), 1),
                excess_over(need.wanted, credit->left));
+}
+
+bool budget_ask_for_spare_frames(Budget *budget, Credit *credit) {
+    Need need = credit->need;
+    if (!budget->is_member || !budget_is_elastic(budget) || credit->asked_for_frames ||
+        need.wanted <= credit->left || need.wanted > under_ceiling(budget) || budget_excess(budget))
+        return false;
+    size_t lacking = need.wanted - credit->left;
+    if (tally_take().others_cached < larger(lacking, machine.frame))
+        return false;
+    credit->asked_for_frames = true;
+    ask_unlocked(budget, credit, lacking, false, os_now_ns() + ASKING_PATIENCE);
+    return true;
 }
 
 bool budget_confirm_excess(Budget *budget) {

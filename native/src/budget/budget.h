@@ -19,7 +19,7 @@ typedef struct Credit {
     bool last_offer; /* there is no more to be had: the heap is to manage with `least` */
     bool overdrawn;  /* the heap may spend more than is left, where it cannot manage */
     bool locked;
-    bool asked_in_vain;
+    bool asked_for_frames, asked_in_vain;
     uint64_t asks_until_ns;
     Need need; /* set by a heap that finds the credit too small */
 } Credit;
@@ -34,6 +34,10 @@ Credit budget_open(Budget *budget);
 void budget_close(Budget *budget, const Credit *credit);
 /* Makes the best offer for the credit's need, and returns whether that is enough. */
 bool budget_acquire(Budget *budget, Credit *credit, Policy policy);
+/* After an offer of less than is wanted: asks once for the whole frames that the group's others
+ * have cached. They cost far fewer page faults than the parts that the heap would make do with. It
+ * waits and returns as the next does. */
+bool budget_ask_for_spare_frames(Budget *budget, Credit *credit);
 /* After an offer that was not enough: asks the group's other processes for room, and waits briefly
  * without the budget's lock. If it returns true the credit starts afresh. */
 bool budget_ask_siblings(Budget *budget, Credit *credit);

@@ -28,7 +28,6 @@ void gauge_update_standing(const Crowd *own) {
         standing = live;
     else if (own->company == COMPANY_ANY)
         standing = larger(standing, excess_over(live, own->promised));
-    /* Telling the group takes a system call, and a look at the room does that anyway. */
     size_t told = own->running ? standing : ALL_THAT_IS_LIVE;
     if (told != meter.budget->standing)
         budget_set_standing(meter.budget, told);
@@ -36,7 +35,7 @@ void gauge_update_standing(const Crowd *own) {
 
 void gauge_start(Request *request, bool is_first) {
     bool wanted = request->estimate.worth_measuring || request->has_waited;
-    request->is_measured = is_first ? wanted : request->estimate.certainty == NEED_UNKNOWN;
+    request->is_measured = is_first ? wanted : request->estimate.certainty <= NEED_BOUNDED;
     /* The request before may still hold its results, and free them while this one runs. */
     request->floor = request->has_waited || !is_first ? smaller(floor_bytes, standing) : standing;
     if (is_first) {
@@ -58,7 +57,7 @@ void gauge_start_afresh(Request *request) {
 
 void gauge_learn(const Request *request) {
     /* In company the peak is only an upper bound, but that is better than knowing nothing. */
-    bool tells = !request->had_company || request->estimate.certainty == NEED_UNKNOWN;
+    bool tells = !request->had_company || request->estimate.certainty <= NEED_BOUNDED;
     if (request->is_measured && tells)
         needs_note_peak(&request->order, excess_over(meter.peak(meter.pool), request->floor));
 }

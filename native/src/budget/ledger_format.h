@@ -38,6 +38,7 @@ typedef struct LedgerAccount {
     _Atomic uint64_t bid;     /* room that the owner is trying to reserve */
     _Atomic uint64_t asked;   /* the ticket of the latest sibling to need room */
     _Atomic uint64_t wanted;  /* the most that one of them needs */
+    _Atomic uint64_t wished;  /* the most that one of them would like, in whole frames */
     _Atomic uint64_t ignored; /* one more than `answered` when a sibling gave up waiting */
     _Atomic uint32_t doorbell;
 } LedgerAccount;

@@ -10,6 +10,8 @@
 #define EXCESS_LIFE (30 * SECOND)
 /* A sample this much larger than a request still says well what that needs. */
 #define CLOSE 1.25
+/* A sample bounds the need of a request up to this many times as large. */
+#define REACH 2
 /* Estimates are raised by this many 64ths, for rounding and for the gaps between blocks. */
 #define MARGIN 3
 #define CAUTION_STEP 16
@@ -147,6 +149,18 @@ static Estimate infer_from(const Sample *sample, const Sample *below, const Orde
     return (Estimate){certainty, bytes < 0x1p56 ? (size_t)bytes : (size_t)1 << 56, true};
 }
 
+/* Only where a low guess costs no more than a rerun. It allows for need that is quadratic. */
+static Estimate bound_from(const Sample *below, const Order *order) {
+    if (!below || !order->rerun || below->shape.size <= 0)
+        return (Estimate){NEED_UNKNOWN, 0, true};
+    double by_size = order->shape.size / below->shape.size;
+    double by_axis = stretch(&order->shape, &below->shape);
+    double times = by_size > by_axis ? by_size : by_axis;
+    if (times > REACH)
+        return (Estimate){NEED_UNKNOWN, 0, true};
+    return (Estimate){NEED_BOUNDED, (size_t)((double)below->bytes * times * times), true};
+}
+
 static Estimate infer(Kind *kind, const Order *order) {
     const Sample *below = neediest_below(kind, &order->shape);
     Estimate best = {NEED_UNKNOWN, 0, true};
@@ -159,9 +173,10 @@ static Estimate infer(Kind *kind, const Order *order) {
             source = each;
         }
     }
-    if (source)
-        source->last_used = uses;
-    if (source && below)
+    if (!source)
+        return bound_from(below, order);
+    source->last_used = uses;
+    if (below)
         best.bytes = larger(best.bytes, below->bytes);
     return best;
 }

@@ -9,6 +9,7 @@ typedef inferpool_private_shape Shape;
 
 typedef enum Certainty {
     NEED_UNKNOWN, /* nothing as large has been measured */
+    NEED_BOUNDED, /* but something nearly as large has */
     NEED_ROUGH,   /* only something much larger has */
     NEED_INFERRED,
     NEED_MEASURED

@@ -68,17 +68,25 @@ static void give_up_on_the_silent(uint64_t ticket) {
             member.slot->account.ignored = member.slot->account.answered + 1;
 }
 
-bool siblings_ask(size_t bytes, uint64_t deadline_ns) {
-    uint64_t given = given_so_far(), ticket = ledger_take_ticket();
+bool siblings_ask(size_t bytes, bool is_pressing, uint64_t deadline_ns) {
+    uint64_t given = given_so_far();
+    /* Before the ticket is taken, so that an answer to any later one covers this too. */
+    for (LedgerMember member = {0}; ledger_next(&member);) {
+        LedgerAccount *account = &member.slot->account;
+        if (!member.is_self && account->listening)
+            raise_to(is_pressing ? &account->wanted : &account->wished, larger(bytes, 1));
+    }
+    uint64_t ticket = ledger_take_ticket();
     for (LedgerMember member = {0}; ledger_next(&member);) {
         LedgerAccount *account = &member.slot->account;
         if (member.is_self || !account->listening)
             continue;
-        raise_to(&account->wanted, bytes);
         raise_to(&account->asked, ticket);
         futex_ring(&account->doorbell);
     }
     for (uint32_t seen = ledger_changes(); any_owes_answer(ticket); seen = ledger_changes()) {
+        if (!is_pressing && given_so_far() - given >= bytes)
+            break;
         if (os_now_ns() >= deadline_ns) {
             give_up_on_the_silent(ticket);
             break;

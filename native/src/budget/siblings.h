@@ -14,8 +14,8 @@ bool siblings_end_bid(void);
  * briefly for the lower ones, and strikes out the rest, so that a stopped bidder holds no room. */
 void siblings_settle_bids(void);
 
-/* Asks each to give back `bytes` and to recount what it has touched, and waits for the answers
- * until the deadline. Returns whether any room came of it. */
-bool siblings_ask(size_t bytes, uint64_t deadline_ns);
+/* Asks each to give back `bytes` in whole frames or, if pressing, in any form and to recount what
+ * it has touched. Waits for the answers until the deadline. Returns whether any room came of it. */
+bool siblings_ask(size_t bytes, bool is_pressing, uint64_t deadline_ns);
 
 #endif

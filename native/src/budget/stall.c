@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define LOOK_GAP (4 * MILLISECOND)
+#define PAUSE_WHILE_THEY_WORK (20 * MILLISECOND)
 #define LONGEST_GAP (100 * MILLISECOND)
 #define ALLOCATION_ECHO (40 * MILLISECOND)
 #define PATIENCE SECOND
@@ -54,6 +55,8 @@ void stall_watch(Stall *stall, const Scene *scene, size_t live, uint64_t now) {
         stall->asleep_ns += may_be_working ? gap / AWAKE_WEIGHT : gap;
     else
         stall->asleep_ns = excess_over(stall->asleep_ns, AWAKE_WEIGHT * gap);
+    if (!stall->asleep_ns)
+        stall->looked_ns += PAUSE_WHILE_THEY_WORK;
 }
 
 bool stall_lets_in(Stall *stall, const Scene *scene, bool at_once, uint64_t wait_ns) {

@@ -5,7 +5,7 @@
 #include "budget/turns.h"
 
 typedef struct Stall {
-    uint64_t looked_ns;
+    uint64_t looked_ns;    /* or the end of a pause in the looking */
     uint64_t asleep_ns;    /* how long their threads have been seen asleep */
     uint64_t allocated_ns; /* when the pool's live bytes were last seen to change */
     size_t live;

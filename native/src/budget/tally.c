@@ -69,6 +69,7 @@ static void add(Tally *tally, const LedgerMember *member, Family *latest) {
     tally->others_claimed += excess_over(claimed, shared);
     /* What a fork shares unwritten is owed once, and not by every child that may never write it. */
     tally->others_untouched += smaller(figure(&account->untouched), excess_over(claimed, shared));
+    tally->others_cached += figure(&account->cached);
     tally->others_bids += bid;
 }
 

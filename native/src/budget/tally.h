@@ -12,7 +12,7 @@ typedef struct Tally {
     size_t unshared; /* the part of `claimed` that has been through no fork */
     size_t copies;   /* what writing to shared blocks would add */
     size_t own_copies;
-    size_t others_claimed, others_untouched, others_bids;
+    size_t others_claimed, others_cached, others_untouched, others_bids;
     size_t edits;
 } Tally;
 

@@ -34,7 +34,8 @@ static void shed_for(inferpool_pool *pool, const Job *job, size_t bytes) {
 static bool make_room(inferpool_pool *pool, Job *job) {
     Budget *budget = &pool->budget;
     Credit *credit = &job->credit;
-    if (budget_acquire(budget, credit, POLICY_REFUSE))
+    bool has_least = budget_acquire(budget, credit, POLICY_REFUSE);
+    if (budget_ask_for_spare_frames(budget, credit) || has_least)
         return true;
     shed_for(pool, job, excess_over(credit->need.least, credit->left));
     if (budget_acquire(budget, credit, POLICY_REFUSE))

@@ -88,6 +88,15 @@ void inferpool_private_await_turns(uint32_t seen) {
     ledger_await_change(seen, SPELL);
 }
 
+void inferpool_private_request_wait(const inferpool_request *request) {
+    for (uint64_t end = os_now_ns() + SPELL, now;;) {
+        uint32_t seen = admission_review();
+        if (request->stage != INFERPOOL_PRIVATE_WAITING || (now = os_now_ns()) >= end)
+            return;
+        ledger_await_change(seen, end - now);
+    }
+}
+
 void inferpool_private_request_explain(const inferpool_request *request) {
     const Grounds *grounds = &request->grounds;
     char need[64] = "Its need is not known", wait[80] = "the limit was met";
@@ -125,11 +134,8 @@ static inferpool_status status_of(const inferpool_request *request, Stage stage)
 }
 
 static inferpool_status await_turn(inferpool_request *request) {
-    while (request->stage == INFERPOOL_PRIVATE_WAITING) {
-        uint32_t seen = admission_review();
-        if (request->stage == INFERPOOL_PRIVATE_WAITING)
-            inferpool_private_await_turns(seen);
-    }
+    while (request->stage == INFERPOOL_PRIVATE_WAITING)
+        inferpool_private_request_wait(request);
     return status_of(request, inferpool_private_request_take_up(request));
 }
 

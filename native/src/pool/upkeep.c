@@ -46,9 +46,11 @@ static void answer_siblings(inferpool_pool *pool) {
     if (!ask.account)
         return;
     pool_lock(pool);
-    size_t given = pool_shed(pool, ask.bytes, true);
+    Frames *frames = &pool->large.frames;
+    size_t given = pool_shed(pool, ask.wanted, true);
+    given += frames_shed_cached(frames, excess_over(ask.wished, given), frames->prealloc);
     pool_unlock(pool);
-    account_answer(ask, given + watch_yield(&pool->budget, true));
+    account_answer(ask, given + watch_yield(&pool->budget, ask.wanted));
 }
 
 /* Returns when to come again, given `next` for all else. */
