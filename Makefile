@@ -2,6 +2,8 @@
 PYTHON ?= python3
 # Extra arguments for pytest, or for tox in test-matrix.
 ARGS ?=
+# Tests that run at once. 0 runs them in pytest's own process.
+JOBS ?= 2
 FUZZ_SECONDS ?= 60
 MATRIX_CONFIGS ?= $(wildcard tests/matrix/*.ini)
 
@@ -33,7 +35,7 @@ editable: $(DEV)/.ready build/typed
 	rm -f $(DEV)/.installed
 
 test: install test-native
-	$(call in_venv,$(DEV)) pytest $(ARGS)
+	$(call in_venv,$(DEV)) pytest -n $(JOBS) $(ARGS)
 
 test-native: test-plain test-asan test-tsan
 
@@ -44,7 +46,7 @@ test-plain test-asan test-tsan test-aarch64: test-%: build/%/build.ninja
 test-all: test test-large
 
 test-large: $(ALL)/.installed
-	$(call in_venv,$(ALL)) pytest -m 'large and not matrix' $(ARGS)
+	$(call in_venv,$(ALL)) pytest -n $(JOBS) -m 'large and not matrix' $(ARGS)
 
 GUEST_PACKAGES := busybox-static qemu-system-x86
 test-guest-quick: GUEST_CHOICE := -k v2
