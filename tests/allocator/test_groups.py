@@ -91,6 +91,18 @@ def test_an_idle_workers_cache_goes_to_the_one_that_needs_it(ledger):
 
 
 @in_new_process
+def test_a_siblings_spare_frames_go_before_a_worker_splits_its_own(ledger):
+    idle = Worker()
+    idle("take(32) is None")
+    eventually(lambda: inferpool.stats().group_cached_bytes == 32 * MIB)
+    held = [take(1) for _ in range(32)]
+    del held[::2]
+    held.append(take(12))
+    assert inferpool.stats().cached_bytes >= 15 * MIB
+    assert idle("inferpool.stats().cached_bytes") <= 20 * MIB
+
+
+@in_new_process
 def test_a_stopped_worker_keeps_its_room_and_blocks_nobody(ledger):
     idle = Worker()
     idle("take(48) is None")

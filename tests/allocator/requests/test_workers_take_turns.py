@@ -56,6 +56,26 @@ def test_workers_share_the_room_and_keep_their_order():
     second.end(), head.end(), later.end()
 
 
+@pytest.mark.parametrize(
+    ("mib", "rerun", "runs_beside"),
+    [(15, True, True), (15, False, False), (20, True, False), (21, True, False)],
+    ids=["a little larger", "not safe to rerun", "no room for its square", "much larger"],
+)
+@in_new_process
+def test_a_request_larger_than_any_seen_may_run_beside_other_workers(mib, rerun, runs_beside):
+    share("100MiB" if mib <= 20 else "1GiB")
+    inferpool.configure(wait="50ms")
+    teach(a=60)
+    grow = inferpool.request("grows", size=lambda mib: mib, rerun=rerun)(lambda mib: take(mib))
+    grow(10)
+    sibling = Sibling("a", 1)
+    if runs_beside:
+        assert grow(mib).nbytes == mib << 20
+    else:
+        assert inferpool.is_busy_error(error_of(lambda: grow(mib)))
+    sibling.end()
+
+
 @in_new_process
 def test_a_refusal_beside_another_workers_request_is_busy():
     share()
