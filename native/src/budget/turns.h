@@ -44,6 +44,10 @@ typedef struct Scene {
     Crowd own, others;
 } Scene;
 
+static inline size_t scene_room(const Scene *scene) {
+    return smaller(scene->room.own, scene->room.group);
+}
+
 void crowd_add(Crowd *crowd, Seat seat, Company company);
 /* Of the requests under way. */
 bool scene_is_all_automatic(const Scene *scene);
