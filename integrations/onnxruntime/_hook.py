@@ -17,6 +17,7 @@ from inferpool.integrations.onnxruntime import (
     _run_methods,
     _session_options,
     _sessions,
+    _sharing,
     _shrinkage,
 )
 from inferpool.integrations.onnxruntime._tiny_model import one_node_model
@@ -55,6 +56,7 @@ def exercise() -> object:
 def _patch() -> None:
     _session_options.patch()
     _sessions.patch()
+    _sharing.patch()
     _shrinkage.patch()
     _run_methods.patch()
 

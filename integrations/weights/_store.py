@@ -1,0 +1,227 @@
+"""The store: folders of files that appear whole, never change, and are checked before each use.
+
+v1/KEY/entry.json     what the entry is, and the digest of each file beside it
+v1/KEY.lock           while it is being built, in v1/KEY.*.draft/
+v1/digests/           what was found in files that have not changed since
+v1/unshared/          why models were loaded as usual
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from inferpool._units import format_size
+from inferpool.integrations.weights import _memory
+from inferpool.integrations.weights._choice import size_limit
+from inferpool.integrations.weights._errors import NotSharedError, StoreError
+from inferpool.integrations.weights._locks import BusyError, locked
+from inferpool.integrations.weights._trust import require_closed
+
+VERSION = 1
+_MANIFEST = "entry.json"
+_KEY_LENGTH = 32
+_RECORDS_KEPT = {"digests": 1000, "unshared": 20}
+_LEAST_PATIENCE_SECONDS = 20
+_SLOWEST_BYTES_PER_SECOND = 10 << 20
+
+
+class Recipe(NamedTuple):
+    identity: object  # everything that decides the entry's content, as JSON
+    runtime: str
+    source: str  # the model, in words
+    weight_bytes: int
+    working_bytes: int  # the most that the build writes
+    # Fills a folder. May instead return a reason why it never can, which is then stored.
+    build: Callable[[Path], str | None]
+
+    @property
+    def key(self) -> str:
+        return _memory.digest_of(self.identity)[:_KEY_LENGTH]
+
+
+class Entry(NamedTuple):
+    key: str
+    runtime: str
+    source: str
+    bytes: int
+    last_used: float
+
+
+class Store:
+    """Its paths lead through an open descriptor, so renaming a folder above it changes nothing."""
+
+    def __init__(self, descriptor: int, name: str) -> None:
+        self._folder, self._name = Path(f"/proc/self/fd/{descriptor}"), name
+        self.digests = self._folder / "digests"
+
+    def obtain(self, recipe: Recipe) -> Path:
+        """The folder of a sound entry, which is built first if need be."""
+        folder = self._folder / recipe.key
+        if self._is_sound(folder):
+            return folder
+        if recipe.weight_bytes > size_limit():
+            raise self._too_large(recipe.weight_bytes)
+        patience = _LEAST_PATIENCE_SECONDS + recipe.weight_bytes / _SLOWEST_BYTES_PER_SECOND
+        with locked(folder.with_suffix(".lock"), patience):
+            if not self._is_sound(folder):
+                self._build(recipe, folder)
+                if not self._is_sound(folder):
+                    raise StoreError(f"what was written to {self._name} did not read back")
+        return folder
+
+    def entries(self) -> list[Entry]:
+        """The most recently used first."""
+        found = []
+        for folder in self._folder.glob("[0-9a-f]" * _KEY_LENGTH):
+            about = _memory.read_sealed(folder / _MANIFEST) or {"runtime": "", "source": "damaged"}
+            with suppress(FileNotFoundError):
+                size, used = _bytes_in(folder), folder.stat().st_mtime
+                found.append(Entry(folder.name, about["runtime"], about["source"], size, used))
+        return sorted(found, key=lambda entry: entry.last_used, reverse=True)
+
+    def prune(self, room: int, used_since: float = 0) -> list[Entry]:
+        """Remove the least recently used entries until the rest fit, and return them."""
+        removed = []
+        for entry in self.entries():
+            room -= entry.bytes
+            if room < 0 or entry.last_used < used_since:
+                _remove(self._folder / entry.key)
+                removed.append(entry)
+        for name, kept in _RECORDS_KEPT.items():
+            self._forget_all_but(name, kept)
+        self._clear_abandoned_builds()
+        return removed
+
+    def note_unshared(self, source: str, reason: str) -> None:
+        note = {"source": source, "reason": reason}
+        with suppress(OSError):
+            _memory.write_sealed(self._note_about(source), note)
+            self._forget_all_but("unshared", _RECORDS_KEPT["unshared"])
+
+    def note_shared(self, source: str) -> None:
+        with suppress(OSError):
+            self._note_about(source).unlink()
+
+    def unshared(self) -> list[dict[str, str]]:
+        return list(filter(None, map(_memory.read_sealed, self._newest_first("unshared"))))
+
+    def _note_about(self, source: str) -> Path:
+        return self._folder / "unshared" / _memory.digest_of(source)[:_KEY_LENGTH]
+
+    def _is_sound(self, folder: Path) -> bool:
+        try:
+            for path in (folder, folder / _MANIFEST):
+                require_closed(path.stat(), f"an entry of {self._name}")
+            about = _memory.read_sealed(folder / _MANIFEST)
+            if not about or about["key"] != folder.name:
+                return False
+            if any(self._digest(folder / name) != sum_ for name, sum_ in about["files"].items()):
+                return False
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        with suppress(OSError):  # a store that is read-only still serves
+            os.utime(folder)
+        if about["refusal"]:
+            raise NotSharedError(about["refusal"])
+        return True
+
+    def _digest(self, path: Path) -> str:
+        with path.open("rb") as file:
+            require_closed(os.fstat(file.fileno()), f"an entry of {self._name}")
+            return _memory.recall(self.digests, file, _memory.digest_of_file)
+
+    def _build(self, recipe: Recipe, folder: Path) -> None:
+        for leftover in (folder, *self._folder.glob(f"{folder.name}.*.draft")):
+            _remove(leftover)
+        self._clear_abandoned_builds()
+        if (free := shutil.disk_usage(self._folder).free) < recipe.working_bytes:
+            raise StoreError(
+                f"the disk of {self._name} is too full: it has {format_size(free)} free, "
+                f"and storing a model may take {format_size(recipe.working_bytes)}"
+            )
+        draft = (
+            self._folder / Path(tempfile.mkdtemp(".draft", f"{folder.name}.", self._folder)).name
+        )
+        try:
+            refusal = recipe.build(draft)
+            for path in list(draft.iterdir()):
+                _remove(path) if refusal else path.chmod(0o400)
+            if (size := _bytes_in(draft)) > size_limit():
+                raise self._too_large(size)
+            time.sleep(_memory.SETTLING_SECONDS)  # or the digests could not be remembered
+            about: dict[str, Any] = {
+                "key": folder.name,
+                "runtime": recipe.runtime,
+                "source": recipe.source,
+                "refusal": refusal,
+                "files": {path.name: self._digest(path) for path in draft.iterdir()},
+            }
+            _memory.write_sealed(draft / _MANIFEST, about)
+            draft.rename(folder)
+        finally:
+            _remove(draft)
+        self.prune(size_limit())
+
+    def _too_large(self, size: int) -> StoreError:
+        return StoreError(
+            f"a model of {format_size(size)} does not fit in "
+            f"INFERPOOL_WEIGHTS_LIMIT ({format_size(size_limit())})"
+        )
+
+    def _clear_abandoned_builds(self) -> None:
+        for path in [*self._folder.glob("*.draft"), *self._folder.glob("*.lock")]:
+            with suppress(BusyError), locked(self._folder / f"{path.name[:_KEY_LENGTH]}.lock", 0):
+                if path.suffix == ".draft":
+                    _remove(path)
+
+    def _newest_first(self, name: str) -> list[Path]:
+        times = {}
+        for path in (self._folder / name).glob("*"):
+            with suppress(FileNotFoundError):
+                times[path] = path.stat().st_mtime
+        return sorted(times, key=times.__getitem__, reverse=True)
+
+    def _forget_all_but(self, name: str, kept: int) -> None:
+        for path in self._newest_first(name)[kept:]:
+            _remove(path)
+
+
+def _bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.glob("*") if path.name != _MANIFEST)
+
+
+def _remove(path: Path) -> None:
+    """Only ever by unlinking, which is safe while another process maps the files."""
+    with suppress(FileNotFoundError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+@contextmanager
+def opened(name: str, *, create: bool = True) -> Iterator[Store]:
+    """Within the block, whatever the file system refuses becomes a StoreError."""
+
+    def enter(path: Path, shown: str) -> int:
+        if create and not path.exists():
+            path.mkdir(0o700, parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        descriptors.callback(os.close, descriptor)
+        require_closed(os.fstat(descriptor), shown)
+        return descriptor
+
+    with ExitStack() as descriptors:
+        try:
+            root = enter(Path(name), name)
+            version = enter(Path(f"/proc/self/fd/{root}/v{VERSION}"), f"{name}/v{VERSION}")
+            for part in _RECORDS_KEPT:
+                with suppress(OSError):  # the store works without these
+                    enter(Path(f"/proc/self/fd/{version}/{part}"), f"{name}/v{VERSION}/{part}")
+            yield Store(version, name)
+        except OSError as error:
+            raise StoreError(f"{name} cannot be used: {error.strerror or error}") from error
