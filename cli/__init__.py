@@ -17,6 +17,7 @@ _COMMANDS = (
     "profile",
     "report",
     "replay",
+    "weights",
 )
 
 

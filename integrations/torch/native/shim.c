@@ -8,6 +8,7 @@
 #include "kit/catching.h"
 #include "kit/patching.h"
 #include "kit/requests.h"
+#include "mappings.h"
 #include "resizing.h"
 
 #include <dlfcn.h>
@@ -52,7 +53,10 @@ static void *pooled_alloc_cpu(size_t size) {
     if (!enabled || size == 0 || size > PTRDIFF_MAX) {
         return c10.alloc_cpu(size);
     }
-    void *block = NULL;
+    void *block = mappings_take(size);
+    if (block) {
+        return block;
+    }
     unsigned options = size >= smallest_huge_bytes ? INFERPOOL_PRIVATE_HUGE : 0;
     if (kit_allocate(&account, size, 0, options, survives_refusal, &block, NULL) != INFERPOOL_OK) {
         throw_out_of_memory(size);
@@ -68,7 +72,9 @@ static void pooled_free_cpu(void *block) {
     if (!frees_arrive) {
         frees_arrive = true;
     }
-    c10.free_cpu(block);
+    if (!mappings_release(block)) {
+        c10.free_cpu(block);
+    }
 }
 
 static const char *find_c10(void) {
