@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 
 import click
@@ -21,6 +22,11 @@ _COMMANDS = (
 )
 
 
+def _load(name: str) -> click.Command:
+    command: click.Command = import_module(f"inferpool.cli._{name}").command
+    return command
+
+
 class _LazyGroup(click.Group):
     """Imports only the subcommand that runs."""
 
@@ -28,10 +34,13 @@ class _LazyGroup(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        command: click.Command = import_module(f"inferpool.cli._{cmd_name}").command
-        return command
+        return _load(cmd_name) if cmd_name in _COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Wraps each summary, where click would cut it short."""
+        rows = [(name, _load(name).get_short_help_str(limit=sys.maxsize)) for name in _COMMANDS]
+        with formatter.section("Commands"):
+            formatter.write_dl(rows)
 
     def invoke(self, ctx: click.Context) -> object:
         try:
