@@ -113,7 +113,7 @@ def test_one_oversized_request_and_the_limit_that_stops_it(tmp_path, marked):
     assert report["findings"][0]["bytes"] == pytest.approx(80 * MIB, abs=8192)
 
     (tmp_path / "run.ipool").unlink()
-    settings = {setting["name"]: setting["value"] for setting in report["settings"]}
+    settings = {setting["name"]: setting["value"] for setting in report["trials"][-1]["settings"]}
     assert "MemoryError" in record(tmp_path, source, env=settings, check=False).stderr
     again = report_of(tmp_path / "run.ipool")
     assert (again["verdict"], again["refusals"]) == ("oversized_request", 1)
@@ -158,7 +158,7 @@ def test_loading_a_model_in_a_mark_is_no_oversized_request(tmp_path):
 def test_retained_cache(tmp_path, env, remedy):
     report = profiled(tmp_path, "np.ones(80 * MIB, 'u1')\ntime.sleep(0.8)", env=env)
     assert verdicts(report) == ["retained_cache" if remedy else "healthy"]
-    advised = [(setting["name"], setting["value"]) for setting in report["settings"][1:]]
+    advised = [(setting["name"], setting["value"]) for setting in report["settings"][1:-1]]
     assert advised == ([remedy] if remedy else [])
 
 
