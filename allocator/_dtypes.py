@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
+from inferpool._dlpack import borrow
+
 if TYPE_CHECKING:
     import numpy
     from numpy.typing import ArrayLike, NDArray
@@ -54,12 +56,22 @@ def as_array_of(dtype: numpy.dtype[Any], values: ArrayLike, label: str) -> NDArr
     """`values` as an array. Lists and numbers are converted; an array must have `dtype` already."""
     if type(values) in _WITHOUT_DTYPE:
         return _converted(dtype, values, label)
-    array: NDArray[Any] = load_numpy().asarray(values)
+    array: NDArray[Any] = _as_array(values)
     if array.dtype != dtype:
         found = array.dtype
         del array  # it may be a view of a tensor, which a traceback would keep from growing
         raise TypeError(f"{label}: expected dtype {dtype}, got {found}")
     return array
+
+
+def _as_array(values: Any) -> Any:
+    numpy = load_numpy()
+    # NumPy by itself reads neither PyTorch's bfloat16 nor an array that has only DLPack.
+    is_unreadable = hasattr(values, "resolve_neg") or not hasattr(values, "__array__")
+    if is_unreadable and hasattr(values, "__dlpack__"):
+        borrowed = borrow(values)
+        return numpy.asarray(borrowed).view(resolve_dtype(borrowed.dtype))
+    return numpy.asarray(values)
 
 
 def _converted(dtype: numpy.dtype[Any], values: ArrayLike, label: str) -> NDArray[Any]:

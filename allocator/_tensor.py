@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+import sys
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
 from inferpool import _dlpack
@@ -39,28 +41,49 @@ class Tensor(TensorCore):
         """
         self._resize(shape)
 
-    def append(self, rows: ArrayLike) -> None:
-        """Add `rows` along axis 0. The tensor grows as in `resize`."""
+    def append(self, rows: ArrayLike, axis: SupportsIndex = 0) -> None:
+        """Add `rows` at the end of `axis`. The tensor grows as in `resize`.
+
+        An inner axis keeps room to grow into, so exports are then strided.
+        """
+        if type(axis) is not int or axis:
+            axis = self._checked_axis(axis)
         # A decoder appends a few hundred bytes at a time, so the usual case takes a short cut.
         if getattr(rows, "dtype", None) is self.dtype:
             described = getattr(rows, "__array_struct__", None)
-            if described is not None and self._append(described):
+            if described is not None and self._append(described, axis):
                 return
-        self._convert_and_append(rows)
+        self._convert_and_append(rows, axis)
 
-    def _convert_and_append(self, rows: ArrayLike) -> None:
+    def _convert_and_append(self, rows: ArrayLike, axis: int) -> None:
         # A view of the tensor itself would keep it from growing.
         array = self.numpy().copy() if rows is self else as_array_of(self.dtype, rows, "append")
         try:
-            if not array.flags.c_contiguous:
-                array = array.copy()
-            if not self._append(array.__array_struct__):
+            if self._append(array.__array_struct__, axis):
+                return
+            array = array.copy()
+            if not self._append(array.__array_struct__, axis):
                 raise ValueError(
                     f"cannot append shape {array.shape} to shape {self.shape}: "
-                    "both need an axis 0, and all their other dimensions equal"
+                    f"both need an axis {axis}, and all their other dimensions equal"
                 )
         finally:
             del array  # a view left in a traceback would keep its tensor from growing
+
+    def truncate(self, length: SupportsIndex, axis: SupportsIndex = 0) -> None:
+        """Keep the first `length` entries along `axis`. The capacity stays."""
+        length, axis = operator.index(length), self._checked_axis(axis)
+        if not (0 <= length <= sys.maxsize and self._truncate(length, axis)):
+            raise ValueError(f"cannot truncate axis {axis} of shape {self.shape} to {length}")
+
+    def _checked_axis(self, axis: SupportsIndex) -> int:
+        try:
+            index, rank = operator.index(axis), len(self.shape)
+        except TypeError:
+            raise TypeError(f"axis must be an integer, not {axis!r}") from None
+        if not -rank <= index < rank:
+            raise ValueError(f"shape {self.shape} has no axis {index}")
+        return index % rank
 
     def update_slice(self, update: ArrayLike, starts: Sequence[SupportsIndex]) -> None:
         """Overwrite the window at `starts`, which are clamped so that it lies inside the shape."""

@@ -8,6 +8,10 @@ from inferpool._pool import Pool
 _Shape = SupportsIndex | Sequence[SupportsIndex]
 _T = TypeVar("_T", bound=TensorCore)
 
+def read_dlpack(
+    capsule: object, /
+) -> tuple[int, tuple[int, ...], tuple[int, ...] | None, int, int]: ...
+
 class Pin:
     """An export while it lives: the block stays where it is. `numpy.asarray` views it."""
 
@@ -15,6 +19,12 @@ class Pin:
     def address(self) -> int: ...
     @property
     def capacity(self) -> int: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...] | None:
+        """In elements, or None for C order."""
+
     def to_dlpack(self, type_code: int, versioned: bool, copied: bool, /) -> Any: ...
 
 class TensorCore:
@@ -39,8 +49,11 @@ class TensorCore:
     def _take_shape(self, shape: _Shape, /) -> None:
         """Set the shape without touching a byte, or raise CapacityError."""
 
-    def _append(self, array_struct: object, /) -> bool:
-        """Append an array's rows; False if they are strided or have another shape."""
+    def _append(self, array_struct: object, axis: int, /) -> bool:
+        """Append an array's rows; False if they are strided, in the way or of another shape."""
+
+    def _truncate(self, length: int, axis: int, /) -> bool:
+        """False if the axis is missing or shorter."""
 
 class Registry:
     def __init__(self, pool_address: int, tag: int, /) -> None: ...

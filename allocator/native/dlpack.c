@@ -1,6 +1,7 @@
 #include "dlpack.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* A consumer renames the capsule when it takes over the duty to call the deleter. */
 static const char LEGACY_NAME[] = "dltensor";
@@ -36,12 +37,8 @@ static void end_if_unconsumed(PyObject *capsule) {
 
 static dlpack_view describe(dlpack_export *export, const tensor_layout *layout, uint8_t type_code) {
     int64_t *dims = export->dims_then_strides, *strides = dims + layout->rank;
-    int64_t stride = 1;
-    for (int axis = layout->rank - 1; axis >= 0; axis--) {
-        dims[axis] = layout->dims[axis];
-        strides[axis] = stride;
-        stride *= dims[axis];
-    }
+    memcpy(dims, layout->dims, (size_t)layout->rank * sizeof *dims);
+    layout_strides(layout, 1, strides);
     return (dlpack_view){
         .data = export->storage->address,
         .device_type = DLPACK_DEVICE_CPU,
@@ -79,4 +76,33 @@ PyObject *dlpack_capsule(tensor_storage *storage, const tensor_layout *layout, u
         end_export(export);
     }
     return capsule;
+}
+
+static const dlpack_view *view_in(PyObject *capsule) {
+    if (PyCapsule_IsValid(capsule, LEGACY_NAME)) {
+        return &((dlpack_legacy *)PyCapsule_GetPointer(capsule, LEGACY_NAME))->view;
+    }
+    const dlpack_versioned *managed = PyCapsule_IsValid(capsule, VERSIONED_NAME)
+                                          ? PyCapsule_GetPointer(capsule, VERSIONED_NAME)
+                                          : NULL;
+    return managed && managed->major == 1 ? &managed->view : NULL;
+}
+
+PyObject *dlpack_read(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    const dlpack_view *view = view_in(capsule);
+    if (!view || view->rank < 0 || view->rank > LAYOUT_MAX_RANK) {
+        return PyErr_Format(PyExc_BufferError,
+                            "__dlpack__ gave no unused DLPack 1 capsule of at most %d dimensions",
+                            LAYOUT_MAX_RANK);
+    }
+    if (view->device_type != DLPACK_DEVICE_CPU) {
+        return PyErr_Format(PyExc_BufferError,
+                            "the array is on DLPack device type %d: copy it to the CPU first",
+                            view->device_type);
+    }
+    return Py_BuildValue("KNNii", (unsigned long long)((uintptr_t)view->data + view->byte_offset),
+                         dims_as_tuple(view->dims, view->rank),
+                         view->strides ? dims_as_tuple(view->strides, view->rank)
+                                       : Py_NewRef(Py_None),
+                         view->type_lanes == 1 ? view->type_code : -1, view->type_bits);
 }

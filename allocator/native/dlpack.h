@@ -35,5 +35,8 @@ typedef struct dlpack_versioned {
 /* The capsule takes its own hold on `storage`. */
 PyObject *dlpack_capsule(tensor_storage *storage, const tensor_layout *layout, uint8_t type_code,
                          bool versioned, bool copied);
+/* Another library's capsule as (address, shape, strides or None, type code, bits). The capsule is
+ * not consumed: the data stays valid for as long as the capsule lives. */
+PyObject *dlpack_read(PyObject *module, PyObject *capsule);
 
 #endif

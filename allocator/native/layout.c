@@ -54,6 +54,8 @@ static Py_ssize_t length_of(PyObject *shape) {
 
 bool layout_parse(tensor_layout *layout, PyObject *shape, Py_ssize_t itemsize) {
     layout->itemsize = itemsize;
+    layout->spread_axis = 0;
+    layout->room = 0;
     Py_ssize_t rank = length_of(shape);
     if (rank >= 0) {
         return parse_dims(layout, shape, rank) && layout_measure(layout);
@@ -77,6 +79,51 @@ bool layout_measure(tensor_layout *layout) {
     }
     layout->nbytes = empty ? 0 : extent;
     return true;
+}
+
+static Py_ssize_t room_of(const tensor_layout *layout, int axis) {
+    return axis && axis == layout->spread_axis ? layout->room : layout->dims[axis];
+}
+
+bool layout_has_gaps(const tensor_layout *layout) {
+    int axis = layout->spread_axis;
+    return axis && layout->nbytes && layout->room > layout->dims[axis];
+}
+
+void layout_strides(const tensor_layout *layout, Py_ssize_t unit, Py_ssize_t *strides) {
+    for (int axis = layout->rank - 1; axis >= 0; axis--) {
+        strides[axis] = unit;
+        unit *= room_of(layout, axis);
+    }
+}
+
+layout_runs layout_runs_along(const tensor_layout *layout, int axis) {
+    layout_runs runs = {1, (size_t)layout->itemsize};
+    for (int other = 0; other < layout->rank; other++) {
+        if (other != axis) {
+            *(other < axis ? &runs.count : &runs.step) *= (size_t)layout->dims[other];
+        }
+    }
+    return runs;
+}
+
+void layout_spread(tensor_layout *layout, char *data, int axis, Py_ssize_t room) {
+    layout_runs runs = layout_runs_along(layout, axis);
+    size_t used = (size_t)layout->dims[axis] * runs.step;
+    size_t from = (size_t)room_of(layout, axis) * runs.step, to = (size_t)room * runs.step;
+    for (size_t i = 1; used && from != to && i < runs.count; i++) {
+        size_t run = to > from ? runs.count - i : i; /* so that none lands on one yet to move */
+        memmove(data + run * to, data + run * from, used);
+    }
+    layout->spread_axis = runs.count > 1 ? axis : 0;
+    layout->room = room;
+}
+
+void layout_close_gaps(tensor_layout *layout, char *data) {
+    if (layout->spread_axis) {
+        layout_spread(layout, data, layout->spread_axis, layout->dims[layout->spread_axis]);
+    }
+    layout->spread_axis = 0;
 }
 
 PyObject *dims_as_tuple(const Py_ssize_t *dims, int rank) {

@@ -1,5 +1,7 @@
 #include "module.h"
 
+#include "dlpack.h"
+
 PyTypeObject *tensor_type, *pin_type;
 PyObject *capacity_error;
 
@@ -31,8 +33,9 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {
 }
 
 PyMODINIT_FUNC PyInit__tensor_core(void) {
+    static PyMethodDef functions[] = {{"read_dlpack", dlpack_read, METH_O, NULL}, {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "inferpool._tensor_core",
-                                     .m_size = -1};
+                                     .m_size = -1, .m_methods = functions};
     static PyTypeObject *registry_type;
     PyObject *module = PyModule_Create(&definition);
     if (module && import_from("inferpool._native", "check_status", &check_status) &&

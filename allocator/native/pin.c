@@ -10,6 +10,7 @@ typedef struct pin_object {
     PyObject *dtype;
     tensor_layout layout;
     array_struct for_numpy;
+    Py_ssize_t byte_strides[LAYOUT_MAX_RANK];
 } pin_object;
 
 PyObject *pin_new(tensor_storage *storage, tensor_layout layout, PyObject *dtype) {
@@ -39,17 +40,37 @@ static PyObject *get_capacity(PyObject *self, void *Py_UNUSED(closure)) {
     return PyLong_FromSize_t(((pin_object *)self)->storage->capacity);
 }
 
+static PyObject *get_shape(PyObject *self, void *Py_UNUSED(closure)) {
+    const tensor_layout *layout = &((pin_object *)self)->layout;
+    return dims_as_tuple(layout->dims, layout->rank);
+}
+
+static PyObject *get_strides(PyObject *self, void *Py_UNUSED(closure)) {
+    const tensor_layout *layout = &((pin_object *)self)->layout;
+    if (!layout_has_gaps(layout)) {
+        return Py_NewRef(Py_None);
+    }
+    Py_ssize_t strides[LAYOUT_MAX_RANK];
+    layout_strides(layout, 1, strides);
+    return dims_as_tuple(strides, layout->rank);
+}
+
 /* NumPy keeps the pin as the array's base, and the pin holds all that the capsule points to. */
 static PyObject *get_array_struct(PyObject *self, void *Py_UNUSED(closure)) {
     pin_object *pin = (pin_object *)self;
+    bool has_gaps = layout_has_gaps(&pin->layout);
+    if (has_gaps) {
+        layout_strides(&pin->layout, pin->layout.itemsize, pin->byte_strides);
+    }
     pin->for_numpy = (array_struct){
         .mark = ARRAY_STRUCT_MARK,
         .rank = pin->layout.rank,
         .kind = 'V',
         .itemsize = (int)pin->layout.itemsize,
-        .flags = ARRAY_C_CONTIGUOUS | ARRAY_ALIGNED | ARRAY_NATIVE_ORDER | ARRAY_WRITABLE |
-                 ARRAY_HAS_DTYPE,
+        .flags = (has_gaps ? 0 : ARRAY_C_CONTIGUOUS) | ARRAY_ALIGNED | ARRAY_NATIVE_ORDER |
+                 ARRAY_WRITABLE | ARRAY_HAS_DTYPE,
         .dims = pin->layout.dims,
+        .strides = has_gaps ? pin->byte_strides : NULL,
         .data = pin->storage->address,
         .dtype = pin->dtype,
     };
@@ -69,6 +90,8 @@ static PyObject *pin_to_dlpack(PyObject *self, PyObject *arguments) {
 static PyGetSetDef pin_getters[] = {
     {"address", get_address, NULL, NULL, NULL},
     {"capacity", get_capacity, NULL, NULL, NULL},
+    {"shape", get_shape, NULL, NULL, NULL},
+    {"strides", get_strides, NULL, NULL, NULL},
     {"__array_struct__", get_array_struct, NULL, NULL, NULL},
     {0},
 };

@@ -6,14 +6,16 @@
  * they keep the capacity within about 3% of the size. */
 #define DOUBLING_ENDS_AT ((size_t)1 << 20)
 #define LARGE_STEP_DIVISOR 32
+/* With these steps a byte is moved about eight times in all. */
+#define MOVING_STEP_DIVISOR 8
 
 static size_t smaller(size_t a, size_t b) {
     return a < b ? a : b;
 }
 
-static size_t next_capacity(size_t capacity) {
+static size_t next_capacity(size_t capacity, bool moves_data) {
     size_t doubling = smaller(capacity, DOUBLING_ENDS_AT);
-    size_t fraction = capacity / LARGE_STEP_DIVISOR;
+    size_t fraction = capacity / (moves_data ? MOVING_STEP_DIVISOR : LARGE_STEP_DIVISOR);
     return capacity + (doubling > fraction ? doubling : fraction);
 }
 
@@ -58,9 +60,10 @@ inferpool_status storage_allocate(tensor_storage *storage, inferpool_pool *pool,
     return status;
 }
 
-inferpool_status storage_grow(tensor_storage *storage, size_t needed) {
+inferpool_status storage_grow(tensor_storage *storage, size_t needed, bool moves_data) {
     inferpool_pool *pool = storage->pool;
-    size_t size = affordable(pool, storage->capacity, needed, next_capacity(storage->capacity));
+    size_t wanted = next_capacity(storage->capacity, moves_data);
+    size_t size = affordable(pool, storage->capacity, needed, wanted);
     inferpool_status status = inferpool_reallocate(pool, size, &storage->address);
     if (status != INFERPOOL_OK && size > needed) {
         status = inferpool_reallocate(pool, needed, &storage->address);

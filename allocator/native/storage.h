@@ -17,8 +17,9 @@ typedef struct tensor_storage {
 /* Takes `needed` bytes or fails, and up to `wanted` if the pool can spare them. */
 inferpool_status storage_allocate(tensor_storage *storage, inferpool_pool *pool, inferpool_tag tag,
                                   size_t needed, size_t wanted, bool zeroed);
-/* Only for the sole holder: the address may change. */
-inferpool_status storage_grow(tensor_storage *storage, size_t needed);
+/* Only for the sole holder: the address may change. One that `moves_data` after each growth gets
+ * longer steps. */
+inferpool_status storage_grow(tensor_storage *storage, size_t needed, bool moves_data);
 
 bool storage_is_shared(tensor_storage *storage);
 tensor_storage *storage_hold(tensor_storage *storage);

@@ -22,7 +22,7 @@ static bool is_usable(const tensor_object *tensor) {
     return is_settled(tensor);
 }
 
-static bool make_room(tensor_object *tensor, Py_ssize_t nbytes) {
+static bool make_room(tensor_object *tensor, Py_ssize_t nbytes, bool moves_data) {
     tensor_storage *storage = tensor->storage;
     if ((size_t)nbytes <= storage->capacity) {
         return true;
@@ -36,9 +36,19 @@ static bool make_room(tensor_object *tensor, Py_ssize_t nbytes) {
     }
     /* While profiling, the pool looks at the Python stack, which can start a collection. */
     tensor->growing = true;
-    inferpool_status status = storage_grow(storage, (size_t)nbytes);
+    inferpool_status status = storage_grow(storage, (size_t)nbytes, moves_data);
     tensor->growing = false;
     return succeeded(status);
+}
+
+static bool may_move_data(const tensor_object *tensor) {
+    if (storage_is_shared(tensor->storage)) {
+        PyErr_SetString(PyExc_BufferError,
+                        "cannot move the tensor's data, which this change of shape needs, while a "
+                        "view or another export of it lives: drop those first");
+        return false;
+    }
+    return true;
 }
 
 static void set_layout(tensor_object *tensor, const tensor_layout *layout) {
@@ -50,8 +60,12 @@ static PyObject *tensor_resize(PyObject *self, PyObject *shape) {
     tensor_object *tensor = (tensor_object *)self;
     tensor_layout layout;
     if (!layout_parse(&layout, shape, tensor->layout.itemsize) || !is_usable(tensor) ||
-        !make_room(tensor, layout.nbytes)) {
+        (layout_has_gaps(&tensor->layout) && layout.nbytes && !may_move_data(tensor)) ||
+        !make_room(tensor, layout.nbytes, false)) {
         return NULL;
+    }
+    if (layout.nbytes) {
+        layout_close_gaps(&tensor->layout, tensor->storage->address);
     }
     set_layout(tensor, &layout);
     return Py_NewRef(Py_None);
@@ -72,35 +86,105 @@ static PyObject *tensor_take_shape(PyObject *self, PyObject *shape) {
     return Py_NewRef(Py_None);
 }
 
-static bool rows_match(const tensor_layout *layout, const array_struct *rows) {
-    return layout->rank > 0 && rows->rank == layout->rank &&
-           memcmp(rows->dims + 1, layout->dims + 1,
-                  (size_t)(layout->rank - 1) * sizeof *layout->dims) == 0;
+static bool rows_match(const tensor_layout *layout, const array_struct *rows, int axis) {
+    bool match = rows->rank == layout->rank && rows->itemsize == layout->itemsize;
+    for (int other = 0; match && other < layout->rank; other++) {
+        match = other == axis || rows->dims[other] == layout->dims[other];
+    }
+    return match && rows->flags & ARRAY_C_CONTIGUOUS;
 }
 
-static PyObject *append_rows(tensor_object *tensor, const array_struct *rows) {
-    tensor_layout layout = tensor->layout;
-    if (!(rows->flags & ARRAY_C_CONTIGUOUS) || rows->itemsize != layout.itemsize ||
-        !rows_match(&layout, rows)) {
+/* Readies the block for `longer`, which differs from the tensor's layout along `axis`. */
+static bool make_room_along(tensor_object *tensor, int axis, const tensor_layout *longer) {
+    tensor_layout *layout = &tensor->layout;
+    if (axis && axis == layout->spread_axis && longer->dims[axis] <= layout->room) {
+        return true;
+    }
+    layout_runs runs = layout_runs_along(layout, axis);
+    bool moves_data = layout_has_gaps(layout) || (layout->nbytes && runs.count > 1);
+    if ((moves_data && !may_move_data(tensor)) || !make_room(tensor, longer->nbytes, moves_data)) {
+        return false;
+    }
+    tensor_storage *storage = tensor->storage;
+    if (axis != layout->spread_axis) {
+        layout_close_gaps(layout, storage->address);
+    }
+    if (runs.count > 1) {
+        size_t room = storage->capacity / (runs.count * runs.step);
+        layout_spread(layout, storage->address, axis, (Py_ssize_t)room);
+    }
+    return true;
+}
+
+static PyObject *append_rows(tensor_object *tensor, const array_struct *rows, int axis) {
+    tensor_layout longer = tensor->layout;
+    if (axis < 0 || axis >= longer.rank || !rows_match(&longer, rows, axis)) {
         return Py_NewRef(Py_False);
     }
-    if (__builtin_add_overflow(layout.dims[0], rows->dims[0], &layout.dims[0])) {
-        layout.dims[0] = PY_SSIZE_T_MAX;
+    layout_runs runs = layout_runs_along(&longer, axis);
+    /* One run's rows could be written over those of the next. */
+    uintptr_t offset = (uintptr_t)rows->data - (uintptr_t)tensor->storage->address;
+    if (runs.count > 1 && offset < tensor->storage->capacity) {
+        return Py_NewRef(Py_False);
     }
-    if (!layout_measure(&layout) || !make_room(tensor, layout.nbytes)) {
+    if (__builtin_add_overflow(longer.dims[axis], rows->dims[axis], &longer.dims[axis])) {
+        longer.dims[axis] = PY_SSIZE_T_MAX;
+    }
+    if (!layout_measure(&longer)) {
         return NULL;
     }
-    /* The rows may be a view of this very block. */
-    memmove((char *)tensor->storage->address + tensor->layout.nbytes, rows->data,
-            (size_t)(layout.nbytes - tensor->layout.nbytes));
-    set_layout(tensor, &layout);
+    if (longer.nbytes > tensor->layout.nbytes) {
+        if (!make_room_along(tensor, axis, &longer)) {
+            return NULL;
+        }
+        size_t added = (size_t)rows->dims[axis] * runs.step;
+        char *end = (char *)tensor->storage->address + tensor->layout.dims[axis] * runs.step;
+        longer.spread_axis = tensor->layout.spread_axis;
+        longer.room = tensor->layout.room;
+        for (size_t run = 0; run < runs.count; run++) {
+            /* The rows may be a view of this very block. */
+            memmove(end + run * (size_t)longer.room * runs.step, (char *)rows->data + run * added,
+                    added);
+        }
+    } else if (!longer.nbytes) {
+        longer.spread_axis = 0; /* its room was reckoned for other dimensions */
+    }
+    set_layout(tensor, &longer);
     return Py_NewRef(Py_True);
 }
 
-static PyObject *tensor_append(PyObject *self, PyObject *capsule) {
+static PyObject *tensor_append(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
     tensor_object *tensor = (tensor_object *)self;
-    const array_struct *rows = PyCapsule_GetPointer(capsule, NULL);
-    return rows && is_usable(tensor) ? append_rows(tensor, rows) : NULL;
+    const array_struct *rows = count == 2 ? PyCapsule_GetPointer(arguments[0], NULL) : NULL;
+    long axis = rows ? PyLong_AsLong(arguments[1]) : -1;
+    if (!rows || (axis == -1 && PyErr_Occurred()) || !is_usable(tensor)) {
+        return NULL;
+    }
+    return append_rows(tensor, rows, (int)axis);
+}
+
+static PyObject *tensor_truncate(PyObject *self, PyObject *arguments) {
+    tensor_object *tensor = (tensor_object *)self;
+    tensor_layout *layout = &tensor->layout;
+    Py_ssize_t length;
+    int axis;
+    if (!PyArg_ParseTuple(arguments, "ni", &length, &axis) || !is_usable(tensor)) {
+        return NULL;
+    }
+    if (axis < 0 || axis >= layout->rank || length < 0 || length > layout->dims[axis]) {
+        return Py_NewRef(Py_False);
+    }
+    /* What is cut from an inner axis becomes its room. Along the outermost, no stride changes. */
+    if (length < layout->dims[axis] && axis != layout->spread_axis &&
+        layout_runs_along(layout, axis).count > 1) {
+        if (layout_has_gaps(layout) && !may_move_data(tensor)) {
+            return NULL;
+        }
+        layout_close_gaps(layout, tensor->storage->address);
+        layout_spread(layout, tensor->storage->address, axis, layout->dims[axis]);
+    }
+    layout->dims[axis] = length;
+    return layout_measure(layout) ? Py_NewRef(Py_True) : NULL;
 }
 
 static PyObject *tensor_pin(PyObject *self, PyObject *Py_UNUSED(nothing)) {
@@ -186,7 +270,8 @@ static PyMethodDef tensor_methods[] = {
      "Count off one of the `consumers`, and release the tensor at the last."},
     {"_resize", tensor_resize, METH_O, NULL},
     {"_take_shape", tensor_take_shape, METH_O, NULL},
-    {"_append", tensor_append, METH_O, NULL},
+    {"_append", (PyCFunction)(void (*)(void))tensor_append, METH_FASTCALL, NULL},
+    {"_truncate", tensor_truncate, METH_VARARGS, NULL},
     {"_pin", tensor_pin, METH_NOARGS, NULL},
     {0},
 };
