@@ -180,7 +180,8 @@ class _BoundRun:
     def _hold_input(self, name: str, value: Any) -> _Buffer:
         import numpy
 
-        if isinstance(value, Tensor):
+        # One that has grown along an inner axis is strided, and is copied as such an array is.
+        if isinstance(value, Tensor) and value._pin().strides is None:
             self._held.append(value._pin())
             buffer = _Buffer(value.address, value.shape, value.dtype)
         else:
