@@ -6,17 +6,22 @@ import json
 from html import escape
 from importlib import import_module
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 
-from inferpool.profiler import _sections
+from inferpool.profiler import _advice, _sections
 from inferpool.profiler._header import ProfileError
-from inferpool.profiler._model import Profile
-from inferpool.profiler._report import Data
+from inferpool.profiler._model import OUTSIDE_PARTS, Profile
+from inferpool.profiler._reader import read_profile
+from inferpool.profiler._report import Data, processes_of
 from inferpool.profiler._text import printable
-from inferpool.profiler._timeline import build_timeline
+from inferpool.profiler._timeline import build_timeline, thin
+from inferpool.profiler._verdicts.finding import SECOND
 
 _MOST_ROWS = 100
 _MOST_BARS = 15
+_MOST_PROCESSES = 16
+_MOST_SURVEYS = 300
 
 
 def load_charting_library() -> str:
@@ -31,32 +36,61 @@ def load_charting_library() -> str:
 
 
 def render_page(report: Data, profile: Profile, charting_library: str) -> str:
+    shown = processes_of(report)[:_MOST_PROCESSES]
+    is_service = bool(report["other_processes"])
     charts = {
-        "timeline": build_timeline(profile),
-        "peak_seconds": report["at_peak"]["seconds"],
-        "split": [[name, size] for name, size, _ in _sections.split_parts(report)],
-        "blocks": report["at_peak"]["largest_blocks"][:_MOST_BARS],
+        "service": report["service"]["timeline"] if is_service else None,
+        "processes": [_charts(process, profile) for process in shown],
     }
-    others = _sections.other_processes(report)
-    waits = _sections.waits(report, _MOST_ROWS)
+    options = (f"{process['pid']}: {process['title'].lower()}" for process in shown)
     return Template(_asset("page.html")).substitute(
         title=_text(f"{report['title']}: {report['file']}"),
         overview=_text(_sections.overview(report)),
-        findings="".join(map(_finding, report["findings"])),
-        notes="".join(f'<p class="note">{_text(note)}</p>' for note in report["notes"]),
-        peaks="".join(f"<div><b>{size}</b>{name}</div>" for name, size in _sections.peaks(report)),
-        split=_section(_sections.split(report), chart="split"),
-        blocks=_section(_sections.blocks(report, _MOST_ROWS), chart="blocks"),
-        requests=_section(_sections.requests(report, _MOST_ROWS)),
-        waits=_section(waits) if waits.rows else "",
-        others=_section(others) if others.rows else "",
-        settings="\n".join(map(_text, _sections.settings_to_paste(report))),
-        container="\n".join(map(_text, _sections.container_to_paste(report))),
+        findings="".join(_finding(*finding) for finding in _sections.findings(report)),
+        notes="".join(f'<p class="note">{_text(note)}</p>' for note in _sections.notes(report)),
+        settings="\n".join(map(_text, _advice.settings_to_paste(report))),
+        container="\n".join(map(_text, _advice.container_to_paste(report))),
+        trials=_section(_advice.trials(report)),
+        savings=_section(_advice.savings(report)),
+        scaling=_section(_advice.scaling(report)),
+        workers=_section(_sections.workers(report, _MOST_ROWS), chart="service"),
+        choice="" if is_service else "hidden",
+        options="".join(f"<option>{_text(option)}</option>" for option in options),
+        processes="".join(map(_process, shown)),
         # Without a "<", nothing in the data can end its element.
         data=json.dumps(charts, separators=(",", ":")).replace("<", "\\u003c"),
         style=_asset("page.css"),
         library=charting_library,
         script=_asset("page.js"),
+    )
+
+
+def _charts(process: Data, first: Profile) -> Data:
+    path = Path(process["file"])
+    profile = first if path == first.path else read_profile(path)
+    surveys = profile.breakdowns
+    surveys = surveys.where(thin(surveys.process - surveys.pool, _MOST_SURVEYS))
+    return {
+        "timeline": build_timeline(profile),
+        "peak_seconds": process["at_peak"]["seconds"],
+        "split": [[name, size] for name, size, _ in _sections.split_parts(process)],
+        "survey_seconds": (surveys.time / SECOND).tolist(),
+        "outside": [[name, getattr(surveys, key).tolist()] for key, name in OUTSIDE_PARTS.items()],
+        "blocks": process["at_peak"]["largest_blocks"][:_MOST_BARS],
+    }
+
+
+def _process(process: Data) -> str:
+    """The script copies one of these into the page at a time."""
+    peaks = "".join(f"<div><b>{size}</b>{name}</div>" for name, size in _sections.peaks(process))
+    return (
+        f'<template><div class="peaks">{peaks}</div><section><h2>Timeline</h2>'
+        '<p class="hint">Drag to zoom, double-click to go back.</p><div id="timeline"></div>'
+        f'</section><div class="pair">{_section(_sections.split(process), chart="split")}'
+        f"{_section(_sections.outside(process), chart='outside')}</div>"
+        f"{_section(_sections.blocks(process, _MOST_ROWS), chart='blocks')}"
+        f"{_section(_sections.requests(process, _MOST_ROWS))}"
+        f"{_section(_sections.waits(process, _MOST_ROWS))}</template>"
     )
 
 
@@ -68,10 +102,11 @@ def _text(text: str) -> str:
     return escape(printable(text))
 
 
-def _finding(finding: Data) -> str:
+def _finding(finding: Data, place: str) -> str:
     advice = "".join(f"<li>{_text(advice)}</li>" for advice in finding["advice"])
     return (
-        f'<section class="finding {finding["verdict"]}"><h1>{_text(finding["title"])}</h1>'
+        f'<section class="finding {finding["verdict"]}">'
+        f"<h1>{_text(finding['title'] + place)}</h1>"
         f"<p>{_text(finding['summary'])}</p><ul>{advice}</ul></section>"
     )
 
@@ -85,11 +120,14 @@ def _row(cells: list[str], element: str, numeric: set[int]) -> str:
     return f"<tr>{''.join(inner)}</tr>"
 
 
-def _section(section: _sections.Section, chart: str | None = None) -> str:
+def _section(section: _sections.Section | None, chart: str | None = None) -> str:
+    if section is None:
+        return ""
     body = ""
     if section.rows:
         rows = [_row(section.headings, "th", section.numeric)]
         rows += [_row(row, "td", section.numeric) for row in section.rows]
         body = f'<div id="{chart}"></div>' if chart else ""
         body += f'<div class="scroll"><table>{"".join(rows)}</table></div>'
+    body += "".join(f'<p class="remark">{_text(remark)}</p>' for remark in section.remarks)
     return f"<section><h2>{_text(section.title)}</h2>{body}</section>"

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from inferpool._mark_notes import REQUEST_DEPTH
-from inferpool.profiler._model import Marks, Profile
+from inferpool.profiler._model import Marks, Profile, Waits
 from inferpool.profiler._records import Ints
 
 # Fewer than this cannot show what is usual.
 _ENOUGH_REQUESTS = 3
+_NAMES_PER_BATCH = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -64,3 +66,9 @@ def describe_marks(profile: Profile, moment: int, thread: int, time: int) -> str
     # Coroutines share a thread, so several may be open at one depth: take the latest.
     latest = {depth: row for row, depth in enumerate(marks.depth.tolist())}
     return " > ".join(profile.name_of(marks, latest[depth]) for depth in sorted(latest))
+
+
+def each_name(profile: Profile, table: Marks | Waits) -> Iterator[str]:
+    for first in range(0, len(table), _NAMES_PER_BATCH):
+        rows = np.arange(first, min(first + _NAMES_PER_BATCH, len(table)))
+        yield from profile.names_of(table.where(rows))

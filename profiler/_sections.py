@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from inferpool._units import format_size
-from inferpool.profiler._report import Data
-from inferpool.profiler._verdicts.finding import MIB
+from inferpool.profiler._model import OUTSIDE_PARTS
+from inferpool.profiler._report import Data, is_fault, processes_of
+
+_CLEAN_ENDINGS = ("complete", "terminated", "recording")
 
 
 class Section(NamedTuple):
@@ -14,6 +17,7 @@ class Section(NamedTuple):
     headings: list[str]
     rows: list[list[str]]
     numeric: set[int]  # the columns to align right
+    remarks: Sequence[str] = ()
 
 
 def overview(report: Data) -> str:
@@ -52,22 +56,43 @@ def split(report: Data) -> Section:
         for name, size, meaning in parts
     ]
     title = f"Memory at peak: {format_size(total)} at {report['at_peak']['seconds']:.2f} s"
-    return Section(title, [], rows, {1, 2})
+    layer = report["at_peak"]["layer"]
+    return Section(title, [], rows, {1, 2}, [f"The peak was set in {layer}."] if layer else [])
+
+
+def outside(report: Data) -> Section | None:
+    if not (survey := report["outside"]):
+        return None
+    parts = sorted(survey["parts"].items(), key=lambda part: -part[1]["bytes"])
+    rows = [
+        [OUTSIDE_PARTS[name], format_size(part["bytes"]), format_size(part["most_bytes"])]
+        for name, part in parts
+        if part["most_bytes"]
+    ]
+    total = format_size(sum(part["bytes"] for _, part in parts))
+    shared = (
+        f"{format_size(survey['shared_bytes'])} of it is files, or shared with others."
+    )
+    title = f"Outside the pool: {total} at {survey['seconds']:.2f} s"
+    return Section(title, ["part", "then", "at most"], rows, {1, 2}, [shared])
 
 
 def blocks(report: Data, most: int) -> Section:
+    largest = report["at_peak"]["largest_blocks"][:most]
+    layer = ["layer"] if any(block["layer"] for block in largest) else []
     rows = [
         [
             format_size(block["bytes"]),
             block["runtime"],
             "long-lived" if block["long_lived"] else "activation",
+            *(block[key] or "-" for key in layer),
             ("after the mark at " if block["line_is_mark"] else "") + (block["line"] or "-"),
             block["request"] or "-",
         ]
-        for block in report["at_peak"]["largest_blocks"][:most]
+        for block in largest
     ]
     title = f"Largest blocks at peak ({len(rows)} of {report['at_peak']['block_count']:,})"
-    return Section(title, ["size", "runtime", "kind", "line", "request"], rows, {0})
+    return Section(title, ["size", "runtime", "kind", *layer, "line", "request"], rows, {0})
 
 
 def requests(report: Data, most: int) -> Section:
@@ -89,8 +114,10 @@ def requests(report: Data, most: int) -> Section:
     return Section(title, ["added", "peak live", "at", "took", "request"], rows, {0, 1, 2, 3})
 
 
-def waits(report: Data, most: int) -> Section:
+def waits(report: Data, most: int) -> Section | None:
     waited = report["waits"]
+    if not waited["count"]:
+        return None
     rows = [
         [f"{wait['seconds'] * 1000:,.1f} ms", f"{wait['start_seconds']:.2f} s", wait["name"]]
         for wait in waited["longest"][:most]
@@ -102,29 +129,48 @@ def waits(report: Data, most: int) -> Section:
     return Section(title, ["waited", "from", "request"], rows, {0, 1})
 
 
-def other_processes(report: Data) -> Section:
+def workers(report: Data, most: int) -> Section | None:
+    service, processes = report["service"], processes_of(report)
+    if len(processes) < 2:
+        return None
+    sizes = ("pss_bytes", "peak_private_bytes", "peak_process_bytes", "peak_live_bytes")
     rows = [
         [
-            format_size(other["peak_bytes"]),
-            other["title"],
-            other["started"][:19] + "Z",
-            other["file"],
+            str(each["pid"]),
+            *(format_size(each[key]) for key in sizes),
+            each["title"].lower(),
+            each["ending"].replace("_", " "),
+            each["file"],
         ]
-        for other in report["other_processes"]
+        for each in processes[:most]
     ]
-    title = "Other processes (report each file for its details)"
-    return Section(title, ["peak", "verdict", "started", "file"], rows, {0})
+    title = (
+        f"All {len(processes)} processes: {format_size(service['peak_pss_bytes'])} together (PSS) "
+        f"at {service['peak_seconds']:.2f} s"
+    )
+    headings = ["pid", "PSS then", "peak private", "peak RSS", "peak live", "verdict", "ending"]
+    rest = [f"{len(processes) - most:,} more are in --json."] if len(processes) > most else []
+    return Section(title, [*headings, "file"], rows, {0, 1, 2, 3, 4}, rest)
 
 
-def settings_to_paste(report: Data) -> list[str]:
-    """Comments have lines of their own, since an env file takes the rest of a line as the value."""
+def findings(report: Data) -> list[tuple[Data, str]]:
+    """The gravest of each kind, and in a service which processes it is about."""
+    by_kind: dict[str, list[Data]] = {}
+    for finding in report["findings"]:
+        by_kind.setdefault(finding["verdict"], []).append(finding)
     return [
-        line
-        for setting in report["settings"]
-        for line in (f"# {setting['reason']}", f"{setting['name']}={setting['value']}")
+        (first, _place(first, others) if report["other_processes"] and is_fault(first) else "")
+        for first, *others in by_kind.values()
     ]
 
 
-def container_to_paste(report: Data) -> list[str]:
-    size = report["container_bytes"] // MIB
-    return [f"docker run --memory={size}m", f"resources: {{limits: {{memory: {size}Mi}}}}"]
+def _place(first: Data, others: list[Data]) -> str:
+    return f" in process {first['pid']}" + (f" and {len(others):,} more" if others else "")
+
+
+def notes(report: Data) -> list[str]:
+    """The worst process's, and those of another that ended badly."""
+    worst, *others = processes_of(report)
+    cut_short = [each for each in others if each["ending"] not in _CLEAN_ENDINGS and each["notes"]]
+    elsewhere = [f"Process {each['pid']}: {each['notes'][0]}" for each in cut_short[:1]]
+    return [*worst["notes"], *elsewhere]

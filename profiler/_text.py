@@ -4,28 +4,34 @@ from __future__ import annotations
 
 import textwrap
 
-from inferpool.profiler import _sections
-from inferpool.profiler._report import Data
+from inferpool.profiler import _advice, _sections
+from inferpool.profiler._report import Data, processes_of
 
 _WIDTH = 100
 _MOST_ROWS = 10
 
 
 def render_text(report: Data) -> str:
+    worst = processes_of(report)[0]
+    findings = _sections.findings(report)
     parts = [
-        *(_finding(finding, first=not row) for row, finding in enumerate(report["findings"])),
-        _concerns_elsewhere(report),
-        [line for note in report["notes"] for line in _wrap(note, "Note: ")],
-        _table(_sections.split(report)),
-        _table(_sections.blocks(report, _MOST_ROWS)),
-        _table(_sections.requests(report, _MOST_ROWS)),
-        _table(_sections.waits(report, _MOST_ROWS)) if report["waits"]["count"] else [],
-        _titled("Settings", _sections.settings_to_paste(report)),
-        _titled("Container size", _sections.container_to_paste(report)),
-        _table(_sections.other_processes(report)) if report["other_processes"] else [],
+        *(_finding(*finding, first=not row) for row, finding in enumerate(findings)),
+        [line for note in _sections.notes(report) for line in _wrap(note, "Note: ")],
+        table(_sections.workers(report, 2 * _MOST_ROWS)),
+        [f"In process {worst['pid']}:"] if report["other_processes"] else [],
+        table(_sections.split(worst)),
+        table(_sections.outside(worst)),
+        table(_sections.blocks(worst, _MOST_ROWS)),
+        table(_sections.requests(worst, _MOST_ROWS)),
+        table(_sections.waits(worst, _MOST_ROWS)),
+        table(_advice.scaling(report)),
+        table(_advice.savings(report)),
+        table(_advice.trials(report)),
+        _titled("Settings", _advice.settings_to_paste(report)),
+        _titled("Container size", _advice.container_to_paste(report)),
         [
-            printable(_sections.overview(report)),
-            ", ".join(f"{name.lower()} {size}" for name, size in _sections.peaks(report)),
+            printable(_sections.overview(worst)),
+            ", ".join(f"{name.lower()} {size}" for name, size in _sections.peaks(worst)),
         ],
     ]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
@@ -47,28 +53,21 @@ def _wrap(text: str, lead: str) -> list[str]:
     )
 
 
-def _finding(finding: Data, first: bool) -> list[str]:
-    lines = [f"{'Verdict' if first else 'Also'}: {finding['title'].lower()}"]
+def _finding(finding: Data, place: str, first: bool) -> list[str]:
+    lines = [f"{'Verdict' if first else 'Also'}: {finding['title'].lower()}{place}"]
     lines += _wrap(finding["summary"], "  ")
     return lines + [line for advice in finding["advice"] for line in _wrap(advice, "  - ")]
-
-
-def _concerns_elsewhere(report: Data) -> list[str]:
-    return [
-        printable(f"In process {other['pid']}: {other['title'].lower()} ({other['file']})")
-        for other in report["other_processes"]
-        if other["verdict"] not in ("healthy", "no_data")
-    ]
 
 
 def _titled(title: str, lines: list[str]) -> list[str]:
     return [title, *(f"  {line}" for line in lines)] if lines else []
 
 
-def _table(section: _sections.Section) -> list[str]:
-    if not section.rows:
-        return [section.title]
+def table(section: _sections.Section | None) -> list[str]:
+    if section is None:
+        return []
     rows = [list(map(printable, row)) for row in (section.headings, *section.rows) if row]
+    rows = rows if section.rows else []
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
         "  ".join(
@@ -77,4 +76,5 @@ def _table(section: _sections.Section) -> list[str]:
         ).rstrip()
         for row in rows
     ]
-    return _titled(section.title, lines)
+    remarks = [line for remark in section.remarks for line in _wrap(remark, "")]
+    return [printable(section.title), *(f"  {line}" for line in lines + remarks)]

@@ -1,6 +1,6 @@
 "use strict";
 {
-  const data = JSON.parse(document.getElementById("data").textContent);
+  const { service, processes } = JSON.parse(document.getElementById("data").textContent);
   const MIB = 2 ** 20;
   const [BLUE, NAVY, AMBER, GREY, RED] = ["#3f8fe0", "#1f4788", "#e09a1a", "#7d8798", "#cf3341"];
 
@@ -20,7 +20,7 @@
       },
     );
 
-  const drawTimeline = () => {
+  const drawTimeline = (data) => {
     const styles = {
       live: { line: { color: BLUE, width: 1, shape: "hv" }, fill: "tozeroy" },
       resident: { line: { color: AMBER, width: 2, shape: "hv" } },
@@ -54,7 +54,7 @@
     draw("timeline", traces, layout, true);
   };
 
-  const drawSplit = () => {
+  const drawSplit = (data) => {
     const traces = data.split.map(([name, bytes], index) => ({
       name,
       type: "bar",
@@ -73,10 +73,10 @@
     });
   };
 
-  const drawBlocks = () => {
+  const drawBlocks = (data) => {
     const { blocks } = data;
     const rows = blocks.map((_, row) => row);
-    const place = (block) => (block.line ?? "").split("/").pop().slice(0, 48);
+    const place = (block) => (block.layer ?? (block.line ?? "").split("/").pop()).slice(-48);
     const trace = {
       type: "bar",
       orientation: "h",
@@ -100,7 +100,52 @@
     });
   };
 
-  drawTimeline();
-  drawSplit();
-  if (data.blocks.length) drawBlocks();
+  const drawCurves = (id, seconds, curves, style) => {
+    const traces = curves.map(([name, sizes], index) => ({
+      name,
+      x: seconds,
+      y: sizes.map((size) => size / MIB),
+      mode: "lines",
+      hovertemplate: "%{y:,.1f} MiB",
+      ...style(index),
+    }));
+    draw(id, traces, {
+      height: 240,
+      margin: { l: 70, r: 0, t: 6, b: 30 },
+      hovermode: "x unified",
+      xaxis: { ticksuffix: " s" },
+      yaxis: { ticksuffix: " MiB", rangemode: "tozero", tickformat: ",~f" },
+    });
+  };
+
+  const drawService = () => {
+    const curves = [
+      ["total (PSS)", service.pss_bytes],
+      ["in the pools", service.pool_bytes],
+      ["sum of RSS", service.rss_bytes],
+    ];
+    drawCurves("service", service.seconds, curves, (index) => ({
+      line: { color: [NAVY, AMBER, GREY][index], shape: "hv", dash: index === 2 ? "dot" : "solid" },
+    }));
+  };
+
+  const show = (row) => {
+    const [data, place] = [processes[row], document.getElementById("process")];
+    place.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
+    place.replaceChildren(document.querySelectorAll("template")[row].content.cloneNode(true));
+    drawTimeline(data);
+    drawSplit(data);
+    if (document.getElementById("outside")) {
+      drawCurves("outside", data.survey_seconds, data.outside, () => ({
+        stackgroup: "all",
+        line: { width: 0.5 },
+      }));
+    }
+    if (data.blocks.length) drawBlocks(data);
+  };
+
+  const choice = document.getElementById("choice");
+  choice.addEventListener("change", () => show(choice.selectedIndex));
+  show(choice.selectedIndex);
+  if (service) drawService();
 }

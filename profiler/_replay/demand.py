@@ -1,0 +1,132 @@
+"""What a replay needs to know of one process. It is small, so the profile can then be dropped."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferpool.profiler._model import NEVER, Profile, Table
+from inferpool.profiler._records import Ints
+from inferpool.profiler._replay.steps import Floats, Steps, clock_of, steps_of
+from inferpool.profiler._replay.turns import Work, measure_needs, outermost
+from inferpool.profiler._requests import Requests
+from inferpool.profiler._verdicts.finding import SECOND
+
+RELEASE_AFTER_SECONDS = 2
+
+# Requests of one size differ by less than this.
+_LARGER = 1.02
+
+
+@dataclass(frozen=True)
+class Turns(Table):
+    """By thread, and then by time."""
+
+    arrival: Floats
+    begin: Floats
+    seconds: Floats
+    thread: Ints
+    need: Ints
+    standing: Ints  # the most that was live outside all turns meanwhile
+    is_new: NDArray[np.bool_]  # larger than any of its kind before it
+
+
+@dataclass(frozen=True)
+class Demand:
+    live: Steps
+    standing: Steps  # live outside the turns: weights, results, and work that cannot wait
+    inherited: Steps  # live in blocks that a fork shares
+    resident: Steps
+    process: Steps
+    proportional: Steps
+    private: Steps
+    unsampled: int  # how far the kernel's peak lies above the samples
+    turns: Turns
+    request_begins: Floats
+    refused_at: Floats
+    refused_need: Ints
+    limit: int | None
+    prealloc: int
+    mean_resident: int
+    mean_released: int  # had the cache gone after RELEASE_AFTER_SECONDS
+
+
+def find_demand(profile: Profile, requests: Requests, work: Work) -> Demand:
+    samples, refusals = profile.samples, profile.refusals
+    changes = np.diff(profile.live, prepend=0, append=0)
+    calls = outermost(profile.marks, work.calls)
+    marks = profile.marks.where(calls.row)
+    needs = measure_needs(profile, marks, changes)
+    standing = np.cumsum(changes, out=changes)[:-1]
+    begin = clock_of(profile, marks.begin_time)
+    turns = Turns(
+        arrival=begin - _waits_before(profile, marks.begin_time) / SECOND,
+        begin=begin,
+        seconds=(marks.end_time - marks.begin_time) / SECOND,
+        thread=marks.thread,
+        need=needs,
+        standing=_peaks_between(profile, standing, marks.begin, marks.end),
+        is_new=_are_new(calls.kind, marks.begin_time, needs),
+    )
+    since = samples.time - RELEASE_AFTER_SECONDS * SECOND
+    first = (np.searchsorted(profile.time, since, side="right") - 1).clip(0, samples.moment)
+    needed = np.minimum(profile.peak_live_between(first, samples.moment), samples.resident)
+    return Demand(
+        live=steps_of(profile, profile.time, profile.live),
+        standing=steps_of(profile, profile.time, standing),
+        inherited=_inherited(profile),
+        resident=steps_of(profile, samples.time, samples.resident),
+        process=steps_of(profile, samples.time, samples.process),
+        proportional=steps_of(profile, samples.time, samples.proportional),
+        private=steps_of(profile, samples.time, samples.private),
+        unsampled=profile.process_peak - int(samples.process.max(initial=0)),
+        turns=turns,
+        request_begins=clock_of(profile, requests.marks.begin_time),
+        refused_at=clock_of(profile, refusals.time),
+        refused_need=profile.live[refusals.moment] + refusals.size,
+        limit=profile.limits[-1][1] if profile.limits else None,
+        prealloc=profile.setting("prealloc_bytes"),
+        mean_resident=_mean(profile, samples.resident),
+        mean_released=_mean(profile, needed),
+    )
+
+
+def _peaks_between(profile: Profile, values: Ints, begin: Ints, end: Ints) -> Ints:
+    return replace(profile, live=values).peak_live_between(begin, end)
+
+
+def _waits_before(profile: Profile, begins: Ints) -> Ints:
+    """A wait belongs to the next turn that begins."""
+    order, waited = np.argsort(begins), np.zeros(len(begins) + 1, np.int64)
+    waited[np.searchsorted(begins[order], profile.waits.end_time)] = profile.waits.duration
+    return waited[np.argsort(order)]
+
+
+def _are_new(kinds: Ints, begins: Ints, needs: Ints) -> NDArray[np.bool_]:
+    largest: dict[int, float] = {}
+    is_new = np.zeros(len(kinds), bool)
+    order = np.argsort(begins)
+    for row, kind, need in zip(order, kinds[order].tolist(), needs[order].tolist(), strict=True):
+        if need > largest.get(kind, -1):
+            is_new[row], largest[kind] = True, need * _LARGER
+    return is_new
+
+
+def _inherited(profile: Profile) -> Steps:
+    """Blocks from before the recording, as far as the kernel saw pages shared across a fork."""
+    prior = int(profile.live[0]) if profile.header.is_sibling else 0
+    if len(profile.breakdowns):
+        prior = min(prior, int(profile.breakdowns.inherited.max()))
+    if not prior:
+        return steps_of(profile, profile.time[:1], np.zeros(1, np.int64))
+    blocks, changes = profile.blocks, np.diff(profile.live, prepend=0)
+    changes[blocks.born] = 0
+    changes[blocks.died[blocks.died != NEVER]] = 0
+    return steps_of(profile, profile.time, np.cumsum(changes).clip(0, prior))
+
+
+def _mean(profile: Profile, values: Ints) -> int:
+    spans = np.diff(profile.samples.time, append=profile.duration).astype(float)
+    return int(spans @ values / max(spans.sum(), 1))

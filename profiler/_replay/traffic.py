@@ -1,0 +1,65 @@
+"""The demand of all a service's processes, added up on one clock."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import fields
+
+import numpy as np
+
+from inferpool.profiler._records import Ints
+from inferpool.profiler._replay.demand import Demand, Turns
+from inferpool.profiler._replay.steps import Floats, Steps, grid_of
+
+
+class Traffic:
+    """Its curves give the most in each cell of `grid`."""
+
+    def __init__(self, demands: list[Demand]) -> None:
+        self.demands = demands
+        self.grid = grid_of(curve for each in demands for curve in (each.live, each.process))
+        self.live = self._pools(lambda each: each.live)
+        self.standing = self._pools(lambda each: each.standing)
+        self.resident = self._pools(lambda each: each.resident)
+        self.proportional = self._sum(lambda each: each.proportional)
+        self.process = self._sum(lambda each: each.process)
+        self.most_pools = int(self.while_alive(lambda each: each.live.peak > 0).max())
+        self.turns = Turns(
+            *(np.concatenate([vars(d.turns)[f.name] for d in demands]) for f in fields(Turns))
+        )
+        self.owner = np.repeat(np.arange(len(demands)), [len(each.turns) for each in demands])
+
+    def cells_at(self, times: Floats) -> Ints:
+        return np.searchsorted(self.grid, times, side="right") - 1
+
+    def while_alive(self, value: Callable[[Demand], int]) -> Ints:
+        """The sum of one figure over the processes that run in each cell."""
+        return self._sum(lambda each: Steps(each.live.time[[0, -1]], np.array([value(each), 0])))
+
+    def charged(self) -> Ints:
+        """What a container would hold. PSS leaves out the share of processes elsewhere."""
+        shared = np.zeros(len(self.grid), np.int64)
+        for each in self.demands:
+            beyond_private = Steps(each.process.time, each.process.value - each.private.value)
+            np.maximum(shared, beyond_private.highest(self.grid), out=shared)
+        in_full = np.minimum(self._sum(lambda each: each.private) + shared, self.process)
+        return np.asarray(np.maximum(self.proportional, in_full))
+
+    def _sum(self, curve: Callable[[Demand], Steps]) -> Ints:
+        total = np.zeros(len(self.grid), np.int64)
+        for each in self.demands:
+            total += curve(each).highest(self.grid)
+        return total
+
+    def _pools(self, curve: Callable[[Demand], Steps]) -> Ints:
+        """Blocks that a fork shares count once, also when the parent has gone."""
+        forks, parents, inherited = np.zeros((3, len(self.grid)), np.int64)
+        for each in self.demands:
+            held = curve(each).highest(self.grid)
+            if each.inherited.peak:
+                shared = each.inherited.highest(self.grid)
+                forks += (held - shared).clip(0)
+                np.maximum(inherited, shared, out=inherited)
+            else:
+                parents += held
+        return np.asarray(forks + np.maximum(parents, inherited))
