@@ -8,11 +8,15 @@ import numpy as np
 
 from inferpool._units import format_size
 from inferpool.profiler._analysis import Analysis
+from inferpool.profiler._model import Profile
 from inferpool.profiler._peak import CLEARLY_HIGHER
+from inferpool.profiler._verdicts.finding import SECOND
+
+_NEARLY_FULL = 0.8
 
 _ENDING_NOTES = {
-    "unfinished": "The process did not close its profile: it was killed (SIGKILL, as when out of "
-    "memory) or left through a signal, _exit or exec. Every event up to then is here.",
+    "unfinished": "The process did not close its profile: it was killed, crashed or called exec. "
+    "Every event up to then is here. {room}",
     "recording": "The process is still running. This is the story so far.",
     "size_cap": "The recording ended at its size cap, and the program went on unrecorded. "
     "Raise INFERPOOL_TRACE_LIMIT to see the rest.",
@@ -28,18 +32,25 @@ def find_caveats(analysis: Analysis) -> list[str]:
     notes = []
     if profile.ending in _ENDING_NOTES:
         error = os.strerror(profile.header.error_number & 0xFFFF)
-        notes.append(_ENDING_NOTES[profile.ending].format(error=error))
+        notes.append(_ENDING_NOTES[profile.ending].format(error=error, room=_room(profile)))
     if profile.ending == "unfinished" and not profile.marks.finished.all():
         names = profile.names_of(profile.marks.where(np.flatnonzero(~profile.marks.finished)[-5:]))
         notes.append("Under way at the end: " + ", ".join(f'"{name}"' for name in names) + ".")
+    if start := int(profile.time[0]):
+        notes.append(
+            f"This is a flight recording. Its events cover the last "
+            f"{(profile.duration - start) / SECOND:,.1f} s, and before them it has a digest."
+        )
     if peak.prior:
         notes.append(
             f"{format_size(peak.prior)} at the peak is in blocks older than the recording. "
             "They count as long-lived and are not listed."
         )
-    if profile.process_peak > CLEARLY_HIGHER * max(
-        peak.process, peak.long_lived + peak.activations
-    ):
+    live = peak.long_lived + peak.activations
+    earlier = int(profile.history.most_live.max(initial=0))
+    if earlier > CLEARLY_HIGHER * profile.live.max():
+        notes.append(f"Before its events begin, {format_size(earlier)} was live at once.")
+    elif profile.process_peak > CLEARLY_HIGHER * max(peak.process, live):
         notes.append(
             f"The process reached {format_size(profile.process_peak)} at another time than the "
             "peak below, in memory outside the pool. Loading a model often does that."
@@ -47,3 +58,19 @@ def find_caveats(analysis: Analysis) -> list[str]:
     if any(finding.kind in ("tensor_leak", "outside_growth") for finding in analysis.findings):
         notes.append("Memory was still growing: the sizes to paste hold only once that is fixed.")
     return notes
+
+
+def _room(profile: Profile) -> str:
+    """The latest look at the container may be a second old, so the growth since then counts."""
+    if (room := profile.last_room) is None:
+        return "The kernel kills in this way when it is out of memory."
+    sizes = profile.samples.process[max(np.searchsorted(profile.samples.time, room.time) - 1, 0) :]
+    live = profile.live[max(np.searchsorted(profile.time, room.time) - 1, 0) :]
+    used = room.used + max(int(each[-1] - each[0]) for each in (sizes, live) if len(each))
+    figures = f"{format_size(min(used, room.limit))} of {format_size(room.limit)} was in use"
+    if used < _NEARLY_FULL * room.limit:
+        return f"Memory was not short: {figures}."
+    return (
+        f"It probably ran out of memory: {figures}. With INFERPOOL_LIMIT=auto, an allocation "
+        "that does not fit raises an exception instead."
+    )

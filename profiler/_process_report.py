@@ -26,8 +26,8 @@ _MOST_WAITS = 100
 
 def describe_process(analysis: Analysis) -> Data:
     profile, peak = analysis.profile, analysis.peak
-    live = int(profile.live.max())
-    resident = max(live, int(profile.samples.resident.max(initial=0)))
+    live = int(profile.history.most_live.max(initial=profile.live.max()))
+    resident = int(np.append(profile.samples.resident, profile.history.resident).max(initial=live))
     started = datetime.fromtimestamp(profile.header.started_unix_ns / SECOND, timezone.utc)
     container_limit = profile.header.container_limit_bytes
     layers = Layers(profile, analysis.notes)

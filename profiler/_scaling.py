@@ -107,7 +107,7 @@ def _fit(batch: Floats, length: Floats, need: Ints) -> tuple[Floats, float] | No
             units = scaled.max(axis=0)
             found = np.linalg.lstsq(scaled / units, need / scale, rcond=None)[0] / units
             error = float(np.abs(scaled @ found - need / scale).max())
-            grows = any(np.ptp(terms[:, term]) for term in chosen)
+            grows = np.ptp(terms[:, chosen] @ found) > _SMALL_NEED * need.max()
             if grows and (found > 0).all() and error < least_error * 0.9:
                 best, least_error = np.zeros(len(TERMS)), error
                 best[chosen] = found

@@ -70,9 +70,7 @@ def outside(report: Data) -> Section | None:
         if part["most_bytes"]
     ]
     total = format_size(sum(part["bytes"] for _, part in parts))
-    shared = (
-        f"{format_size(survey['shared_bytes'])} of it is files, or shared with others."
-    )
+    shared = f"{format_size(survey['shared_bytes'])} of it is files, or shared with others."
     title = f"Outside the pool: {total} at {survey['seconds']:.2f} s"
     return Section(title, ["part", "then", "at most"], rows, {1, 2}, [shared])
 

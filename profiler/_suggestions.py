@@ -72,7 +72,7 @@ def _overhead(demand: Demand) -> int:
 
 def _ample_limits(traffic: Traffic) -> tuple[Limits, str]:
     demands = traffic.demands
-    peak = max(each.live.peak for each in demands)
+    peak = max(each.most_live for each in demands)
     held = max(each.live.peak + _overhead(each) for each in demands)
     own = round_up(max(peak * _POOL_HEADROOM, held))
     reason = f"a quarter or more above the peak of {format_size(peak)} live"
@@ -96,7 +96,8 @@ def _tight_limits(traffic: Traffic, ample: Limits) -> Limits:
         *(each.standing.peak for each in traffic.demands),
     )
     total = int(traffic.standing.max() + turns.need.max(initial=0)) if ample.shared else own
-    if traffic.live.max() < total * _LEAST_OVERLAP:
+    is_peak_lost = any(each.most_live > each.live.peak * _LEAST_OVERLAP for each in traffic.demands)
+    if is_peak_lost or traffic.live.max() < total * _LEAST_OVERLAP:
         return ample
     own = min(round_up(own * _TIGHT_HEADROOM), ample.own)
     return Limits(own, ample.shared and max(round_up(total * _TIGHT_HEADROOM), own))

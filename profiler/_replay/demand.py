@@ -42,6 +42,7 @@ class Demand:
     process: Steps
     proportional: Steps
     private: Steps
+    most_live: int  # in a flight recording, perhaps before its events begin
     unsampled: int  # how far the kernel's peak lies above the samples
     turns: Turns
     request_begins: Floats
@@ -73,6 +74,7 @@ def find_demand(profile: Profile, requests: Requests, work: Work) -> Demand:
     since = samples.time - RELEASE_AFTER_SECONDS * SECOND
     first = (np.searchsorted(profile.time, since, side="right") - 1).clip(0, samples.moment)
     needed = np.minimum(profile.peak_live_between(first, samples.moment), samples.resident)
+    earlier = max(int(profile.history.most_live.max(initial=0) - profile.live.max()), 0)
     return Demand(
         live=steps_of(profile, profile.time, profile.live),
         standing=steps_of(profile, profile.time, standing),
@@ -81,7 +83,8 @@ def find_demand(profile: Profile, requests: Requests, work: Work) -> Demand:
         process=steps_of(profile, samples.time, samples.process),
         proportional=steps_of(profile, samples.time, samples.proportional),
         private=steps_of(profile, samples.time, samples.private),
-        unsampled=profile.process_peak - int(samples.process.max(initial=0)),
+        most_live=int(profile.live.max()) + earlier,
+        unsampled=max(profile.process_peak - int(samples.process.max(initial=0)) - earlier, 0),
         turns=turns,
         request_begins=clock_of(profile, requests.marks.begin_time),
         refused_at=clock_of(profile, refusals.time),

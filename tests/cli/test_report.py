@@ -2,12 +2,15 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from inferpool.cli import main
+from support import MIB
 from support.profiles import record
+from support.scripted_profile import Script
 
 NAME = "\x1b[2Jrequest\nVerdict: forged"
 
@@ -19,7 +22,8 @@ def recorded(tmp_path_factory):
         with inferpool.mark({NAME!r}):
             np.ones(8 * MIB, "u1")
         if not os.fork():
-            np.empty(300 * MIB, "u1")
+            with inferpool.mark({NAME!r}):
+                np.empty(300 * MIB, "u1")
             os._exit(0)
         os.wait()
     """
@@ -34,8 +38,8 @@ def report(*arguments):
 def test_the_verdict_comes_first_and_names_stay_text(recorded):
     text = report(recorded).output
     assert text.startswith("Verdict: healthy\n")
-    parts = ["Memory at peak", "Largest blocks", "Peak per request", "INFERPOOL_LIMIT=16MiB\n"]
-    places = [text.index(part) for part in [*parts, "--memory=", "Other processes"]]
+    parts = ["All 2 processes", "Memory at peak", "Largest blocks", "Peak per request", "Predicted"]
+    places = [text.index(part) for part in [*parts, "INFERPOOL_LIMIT=384MiB\n", "--memory="]]
     assert places == sorted(places)
     assert r"\x1b[2Jrequest\nVerdict: forged" in text
 
@@ -46,8 +50,8 @@ def test_json_keeps_its_keys(recorded):
         peak_resident_bytes peak_process_bytes suggested_bytes"""
     whole = """version findings notes events refusals limit_bytes container_limit_bytes at_peak
         requests settings container_bytes other_processes waits"""
-    assert set(data) == {*process.split(), *whole.split()}
-    assert set(data["other_processes"][0]) == set(process.split())
+    assert set(data) >= {*process.split(), *whole.split()}
+    assert set(data["other_processes"][0]) >= set(process.split())
     assert data["requests"]["largest"][0]["name"] == NAME
 
 
@@ -71,5 +75,75 @@ def test_mistakes_get_a_message(recorded, monkeypatch):
     assert "not an inferpool profile" in error(recorded.with_name("app.py"))
     assert "is a profile" in error(recorded, "--html", recorded)
     assert "cannot write" in error(recorded, "--html", recorded.parent / "no/page.html")
+    assert "is a profile" in error(recorded, "--perfetto", recorded)
+    assert "give any of tensor_leak" in error(recorded, "--fail-on", "leaks")
+    assert "give any of" in error(recorded, "--fail-on", "")
+    assert "cannot read" in error("--diff", recorded.with_name("missing"), recorded)
+    assert "neither a profile nor" in error("--diff", recorded.with_name("app.py"), recorded)
     monkeypatch.setitem(sys.modules, "plotly.offline", None)
     assert "pip install plotly" in error(recorded, "--html", recorded.with_name("page.html"))
+
+
+def server(path, kept_mib, line):
+    script = Script(path)
+    script.site(1, line)
+    for number in range(40):
+        script.request(number, number + 0.5, 8 * MIB)
+        if kept_mib:
+            script.block(number + 0.1, None, kept_mib * MIB, site=1)
+    return script.save()
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "code"),
+    [
+        (["tensor_leak"], 1),
+        (["Tensor leak"], 1),
+        (["retained-cache, 'tensor-leak',"], 1),
+        (["no_data", "any"], 1),
+        (["growth outside the pool", "one oversized request"], 0),
+    ],
+)
+def test_fail_on(tmp_path, verdicts, code):
+    options = [part for verdict in verdicts for part in ("--fail-on", verdict)]
+    assert report(server(tmp_path / "leak", 1, "app.py:1"), *options).exit_code == code
+    assert report(server(tmp_path / "sound", 0, "app.py:1"), *options).exit_code == 0
+
+
+def test_fail_on_any_fails_when_nothing_was_recorded(tmp_path):
+    assert report(Script(tmp_path / "idle").save(), "--fail-on", "any").exit_code == 1
+
+
+@pytest.mark.parametrize("encoding", [None, "utf-8", "utf-8-sig", "utf-16"])
+def test_diff_names_what_grew_although_its_line_moved(tmp_path, encoding):
+    old = server(tmp_path / "old", 1, "/build/7/app.py:10 in keep\x1b")
+    new = server(tmp_path / "new", 3, "/build/8/app.py:14 in keep\x1b")
+    if encoding:
+        old.write_text(report(old, "--json").output, encoding)
+    diff = json.loads(report("--diff", old, new, "--json").output)
+    assert diff["figures"]["peak_live_bytes"] == {"old": 48 * MIB, "new": 128 * MIB}
+    assert diff["origins"] == [
+        {"origin": "numpy app.py in keep\x1b", "old": 40 * MIB, "new": 120 * MIB}
+    ]
+    assert r"+80.0 MiB  +200%  numpy app.py in keep\x1b" in report("--diff", old, new).output
+
+
+def test_diff_shows_a_new_verdict_and_gates_the_new_profile(tmp_path):
+    sound, leak = server(tmp_path / "sound", 0, ""), server(tmp_path / "leak", 1, "")
+    worse = report("--diff", sound, leak, "--fail-on", "any")
+    assert worse.output.startswith("Verdict: healthy -> tensor_leak\nAppeared: tensor_leak\n")
+    assert (worse.exit_code, report("--diff", leak, sound, "--fail-on", "any").exit_code) == (1, 0)
+
+
+def test_a_report_that_the_first_release_saved_is_a_baseline():
+    samples = Path(__file__).parents[1] / "profiler"
+    old, new = samples / "version-1.json", samples / "version-1.ipool"
+    figures = json.loads(report("--diff", old, new, "--json").output)["figures"]
+    assert figures["peak_live_bytes"]["old"] == figures["peak_live_bytes"]["new"] > 0
+
+    def keys(data):
+        items = data.items() if isinstance(data, dict) else [("", data[0])] if data else []
+        nested = ((key, value) for key, value in items if isinstance(value, dict | list))
+        return {key for key, _ in items} | {f"{k}.{each}" for k, v in nested for each in keys(v)}
+
+    assert keys(json.loads(old.read_text())) <= keys(json.loads(report(new, "--json").output))

@@ -1,0 +1,207 @@
+"""Settings, container sizes and savings, on recordings in made-up time and on real programs."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+
+from inferpool.profiler._analysis import analyse
+from inferpool.profiler._records import Kind
+from inferpool.profiler._replay import turns
+from inferpool.profiler._text import render_text
+from support import MIB
+from support.profiles import profiled, record, report_of
+from support.scripted_profile import Script
+
+
+@pytest.fixture
+def script(tmp_path):
+    return Script(tmp_path / "run.ipool")
+
+
+def trials_of(report):
+    return {trial["name"]: trial for trial in report["trials"]}
+
+
+def variables(trial):
+    return {setting["name"]: setting["value"] for setting in trial["settings"]}
+
+
+def crowd(script, seconds=1.0, can_wait=True):
+    """After one request alone, four threads at once: 40 MiB each, beside 20 MiB of weights."""
+    script.block(0, None, 20 * MIB)
+    script.request(1, 2, 40 * MIB, can_wait=can_wait)
+    for thread in range(1, 5):
+        script.request(10, 10 + seconds, 40 * MIB, thread=thread, can_wait=can_wait)
+    return report_of(script.save())
+
+
+def test_requests_that_overlap_can_take_turns_in_less_memory(script):
+    ample, tight = crowd(script)["trials"]
+    figures = ("limit_bytes", "peak_resident_bytes", "waits", "refusals")
+    assert [ample[key] for key in figures] == [240 * MIB, 180 * MIB, 0, 0]
+    assert [tight[key] for key in figures] == [80 * MIB, 60 * MIB, 3, 0]
+    assert tight["longest_wait_seconds"] == pytest.approx(3)
+    assert (80 + 50) * MIB < tight["container_bytes"] < ample["container_bytes"]
+
+
+def test_work_that_cannot_wait_is_not_told_to(script):
+    assert list(trials_of(crowd(script, can_wait=False))) == ["serve_all"]
+
+
+def test_a_wait_that_would_time_out_gets_more_patience(script):
+    ample, tight = crowd(script, seconds=20)["trials"]
+    assert "INFERPOOL_WAIT" not in variables(ample)
+    assert variables(tight)["INFERPOOL_WAIT"] == "120s"
+
+
+def test_a_request_larger_than_any_before_waits_even_under_an_ample_limit(script):
+    script.request(1, 5, 10 * MIB)
+    script.request(2, 3, 20 * MIB, thread=2)
+    ample = report_of(script.save())["trials"][0]
+    assert (ample["waits"], ample["longest_wait_seconds"]) == (1, pytest.approx(3))
+
+
+def test_coroutines_on_one_thread_are_not_taken_for_one_long_request(script):
+    for number in range(50):
+        script.request(number, number + 1.5, 10 * MIB)
+    script.request(2, 3, 10 * MIB, "other", thread=2)
+    assert [trial["waits"] for trial in report_of(script.save())["trials"]] == [0]
+
+
+@pytest.mark.parametrize("can_wait", [True, False])
+def test_the_oversized_request_is_served_and_refusing_it_is_a_choice(script, can_wait):
+    for number in range(40):
+        script.request(number, number + 0.5, (200 if number == 25 else 4) * MIB, can_wait=can_wait)
+    report = report_of(script.save())
+    trials = trials_of(report)
+    assert variables(report) == {"INFERPOOL_LIMIT": "256MiB", "INFERPOOL_ENABLE": "1"}
+    assert [trial["refusals"] for trial in trials.values()] == [0, 1]
+    assert trials["refuse_oversized"]["limit_bytes"] == 16 * MIB
+
+
+def test_what_was_refused_is_still_counted_as_refused(script):
+    script.add(0, Kind.BOUNDS, 60 * MIB)
+    for number in range(5):
+        script.request(number, number + 0.5, 50 * MIB)
+    script.add(2.2, Kind.REFUSE, b=100 * MIB)
+    script.add(2.3, Kind.REFUSE, b=100 * MIB)
+    (trial,) = report_of(script.save())["trials"]
+    assert (trial["limit_bytes"], trial["refusals"]) == (60 * MIB, 1)
+
+
+def test_needs_match_a_plain_count_across_batches(script, monkeypatch):
+    monkeypatch.setattr(turns, "_BLOCKS_PER_BATCH", 7)
+    draw, expected = random.Random(1), []
+    for thread in 1, 2, 3:
+        for number in range(10):
+            begin, end = number + thread / 4, number + thread / 4 + 0.8
+            script.mark(begin, end, "onnxruntime run x=1", thread=thread)
+            births = [draw.uniform(begin - 0.1, end) for _ in range(12)]
+            blocks = [(born, born + draw.random(), draw.randrange(1, MIB)) for born in births]
+            for block in blocks:
+                script.block(*block, thread=thread)
+            own = [block for block in blocks if block[0] > begin]
+            expected.append(max(sum(s for b, d, s in own if b <= t < d) for t in births))
+    analysis = analyse(script.save())
+    profile = analysis.profile
+    calls = turns.outermost(profile.marks, turns.find_work(profile, analysis.notes).calls)
+    changes = np.diff(profile.live, prepend=0, append=0)
+    assert (
+        turns.measure_needs(profile, profile.marks.where(calls.row), changes).tolist() == expected
+    )
+    assert changes.cumsum().min() == changes.sum() == 0
+
+
+def test_need_is_fitted_to_batch_and_length(script):
+    shapes = [(1, 16), (4, 64), (2, 512), (8, 128), (16, 32), (8, 256), (1, 384)]
+    for number, (batch, length) in enumerate(shapes):
+        name = f"torch call Bert ids={batch}x{length} flags={batch}"
+        need = batch * (8192 * length + 100 * length**2)
+        script.request(number, number + 0.5, need, name, can_wait=False)
+    report = report_of(script.save())
+    fit = report["scaling"]
+    assert (fit["linear_bytes"], fit["quadratic_bytes"]) == pytest.approx((8192, 100))
+    assert (fit["limit_bytes"], fit["fits"]) == (96 * MIB, [3, 512])
+    assert "8.0 KiB x batch x length + 100 B x batch x length^2" in render_text(report)
+
+
+def test_need_is_fitted_to_a_size_only_if_it_follows_it(tmp_path):
+    def fit(needs):
+        script = Script(tmp_path / "run.ipool")
+        for number, need in enumerate(needs):
+            script.request(number, number + 0.5, need * MIB, size=100 * (number + 1))
+        return report_of(script.save())["scaling"]
+
+    assert fit([10, 20, 30, 40, 50])["fits"] in ([639], [640])
+    assert fit([50, 2, 40, 1, 30]) is None
+    assert fit([50] * 5) is None
+
+
+def savings_of(path):
+    return {saving["option"]: saving for saving in report_of(path)["savings"]}
+
+
+def load_and_serve(script, sizes):
+    for size in sizes:
+        script.block(0, None, size * MIB, runtime="torch")
+    for number in range(1, 9):
+        script.request(number, number + 0.5, MIB)
+    return script.save()
+
+
+def test_sharing_weights_is_advised_for_copies_that_are_held_at_once(script):
+    load_and_serve(script, [60, 30, 30])
+    load_and_serve(script.worker(101, start=100), [60, 30, 30])
+    load_and_serve(script.worker(102), [55, 45])
+    load_and_serve(script.worker(103, inherited=120 * MIB), [])
+    assert not savings_of(script.path)
+    load_and_serve(script.worker(104), [60, 30, 30])
+    assert savings_of(script.path)["INFERPOOL_SHARE_WEIGHTS=on"]["least_bytes"] == 120 * MIB
+
+
+def test_malloc_is_advised_where_libc_keeps_what_was_freed(script):
+    heap = {"process": 200 * MIB, "libc_resident": 150 * MIB, "libc_used": 30 * MIB}
+    script.survey(5, **heap, libc_free=120 * MIB)
+    assert (
+        savings_of(load_and_serve(script, []))["inferpool run --malloc"]["most_bytes"] == 120 * MIB
+    )
+    script.block(1, 2, MIB, runtime="malloc")
+    assert not savings_of(script.save())
+    assert "inferpool run --malloc -- COMMAND" in render_text(report_of(script.path))
+
+
+WORKERS = """
+import json, multiprocessing, threading
+def serve(barrier):
+    @inferpool.request("work", size=lambda mib: mib)
+    def work(mib):
+        x = np.ones(mib * MIB, "u1")
+        if not os.environ.get("INFERPOOL_LIMIT"):
+            barrier.wait()
+        return (x + 1).sum()
+    weights, failures = np.ones(8 * MIB, "u1"), []
+    threading.excepthook = failures.append
+    threads = [threading.Thread(target=lambda: list(map(work, [16, 2, 8, 16]))) for _ in range(2)]
+    [thread.start() for thread in threads], [thread.join() for thread in threads]
+    sys.exit(len(failures))
+barrier = multiprocessing.Barrier(4)
+workers = [multiprocessing.Process(target=serve, args=[barrier]) for _ in range(2)]
+[worker.start() for worker in workers], [worker.join() for worker in workers]
+print(json.dumps([worker.exitcode for worker in workers]))
+"""
+
+
+def test_real_workers_are_all_served_under_each_choice_that_says_so(tmp_path):
+    trials = trials_of(profiled(tmp_path, WORKERS))
+    assert trials["take_turns"]["shared_limit_bytes"] < trials["serve_all"]["shared_limit_bytes"]
+    for trial in trials["serve_all"], trials["take_turns"]:
+        folder = tmp_path / trial["name"]
+        folder.mkdir()
+        done = record(folder, WORKERS, env={"INFERPOOL_ENABLE": None} | variables(trial))
+        assert json.loads(done.stdout) == [0, 0]
+        assert trial["refusals"] == 0
+        assert (
+            report_of(folder / "run.ipool")["service"]["peak_pss_bytes"] < trial["container_bytes"]
+        )
