@@ -1,1 +1,24 @@
-# Adds to malloc_sources and malloc_dependencies.
+malloc_sources += files('interposer.c')
+
+# Loaded only once a program reaches for ONNX Runtime, since a refusal is a C++ exception.
+shared_library(
+  'inferpool_onnxruntime',
+  'attach.cpp',
+  'inputs.cpp',
+  'notices.cpp',
+  'options.cpp',
+  'proof.cpp',
+  'run_options.cpp',
+  'runs.cpp',
+  'sessions.cpp',
+  'sharing.cpp',
+  '../../onnxruntime/native/allocator.cpp',
+  '../../onnxruntime/native/parallel_loops.cpp',
+  '../../onnxruntime/native/probe.cpp',
+  dependencies: kit,
+  gnu_symbol_visibility: 'inlineshidden',
+  link_args: never_unload,
+  install: true,
+  install_dir: package_dir / 'lib',
+  install_rpath: '$ORIGIN',
+)

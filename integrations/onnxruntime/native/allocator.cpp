@@ -1,11 +1,10 @@
-// The allocator that ONNX Runtime calls, and how a refusal gets back to Python.
+// The allocator that ONNX Runtime calls, and how a refusal gets back to the program.
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <new>
 
 #include "kit/catching.h"
-#include "kit/requests.h"
 #include "shim.h"
 
 namespace {
@@ -20,6 +19,7 @@ constexpr size_t overrun = 0;
 kit_account account;
 ort::MemoryInfo *memory_info;
 std::atomic<bool> enabled;
+std::atomic<kit_survives *> survives_refusal;
 thread_local uint64_t requests;
 
 // ONNX Runtime never checks for a null block, but it turns an exception into the run's error.
@@ -42,11 +42,6 @@ void *allocate_from_system(size_t size) {
         throw std::bad_alloc();
     }
     return block;
-}
-
-// A throw from a loop's body strands the other threads: the process hangs or crashes.
-bool survives_refusal() {
-    return !in_parallel_loop() && kit_throw_is_caught(nullptr);
 }
 
 void *allocate(ort::Allocator * /*self*/, size_t size) {
@@ -93,14 +88,19 @@ uint64_t requests_on_this_thread() {
     return requests;
 }
 
-// Sends requests to the pool from now on. Returns null, or the reason why it cannot.
-SHIM_EXPORT const char *shim_enable() {
+// A throw from a loop's body strands the other threads: the process hangs or crashes.
+bool refusal_is_caught() {
+    return !in_parallel_loop() && kit_throw_is_caught(nullptr);
+}
+
+const char *enable_allocator(kit_survives *survives) {
     const char *problem = kit_open_account(&account, "onnxruntime");
+    survives_refusal = survives;
     enabled = !problem;
     return problem;
 }
 
 // A session keeps its allocator for life, so it is this allocator that turns to the system.
-SHIM_EXPORT void shim_disable() {
+void disable_allocator() {
     enabled = false;
 }

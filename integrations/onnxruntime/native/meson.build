@@ -1,6 +1,7 @@
 shared_module(
   '_shim',
   'allocator.cpp',
+  'entries.cpp',
   'environment.cpp',
   'parallel_loops.cpp',
   'probe.cpp',

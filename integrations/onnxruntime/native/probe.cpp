@@ -1,9 +1,5 @@
-// The way in. ONNX Runtime hands its C interface to libraries of operators, so the shim is one.
-// Its only operator proves the hook from inside a real session.
+// An operator that proves a hook from inside a real session.
 #include <utility>
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
 
 #include "shim.h"
 
@@ -44,6 +40,8 @@ const ort::Operator probe = {
     [](const ort::Operator *, size_t) { return ort::required; },
 };
 
+} // namespace
+
 ort::Status *add_probe(ort::SessionOptions *options) {
     static ort::OperatorDomain *domain;
     if (!domain) {
@@ -57,16 +55,7 @@ ort::Status *add_probe(ort::SessionOptions *options) {
     return ort::add_domain(options, domain);
 }
 
-} // namespace
-
-SHIM_EXPORT ort::Status *RegisterCustomOps(ort::SessionOptions *options, const ort::ApiBase *base) {
-    ort::table = base->table_of_version(ort::api_version);
-    ort::Status *failure = prepare_allocator();
-    return failure ? failure : add_probe(options);
-}
-
-// What this thread's latest probe found: null, or the problem.
-SHIM_EXPORT const char *shim_take_probe_result(bool may_lack_threads) {
+const char *take_probe_result(bool may_lack_threads) {
     const auto [reached_the_pool, loops] = std::exchange(findings, {});
     if (!reached_the_pool) {
         return "a test allocation did not reach the pool";
@@ -75,16 +64,4 @@ SHIM_EXPORT const char *shim_take_probe_result(bool may_lack_threads) {
         return "its parallel loops cannot be recognised, so a refusal would not be safe";
     }
     return nullptr;
-}
-
-// Sets whether this thread treats denormal numbers as zero, and returns whether it did before.
-SHIM_EXPORT bool shim_flush_denormals([[maybe_unused]] bool flush) {
-#ifdef __x86_64__
-    constexpr unsigned flush_bits = 0x8040; // of inputs and of results
-    const unsigned before = _mm_getcsr();
-    _mm_setcsr(flush ? before | flush_bits : before & ~flush_bits);
-    return (before & flush_bits) != 0;
-#else
-    return false;
-#endif
 }

@@ -1,0 +1,73 @@
+// Taking over a runtime's table. That is done in place, since its length cannot be known.
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <cstring>
+
+#include <pthread.h>
+
+#include "host.h"
+#include "kit/patching.h"
+
+namespace {
+
+std::mutex records;
+void **runtime_table;
+std::array<void *, ort::register_device_allocator.slot + 1> originals;
+
+// The interface's version is the release's second number.
+uint32_t version_of(const ort::ApiBase *base) {
+    const char *dot = std::strchr(base->version_text(), '.');
+    return dot ? static_cast<uint32_t>(std::strtoul(dot + 1, nullptr, 10)) : 0;
+}
+
+// Returns null, or the reason why it cannot.
+const char *attach(const ort::ApiBase *base) {
+    const uint32_t version = version_of(base);
+    if (version < ort::api_version) {
+        return "1.17 or later is needed";
+    }
+    const char *from_model = std::getenv("ORT_LOAD_CONFIG_FROM_MODEL");
+    if (from_model && std::strcmp(from_model, "1") == 0) {
+        return "with ORT_LOAD_CONFIG_FROM_MODEL=1, sessions ignore their options";
+    }
+    auto **table = const_cast<void **>(base->table_of_version(ort::api_version));
+    const auto lock = lock_records();
+    if (runtime_table) {
+        return table == runtime_table ? nullptr : "it is the second copy in this process";
+    }
+    if (!table || !kit_write_slot(table, table[0])) {
+        return "its table of functions cannot be changed";
+    }
+    runtime_table = table;
+    std::copy_n(table, ort::parallel_for.slot + 1, originals.begin());
+    ort::table = originals.data();
+    hook_options();
+    hook_sharing(version);
+    hook_run_options();
+    hook_sessions();
+    hook_runs();
+    return nullptr;
+}
+
+[[gnu::constructor]] void guard_forks() {
+    auto unlock = [] { records.unlock(); };
+    pthread_atfork([] { records.lock(); }, unlock, unlock);
+}
+
+} // namespace
+
+std::unique_lock<std::mutex> lock_records() {
+    return std::unique_lock(records);
+}
+
+void replace_slot(size_t slot, void *replacement) {
+    originals[slot] = runtime_table[slot];
+    kit_write_slot(&runtime_table[slot], replacement);
+}
+
+SHIM_EXPORT void inferpool_onnxruntime_attach(const ort::ApiBase *base) {
+    if (const char *problem = attach(base)) {
+        warn("ONNX Runtime keeps its own allocator", problem);
+    }
+}
