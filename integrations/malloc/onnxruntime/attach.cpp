@@ -1,6 +1,7 @@
 // Taking over a runtime's table. That is done in place, since its length cannot be known.
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 
@@ -13,6 +14,8 @@ namespace {
 
 std::mutex records;
 void **runtime_table;
+// Read without the lock, since the runtime may ask for its own interface under it.
+std::atomic<const ort::ApiBase *> attached;
 std::array<void *, ort::register_device_allocator.slot + 1> originals;
 
 // The interface's version is the release's second number.
@@ -47,6 +50,7 @@ const char *attach(const ort::ApiBase *base) {
     hook_run_options();
     hook_sessions();
     hook_runs();
+    attached = base;
     return nullptr;
 }
 
@@ -67,7 +71,7 @@ void replace_slot(size_t slot, void *replacement) {
 }
 
 SHIM_EXPORT void inferpool_onnxruntime_attach(const ort::ApiBase *base) {
-    if (const char *problem = attach(base)) {
+    if (const char *problem = base == attached ? nullptr : attach(base)) {
         warn("ONNX Runtime keeps its own allocator", problem);
     }
 }
