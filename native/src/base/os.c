@@ -219,14 +219,27 @@ void os_trim_libc(void) {
 #endif
 }
 
+#ifdef __GLIBC__
+/* glibc 2.33's mallinfo2, whose counts do not wrap at 4 GiB. Weak, so that a library built against
+ * an older glibc finds it where it runs. */
+typedef struct WideCounts {
+    size_t arena, ordblks, smblks, hblks, hblkhd, usmblks, fsmblks, uordblks, fordblks, keepcost;
+} WideCounts;
+extern WideCounts wide_mallinfo(void) __asm__("mallinfo2")
+    __attribute__((weak, visibility("default")));
+
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 LibcHeap os_walk_libc_heap(void) {
-#if __GLIBC__ > 2 || __GLIBC_MINOR__ >= 33
-    struct mallinfo2 heap = mallinfo2();
-    return (LibcHeap){heap.ordblks + heap.smblks, heap.fordblks};
-#elif defined(__GLIBC__)
+    if (wide_mallinfo) {
+        WideCounts heap = wide_mallinfo();
+        return (LibcHeap){heap.ordblks + heap.smblks, heap.fordblks, heap.uordblks, heap.hblkhd};
+    }
     struct mallinfo heap = mallinfo();
-    return (LibcHeap){(unsigned)heap.ordblks + (unsigned)heap.smblks, (unsigned)heap.fordblks};
-#else
-    return (LibcHeap){0};
-#endif
+    return (LibcHeap){(unsigned)heap.ordblks + (unsigned)heap.smblks, (unsigned)heap.fordblks,
+                      (unsigned)heap.uordblks, (unsigned)heap.hblkhd};
 }
+#else
+LibcHeap os_walk_libc_heap(void) {
+    return (LibcHeap){0};
+}
+#endif

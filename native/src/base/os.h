@@ -61,7 +61,8 @@ void os_await_thread_gone(pid_t thread_id, uint64_t patience_ns);
 /* These two hold each of libc's heap locks for as long as they work on it. */
 
 typedef struct LibcHeap {
-    size_t free_chunks, free_bytes;
+    size_t free_chunks, free_bytes, used_bytes;
+    size_t separate_bytes; /* in blocks that are mapped one by one */
 } LibcHeap;
 
 void os_trim_libc(void);

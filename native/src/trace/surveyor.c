@@ -7,7 +7,6 @@
 #include "trace/sampler.h"
 #include "trace/survey.h"
 
-#include <malloc.h>
 #include <stdatomic.h>
 #include <sys/resource.h>
 #include <time.h>
@@ -35,17 +34,10 @@ static uint64_t rest_after(uint64_t work_ns, uint64_t stall_ns) {
  * catches a heap as it begins to fragment, and from then on only while nobody would wait. */
 static void count_libc_heap(void) {
     uint64_t started = os_clock_ns(CLOCK_THREAD_CPUTIME_ID);
-#if __GLIBC__ > 2 || __GLIBC_MINOR__ >= 33
-    struct mallinfo2 counts = mallinfo2();
-    heap.used = counts.uordblks;
-    heap.free = counts.fordblks;
-    heap.separate = counts.hblkhd;
-#elif defined(__GLIBC__)
-    struct mallinfo counts = mallinfo();
-    heap.used = (unsigned)counts.uordblks;
-    heap.free = (unsigned)counts.fordblks;
-    heap.separate = (unsigned)counts.hblkhd;
-#endif
+    LibcHeap counts = os_walk_libc_heap();
+    heap.used = counts.used_bytes;
+    heap.free = counts.free_bytes;
+    heap.separate = counts.separate_bytes;
     uint64_t took = os_clock_ns(CLOCK_THREAD_CPUTIME_ID) - started;
     heap.is_fragmented = took > STALL;
     heap.next_ns = os_now_ns() + took * rest_factor;
