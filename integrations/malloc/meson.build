@@ -1,5 +1,5 @@
 # The sub-folder adds to these.
-malloc_sources = files('family.c', 'pooled.c', 'libc.c', 'process.c')
+malloc_sources = files('family.c', 'libc.c', 'next.c', 'pooled.c', 'process.c', 'start.c')
 malloc_dependencies = [kit]
 subdir('onnxruntime')
 

@@ -1,15 +1,13 @@
 #include "pooled.h"
 
 #include "inferpool_host.h"
-#include "inferpool_private.h"
+#include "kit/libraries.h"
 #include "libc.h"
 
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
-
-enum { BAD_SETTING_EXIT_CODE = 2 };
 
 /* Not before this library's constructor, nor if the pool could not be made. */
 static atomic_bool is_open;
@@ -19,6 +17,7 @@ static _Atomic inferpool_tag tag;
 /* Any other model may call malloc on first use. */
 static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
     volatile bool inside;
+    const void *caller;      /* of the latest request */
     _Atomic(void *) put_off; /* blocks that were freed meanwhile, linked by their first word */
 } this_thread;
 
@@ -51,15 +50,12 @@ static void leave(const Visit *visit) {
 /* Until the end of the enclosing block. */
 #define INSIDE_POOL() __attribute__((cleanup(leave), unused)) Visit visit = enter()
 
-/* A program that starts with a bad setting should not run for hours without the pool. */
-__attribute__((constructor)) static void open_for_requests(void) {
-    INSIDE_POOL();
-    if (inferpool_private_validate(NULL) != INFERPOOL_OK) {
-        dprintf(STDERR_FILENO, "%s\n", inferpool_last_error());
-        _exit(BAD_SETTING_EXIT_CODE);
-    }
-    libc_locate();
+void pooled_open(void) {
     is_open = true;
+}
+
+bool pooled_was_asked(void) {
+    return this_thread.caller;
 }
 
 /* On the first large request, so that the shells and tools around a program make no pool. */
@@ -86,7 +82,11 @@ bool is_pooled(const void *data) {
 /* libc and the loader allocate and free while they hold the locks of streams and of thread stacks.
  * The pool needs those to start its thread, and a fork takes them after the pool's. */
 void *pooled_allocate(size_t size, size_t alignment, bool zeroed, const void *caller) {
-    if (!is_open || this_thread.inside || size > PTRDIFF_MAX || libc_holds(caller)) {
+    if (this_thread.inside) {
+        return NULL;
+    }
+    this_thread.caller = caller;
+    if (!is_open || size > PTRDIFF_MAX || libc_holds(caller)) {
         return NULL;
     }
     INSIDE_POOL();
@@ -99,8 +99,9 @@ void *pooled_allocate(size_t size, size_t alignment, bool zeroed, const void *ca
     return block ? (char *)block + lead : NULL;
 }
 
-void *pooled_resize(void *data, size_t size) {
+void *pooled_resize(void *data, size_t size, const void *caller) {
     INSIDE_POOL();
+    this_thread.caller = caller;
     size_t lead = lead_of(data);
     void *block = block_of(data);
     if (size > PTRDIFF_MAX ||
@@ -127,4 +128,9 @@ size_t pooled_usable_size(void *data) {
 
 bool pooled_is_interrupted(void) {
     return this_thread.inside;
+}
+
+bool inferpool_private_malloc_is_serving(const void *code) {
+    return this_thread.inside &&
+           kit_library_holds(kit_library_at((uintptr_t)code), (uintptr_t)this_thread.caller);
 }

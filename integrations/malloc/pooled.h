@@ -21,12 +21,17 @@ static inline bool may_be_pooled(const void *data) {
     return (lead_of(data) & ~LEAD) == 0;
 }
 
+/* Until then, every request is left to the next allocator. */
+void pooled_open(void);
+/* Whether a large request of this thread's has come here, open or not. */
+bool pooled_was_asked(void);
+
 bool is_pooled(const void *data);
 
 /* None of these changes errno. NULL means that libc is to be asked, and is never due to the limit.
  * `caller` is the code that asked, and `alignment` a power of two. */
 void *pooled_allocate(size_t size, size_t alignment, bool zeroed, const void *caller);
-void *pooled_resize(void *data, size_t size);
+void *pooled_resize(void *data, size_t size, const void *caller);
 void pooled_free(void *data);
 size_t pooled_usable_size(void *data);
 

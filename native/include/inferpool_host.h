@@ -18,5 +18,9 @@ void inferpool_private_guard_forks(void);
 bool inferpool_private_stop_threads(void);
 void inferpool_private_resume_threads(void);
 
+/* Whether this thread is in a large malloc that was called from the library that holds `code`.
+ * The malloc library defines it, so it is null without that. */
+__attribute__((weak)) bool inferpool_private_malloc_is_serving(const void *code);
+
 #pragma GCC visibility pop
 #endif

@@ -60,14 +60,14 @@ def _differences(plain, pooled):
         yield "peak", f"plain {plain.peak_bytes // MIB} MiB, pooled {pooled.peak_bytes // MIB} MiB"
 
 
-def harms_to(program):
+def harms_to(program, **pool_env):
     """A description for each aspect in which the pooled run differs."""
     plain = outcome_of(program)
     # Two runs that fail alike, or that both leave the pool alone, would prove nothing.
     ended_itself = plain.threads_at_end and "Traceback" not in plain.stderr
     assert ended_itself, f"the program is broken without the pool: {plain}"
     assert plain.stdout, "the program prints nothing to compare"
-    pooled = outcome_of(program, INFERPOOL_ENABLE="1")
+    pooled = outcome_of(program, INFERPOOL_ENABLE="1", **pool_env)
     print(f"peak: plain {plain.peak_bytes // MIB} MiB, pooled {pooled.peak_bytes // MIB} MiB")
     harms = dict(_differences(plain, pooled))
     used_pool = pooled.allocations_at_end > pooled.allocations_after_imports

@@ -149,7 +149,8 @@ inferpool_status inferpool_create(const char *const *pairs, inferpool_pool **poo
 }
 
 static inferpool_status create_default(const char *const *pairs) {
-    Settings loaded;
+    /* Under the set-up lock. A malloc on a small stack may be what makes the pool. */
+    static Settings loaded;
     inferpool_pool *pool = NULL;
     TRY(load(&loaded, pairs));
     TRY(create(&loaded, true, &pool));

@@ -165,6 +165,13 @@ void reaper_unlock(void) {
     mutex_unlock(&reaper.lock, LOCK_REAPER);
 }
 
+static bool is_any_pool_watched(void) {
+    FOR_EACH_POOL (pool)
+        if (pool->watched)
+            return true;
+    return false;
+}
+
 void reaper_resume(bool in_child) {
     reaper_lock();
     reaper.suspended = false;
@@ -172,8 +179,8 @@ void reaper_resume(bool in_child) {
     reaper_unlock();
     /* Python counts threads just after a fork, and warns if there are two. So a program with no
      * thread of its own gets none from the pool until its next free, and its cache goes now. */
-    bool alone = in_child || process_thread_count() == 1;
     mutex_lock(&registry_lock, LOCK_REGISTRY);
+    bool alone = in_child || (is_any_pool_watched() && process_thread_count() == 1);
     FOR_EACH_POOL (pool) {
         bool was_watched = atomic_exchange(&pool->watched, false);
         pool->polled = false;

@@ -1,0 +1,30 @@
+#include "next.h"
+
+#include <dlfcn.h>
+
+void *__libc_malloc(size_t size);
+void *__libc_calloc(size_t count, size_t item_size);
+void __libc_free(void *data);
+
+/* These serve dlsym, which allocates before glibc 2.34. */
+Allocator next_allocator = {.malloc = __libc_malloc, .free = __libc_free, .calloc = __libc_calloc};
+
+#define FIND(name) .name = dlsym(RTLD_NEXT, #name)
+
+void next_find(void) {
+    next_allocator.is_known = true;
+    Allocator found = {
+        .is_known = true,
+        FIND(malloc),
+        FIND(free),
+        FIND(calloc),
+        FIND(realloc),
+        FIND(memalign),
+        FIND(aligned_alloc),
+        FIND(valloc),
+        FIND(pvalloc),
+        FIND(posix_memalign),
+        FIND(malloc_usable_size),
+    };
+    next_allocator = found;
+}
