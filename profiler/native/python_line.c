@@ -1,5 +1,7 @@
 #include "python_line.h"
 
+#include "inferpool_host.h"
+
 #include <dlfcn.h>
 
 #define USER_RANK 2
@@ -80,9 +82,15 @@ static size_t describe_best_frame(PyThreadState *state, char *text, size_t size)
     return length;
 }
 
+/* Python may have called malloc from the middle of its own allocator, which frames come from. */
+static bool interrupts_interpreter(void) {
+    return inferpool_private_malloc_is_serving &&
+           inferpool_private_malloc_is_serving((const void *)running_state);
+}
+
 size_t python_line(char *text, size_t size) {
     PyThreadState *state = state_if_gil_is_held();
-    if (!state)
+    if (!state || interrupts_interpreter())
         return 0;
     /* Making a frame object can start a collection, and with it any finalizer, in the middle of
      * a runtime's allocation. The caller may also be on its way out with an exception. */
