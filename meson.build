@@ -32,6 +32,7 @@ subdir('native')
 subdir('allocator')
 subdir('profiler/native')
 subdir('integrations')
+subdir('cli/native')
 
 install_subdir(
   'allocator',
