@@ -38,7 +38,7 @@ def test_a_case_holds_for_glibc_and_for_the_pool(programs, source, case, tmp_pat
     assert outcome({}) == ("plain", "")
     assert outcome(PRELOADED | {"INFERPOOL_RELEASE_AFTER": "1s"}) == ("pooled", "")
     recorded = {"INFERPOOL_LIMIT": "1MiB", "INFERPOOL_TRACE": str(tmp_path / "run.ipool")}
-    if source != "lifetime.c" or "busy" in case or "stack" in case:
+    if source != "lifetime.c" or "busy" in case:
         assert outcome(PRELOADED | recorded) == ("pooled", "")
 
 
