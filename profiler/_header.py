@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 MAGIC = b"inferpool trace\n"
 VERSION = 2
-LAYOUT = struct.Struct("<16s6I5Q48x")
+LAYOUT = struct.Struct("<16s6I6Q40x")
 NO_LIMIT = 2**64 - 1
 
 # How the recorder left the file, in the order of its codes.
@@ -34,6 +34,7 @@ class Header(NamedTuple):
     prior_live_bytes: int
     container_limit_bytes: int
     ring_segments: int = 0  # of a flight recording
+    inherited_bytes: int = 0  # of a forked process: what it had in no file at the fork
 
     def pack(self) -> bytes:
         return LAYOUT.pack(MAGIC, VERSION, *self)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from inferpool.profiler._model import Profile
 from inferpool.profiler._requests import Requests
 from inferpool.profiler._verdicts.cache import find_retained_cache
+from inferpool.profiler._verdicts.copying import find_copying
 from inferpool.profiler._verdicts.finding import Finding
 from inferpool.profiler._verdicts.leak import find_leak
 from inferpool.profiler._verdicts.outside import find_outside_growth
@@ -16,6 +17,7 @@ def judge(profile: Profile, requests: Requests) -> list[Finding]:
     findings = [
         find_leak(profile, requests),
         find_outside_growth(profile, requests),
+        find_copying(profile),
         refusal := find_refusal(profile),
         find_retained_cache(profile),
         None if refusal else find_oversized_request(profile, requests),

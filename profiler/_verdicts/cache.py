@@ -11,26 +11,31 @@ from inferpool.profiler._verdicts.finding import MIB, SECOND, Finding
 _LEAST_UNUSED = 32 * MIB
 _LEAST_SHARE_OF_PROCESS = 0.2
 # A release window up to this long is the pool doing its job, and gets twice its time.
-_LONGEST_PROMPT_RELEASE = 5 * SECOND
+_LONGEST_PROMPT_RELEASE = 10 * SECOND
 
 
 def find_retained_cache(profile: Profile) -> Finding | None:
     samples = profile.samples
     if len(samples) < 2:
         return None
-    needed = profile.peak_live_between(samples.moment[:-1], samples.moment[1:])
-    held = np.minimum(samples.resident, samples.process)
-    unused = np.minimum(held[:-1], held[1:]) - needed
-    least = np.maximum(_LEAST_UNUSED, _LEAST_SHARE_OF_PROCESS * samples.process[1:])
-    edges = np.flatnonzero(np.diff(unused >= least, prepend=False, append=False))
+    window = min(profile.setting("release_after_ns"), profile.duration)
+    patience = 2 * window + SECOND
+    if preallocates(profile) or (_releases_late(profile) and not _has_released(profile)):
+        patience = min(max(SECOND // 4, profile.duration // 10), _LONGEST_PROMPT_RELEASE)
+    # At each sample, what has been held and not needed ever since the one so long before.
+    starts = np.searchsorted(samples.time, samples.time - patience, side="right") - 1
+    now = samples.where(starts >= 0)
+    then = samples.where(starts[starts >= 0])
+    held = np.minimum(np.minimum(now.resident, then.resident), now.process - now.files)
+    unused = held - profile.peak_live_between(then.moment, now.moment)
+    is_retained = unused >= np.maximum(_LEAST_UNUSED, _LEAST_SHARE_OF_PROCESS * now.process)
+    edges = np.flatnonzero(np.diff(is_retained, prepend=False, append=False))
     if not len(edges):
         return None
-    starts, ends = edges[::2], edges[1::2]
-    lengths = samples.time[ends] - samples.time[starts]
+    firsts, ends = edges[::2], edges[1::2]
+    lengths = now.time[ends - 1] - then.time[firsts]
     longest = int(lengths.argmax())
-    if lengths[longest] < _patience(profile):
-        return None
-    size = int(np.median(unused[starts[longest] : ends[longest]]))
+    size = int(np.median(unused[firsts[longest] : ends[longest]]))
     cause, advice = _cause(profile)
     return Finding(
         kind="retained_cache",
@@ -50,10 +55,13 @@ def _releases_late(profile: Profile) -> bool:
     return profile.setting("release_after_ns") > _LONGEST_PROMPT_RELEASE
 
 
-def _patience(profile: Profile) -> int:
-    if _releases_late(profile) or preallocates(profile):
-        return min(max(SECOND // 4, profile.duration // 10), 2 * _LONGEST_PROMPT_RELEASE)
-    return 2 * profile.setting("release_after_ns") + SECOND
+def _has_released(profile: Profile) -> bool:
+    """Whether cache was seen to go once a window had passed, which shows the setting at work."""
+    samples, window = profile.samples, profile.setting("release_after_ns")
+    if window > profile.duration:
+        return False
+    later = samples.resident[max(int(np.searchsorted(samples.time, window)) - 1, 0) :]
+    return bool((np.maximum.accumulate(later) - later).max() >= _LEAST_UNUSED // 2)
 
 
 def _cause(profile: Profile) -> tuple[str, str]:
@@ -62,7 +70,7 @@ def _cause(profile: Profile) -> tuple[str, str]:
             f"as INFERPOOL_PREALLOC keeps {format_size(profile.setting('prealloc_bytes'))}",
             "Lower INFERPOOL_PREALLOC: pre-allocated memory is never released.",
         )
-    if _releases_late(profile):
+    if _releases_late(profile) and not _has_released(profile):
         return (
             "as INFERPOOL_RELEASE_AFTER tells it to",
             "Shorten INFERPOOL_RELEASE_AFTER, set INFERPOOL_MAX_CACHED, or call inferpool.trim() "

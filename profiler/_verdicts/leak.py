@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from inferpool._units import format_size
@@ -9,60 +11,178 @@ from inferpool.profiler._model import Blocks, Profile
 from inferpool.profiler._records import Ints
 from inferpool.profiler._requests import Requests
 from inferpool.profiler._verdicts.finding import MIB, SECOND, Finding, describe_origin
-from inferpool.profiler._verdicts.trend import floor_growth, is_steady, work_windows
+from inferpool.profiler._verdicts.trend import (
+    Window,
+    history_windows,
+    moment_of,
+    shutdown_time,
+    steady_growth,
+    work_windows,
+)
 
-_LEAST_GROWTH = 2 * MIB
+_LEAST_GROWTH = MIB
 # One array that is replaced by ever larger ones may be a sweep over batch sizes. It counts
 # only as this share of the peak.
 _LEAST_SHARE_IF_REPLACED = 0.2
+# Digests cannot tell a leak from the requests that are always under way.
+_LEAST_SHARE_IN_DIGESTS = 0.02
+_MOST_SUSPECTS = 8
 
 
 def find_leak(profile: Profile, requests: Requests) -> Finding | None:
+    if windows := history_windows(profile):
+        return _in_history(profile, windows)
     for window in work_windows(profile, requests):
-        growth = floor_growth(profile.live, window)
-        if not is_steady(growth) or growth.sum() < _LEAST_GROWTH:
-            continue
-        kept = profile.blocks.live_at(window[-1])
-        kept = kept.where(kept.born > window[0])
-        piles_up = np.diff(np.searchsorted(kept.born, window[:-1], side="right")).min() > 0
-        if piles_up or growth.sum() >= _LEAST_SHARE_IF_REPLACED * profile.live.max():
-            return _describe(profile, window, int(growth.sum()), kept)
+        if finding := _piling_up(profile, window) or _ever_larger(profile, window):
+            return finding
     return None
 
 
-def _describe(profile: Profile, window: Ints, growth: int, kept: Blocks) -> Finding:
-    labels = _with_lines_shared(profile, kept)
-    origins, groups = np.unique(labels, return_inverse=True)
-    label = int(origins[np.bincount(groups, kept.size).argmax()])
-    held = profile.blocks.live_at(window[-1])
-    held = held.where(_with_lines_shared(profile, held) == label)
-    site = profile.site_of(label)
-    if site is None or site.is_mark:
-        # Without a line of their own, older blocks of this origin may be the model's weights.
-        held = kept.where(labels == label)
-    seconds = (profile.time[window[-2]] - profile.time[window[0]]) / SECOND
+def _piling_up(profile: Profile, window: Window) -> Finding | None:
+    """Blocks are judged origin by origin, so that a large cache cannot hide a small leak."""
+    blocks, edges = profile.blocks, window.edges
+    closing = max(window.end, moment_of(profile, shutdown_time(profile)))
+    # Those that make way for others while the work goes on show that there is a bound.
+    made_way = (blocks.died <= window.end) & (blocks.died > window.warm)
+    made_way &= blocks.died - blocks.born > np.diff(edges).min() // 8
+    lasting = blocks.where((blocks.born <= edges[-1]) & (made_way | (blocks.died > closing)))
+    labels = _with_lines_shared(profile, lasting)
+    is_new = (lasting.died > closing) & (lasting.born > edges[0])
+    least = _LEAST_GROWTH + _prior_live(profile, int(edges[0])) - _prior_live(profile, window.end)
+    for rows in _suspects(labels, lasting.size, is_new):
+        group, kept = lasting.where(rows), lasting.where(rows & is_new)
+        moments, live = _curve_of(group)
+        growth = steady_growth(live, window.rows_in(moments))
+        if growth < least or _has_met_its_bound(window, group):
+            continue
+        if not _was_loading(profile, window, kept):
+            seconds = profile.time[edges[-1]] - profile.time[edges[0]]
+            return _describe(profile, growth, seconds, kept, closing)
+    return None
+
+
+def _suspects(
+    labels: Ints, sizes: Ints, is_new: np.typing.NDArray[np.bool_]
+) -> Iterator[np.typing.NDArray[np.bool_]]:
+    """The rows of each origin that kept much, then of each size within one, then all."""
+    for keys in labels, sizes << 32 ^ labels:
+        names, groups = np.unique(keys[is_new], return_inverse=True)
+        totals = np.bincount(groups, sizes[is_new])
+        for group in np.argsort(-totals)[:_MOST_SUSPECTS]:
+            if totals[group] >= _LEAST_GROWTH:
+                yield keys == names[group]
+    if is_new.any():
+        yield np.ones(len(labels), bool)
+
+
+def _curve_of(blocks: Blocks) -> tuple[Ints, Ints]:
+    """The moments at which the live bytes of these blocks change, and to what."""
+    moments = np.concatenate([[0], blocks.born, blocks.died])
+    order = np.argsort(moments, kind="stable")
+    return moments[order], np.concatenate([[0], blocks.size, -blocks.size])[order].cumsum()
+
+
+def _has_met_its_bound(window: Window, group: Blocks) -> bool:
+    """Whether as much has lately been evicted as added."""
+    last = window.edges[-1]
+    lately = last - (last - window.edges[0]) // 8
+    evicted = group.size[(group.died > lately) & (group.died <= last)].sum()
+    return bool(evicted and evicted >= 0.9 * group.size[group.born > lately].sum())
+
+
+def _was_loading(profile: Profile, window: Window, kept: Blocks) -> bool:
+    """Whether most allocations came after these blocks, and hardly any of their origin was kept."""
+    blocks = profile.blocks
+    first, last = np.searchsorted(blocks.born, [window.edges[0], kept.born[-1]], side="right")
+    later = slice(last + (len(blocks) - last) // 2, None)
+    is_kept = (blocks.label[later] == kept.label[-1]) & (blocks.died[later] > blocks.born[-1])
+    goes_on = blocks.size[later][is_kept].sum() >= np.median(kept.size)
+    return bool(len(blocks) - last > last - first and not goes_on)
+
+
+def _prior_live(profile: Profile, moment: int) -> int:
+    """In blocks older than the recording, which a cache may be evicting unseen."""
+    if not profile.live[0]:
+        return 0
+    return int(profile.live[moment] - profile.blocks.live_at(moment).size.sum())
+
+
+def _ever_larger(profile: Profile, window: Window) -> Finding | None:
+    window = window._replace(end=max(window.end, moment_of(profile, shutdown_time(profile))))
+    growth = steady_growth(profile.live, window)
+    if growth < max(2 * _LEAST_GROWTH, _LEAST_SHARE_IF_REPLACED * profile.live.max()):
+        return None
+    kept = profile.blocks.live_at(window.end)
+    kept = kept.where(kept.born > window.edges[-2])
+    if 2 * kept.size.sum() < growth:
+        return None  # they pile up, and were judged as that
+    # Several that grow together are the layers of a KV cache, if they go at all before the exit.
+    if profile.exit_time is not None and 2 * kept.size.max() <= kept.size.sum():
+        stays = kept.died > moment_of(profile, profile.exit_time)
+        if 2 * kept.size[stays].sum() < growth:
+            return None
+    seconds = profile.time[window.edges[-1]] - profile.time[window.edges[0]]
+    return _describe(profile, growth, seconds, kept, window.end)
+
+
+def _in_history(profile: Profile, windows: list[Window]) -> Finding | None:
+    history = profile.history
+    least = max(2 * _LEAST_GROWTH, _LEAST_SHARE_IN_DIGESTS * history.most_live.max())
+    closing = moment_of(profile, shutdown_time(profile))
+    for window in windows:
+        if (growth := steady_growth(history.least_live, window)) >= least:
+            kept = profile.blocks.live_at(closing)
+            # The youngest belong to the requests under way.
+            kept = kept.where(kept.born < 0.9 * closing)
+            seconds = history.time[window.edges[-1]] - history.time[window.edges[0]]
+            return _describe(profile, growth, seconds, kept, closing)
+    return None
+
+
+def _describe(profile: Profile, growth: int, duration: int, kept: Blocks, moment: int) -> Finding:
+    summary = (
+        f"Live memory rose steadily, by {format_size(growth)} in {duration / SECOND:.3g} s after "
+        "warming up, and did not come back."
+    )
     advice = [
         "Find what keeps them: a list, a dict or a cache without a bound, a slice that pins the "
         "array it was cut from, or an autograd graph (use torch.inference_mode()).",
         "No allocator can free what the program still refers to. A limit makes it end in an "
         "exception instead of a kill.",
     ]
-    if site is None or site.is_mark:
-        advice.append(
-            "This runtime allocates without the GIL, so only marks place its blocks: put "
-            "`with inferpool.mark(...)` around each step to narrow it down."
+    site = None
+    if len(kept):
+        label, held = _main_origin(profile, kept, moment)
+        site = profile.site_of(label)
+        summary += (
+            f" {format_size(int(held.size.sum()))} still held in {len(held):,} "
+            f"block{'s' * (len(held) != 1)} was allocated {describe_origin(profile, label)}."
         )
+        if site is None or site.is_mark:
+            advice.append(
+                "This runtime allocates without the GIL, so only marks place its blocks: put "
+                "`with inferpool.mark(...)` around each step to narrow it down."
+            )
     return Finding(
         kind="tensor_leak",
         title="Tensor leak",
-        summary=f"Live memory rose steadily, by {format_size(growth)} in {seconds:.3g} s after "
-        f"warming up, and did not come back. {format_size(int(held.size.sum()))} still held in "
-        f"{len(held):,} block{'s' * (len(held) != 1)} was allocated "
-        f"{describe_origin(profile, label)}.",
+        summary=summary,
         advice=advice,
         size=growth,
         site=site,
     )
+
+
+def _main_origin(profile: Profile, kept: Blocks, moment: int) -> tuple[int, Blocks]:
+    labels = _with_lines_shared(profile, kept)
+    origins, groups = np.unique(labels, return_inverse=True)
+    label = int(origins[np.bincount(groups, kept.size).argmax()])
+    site = profile.site_of(label)
+    if site is None or site.is_mark:
+        # Without a line of their own, older blocks of this origin may be the model's weights.
+        return label, kept.where(labels == label)
+    held = profile.blocks.live_at(moment)
+    return label, held.where(_with_lines_shared(profile, held) == label)
 
 
 def _with_lines_shared(profile: Profile, blocks: Blocks) -> Ints:

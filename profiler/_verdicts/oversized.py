@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from inferpool._units import format_size
-from inferpool.profiler._model import Profile
+from inferpool.profiler._model import Marks, Profile
 from inferpool.profiler._peak import last_peak_moment
 from inferpool.profiler._recording import RUN_MARK
 from inferpool.profiler._records import Ints
@@ -59,22 +59,48 @@ def _among_requests(
     profile: Profile, requests: Requests, moment: int, rows: Ints
 ) -> Finding | None:
     marks = requests.marks
-    row = rows[requests.added[rows].argmax()]
     others = (marks.end <= marks.begin[rows].min()) | (marks.begin >= marks.end[rows].max())
     if others.sum() < 2:
         return None
+    median, large = np.percentile(requests.added[others], [50, 95])
+    shares = _shares(profile, marks.where(rows), moment, int(large))
+    row = rows[np.lexsort([requests.added[rows], shares])[-1]]
+    if (2 * shares[marks.thread[rows] != marks.thread[row]] > shares.max()).any():
+        return None  # another is nearly as large
     # What stays through all later requests was a model being loaded.
     floor = profile.live[marks.begin[row]]
     if marks.begin[-1] >= marks.end[row] and row < len(marks) - 2:
         floor = max(floor, profile.live[marks.end[row] : marks.begin[-1] + 1].min())
     added = int(requests.peak[row] - floor)
-    median, large = np.percentile(requests.added[others], [50, 95])
+    if len(rows) > 1:
+        added = min(added, int(shares.max()))
     if added < max(_TIMES_THE_MEDIAN * median, _TIMES_THE_LARGE * large, large + _LEAST_EXCESS):
         return None
     # Its input or output may still be live in a neighbour, so peaks near its own are left out.
     usual = requests.peak[others & (requests.peak < floor + added // _TIMES_THE_LARGE)]
     comparison = f"the median request added {format_size(median)}"
     return _describe(profile, moment, int(marks.begin[row]), added, usual, comparison)
+
+
+def _shares(profile: Profile, marks: Marks, moment: int, large: int) -> Ints:
+    """The least that one of these overlapping requests must hold, if it is the one at fault.
+
+    Coroutines share a thread, and requests a runtime's threads. There each of the others is
+    taken to be a large one.
+    """
+    blocks = profile.blocks.live_at(moment)
+    blocks = blocks.where(blocks.born > marks.begin.min())
+    threads, places, counts = np.unique(marks.thread, return_inverse=True, return_counts=True)
+    begins = np.full(len(threads), moment)
+    np.minimum.at(begins, places, marks.begin)
+    owners = np.searchsorted(threads, blocks.thread).clip(max=len(threads) - 1)
+    is_owned = threads[owners] == blocks.thread
+    sizes = blocks.size * (is_owned & (blocks.born > begins[owners]))
+    own = np.bincount(owners, sizes, len(threads)).astype(np.int64) - (counts - 1) * large
+    elsewhere = max(int(blocks.size[~is_owned].sum()) - (len(marks) - 1) * large, 0)
+    shares = own.clip(0)
+    shares[shares.argmax()] += elsewhere
+    return np.asarray(shares[places])
 
 
 def _among_allocations(profile: Profile, moment: int) -> Finding | None:
@@ -92,6 +118,11 @@ def _among_allocations(profile: Profile, moment: int) -> Finding | None:
     finished_before = int((blocks.died[warm:first] < high[0]).sum())
     if last - first > count / 5 or finished_before < max(3, count / 20):
         return None
+    at_peak = blocks.live_at(moment)
+    at_peak = at_peak.where(at_peak.born >= high[0])
+    _, threads = np.unique(at_peak.thread, return_inverse=True)
+    if 2 * np.bincount(threads, at_peak.size).max(initial=0) <= at_peak.size.sum():
+        return None  # several threads were at work at once
     usual = np.array([live[: high[0]].max(), live[high[-1] + 1 :].max(initial=0)])
     comparison = f"at no other time were more than {format_size(usual.max())} live"
     return _describe(profile, moment, int(high[0]) - 1, added, usual, comparison)

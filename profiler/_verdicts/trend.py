@@ -7,51 +7,122 @@ start nor an idle hour hides or feigns a trend.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import ArrayLike
 
 from inferpool.profiler._model import Profile
 from inferpool.profiler._records import Ints
 from inferpool.profiler._requests import Requests
+from inferpool.profiler._verdicts.finding import SECOND
 
 STRETCHES = 4
-# Each stretch must hold this much of the whole growth; an even share is a quarter.
-_LEAST_SHARE = 1 / 20
 # Where the first stretch begins: after warming up, and late for growth that sets in late.
-_STARTS = (0.3, 0.7)
-# Frees after this share of the work are the program shutting down.
+_WARM, _LATE = 0.3, 0.7
+# Frees after this share of the work may be the program shutting down.
 END_OF_WORK = 0.97
+# A stretch counts for no more than this many of the median one, and needs this part of it.
+_MOST_OF_MEDIAN, _LEAST_OF_MEDIAN = 3, 1 / 5
+# Growth whose last stretch is below this part of its first is levelling off.
+_LEAST_OF_FIRST = 1 / 3
+# A function's locals go when it returns, so what is freed this close to the end was kept to it.
+_SHUTDOWN = SECOND // 4
+_SHUTDOWN_OF_UNKNOWN_START = SECOND
+_LEAST_DIGESTS = 10
+
+
+class Window(NamedTuple):
+    """Places in a series: moments, times or rows."""
+
+    warm: int  # not after the first edge
+    edges: Ints
+    end: int  # floors are taken up to here
+
+    def mapped(self, convert: Callable[[Ints], ArrayLike]) -> Window:
+        places = np.asarray(convert(np.array([self.warm, *self.edges, self.end])))
+        return Window(int(places[0]), places[1:-1], int(places[-1]))
+
+    def rows_in(self, places: Ints) -> Window:
+        """At the latest of these ordered places that is not after each of its own."""
+        return self.mapped(lambda own: (np.searchsorted(places, own, side="right") - 1).clip(0))
+
+
+def steady_growth(values: Ints, window: Window) -> int:
+    """How far the floor of `values` rose, or 0 if it did not do so steadily."""
+    floors = floors_of(values, window)
+    growth = np.diff(floors)
+    median = np.median(growth)
+    if growth.min() <= max(0, _LEAST_OF_MEDIAN * median):
+        return 0
+    growth = np.minimum(growth, _MOST_OF_MEDIAN * median)
+    if growth[-1] < _LEAST_OF_FIRST * growth[0]:
+        return 0
+    # A rise to where it has been before, and come down from, is one tooth of a saw.
+    earlier = values[window.warm : window.edges[0]]
+    return 0 if len(earlier) and earlier.max() >= floors[-2] else int(growth.sum())
+
+
+def floors_of(values: Ints, window: Window) -> Ints:
+    return np.array([values[edge : window.end + 1].min() for edge in window.edges])
+
+
+def work_windows(profile: Profile, requests: Requests) -> list[Window]:
+    """In moments: by requests where they are most of the work, and else by bytes allocated."""
+    blocks = profile.blocks
+    if not len(blocks):
+        return []
+    allocated = int(blocks.size.sum())
+    ends = np.sort(requests.marks.end)
+    if len(ends) > STRETCHES:
+        unmarked = blocks.size[np.searchsorted(blocks.born, ends[-1], side="right") :]
+        if 2 * unmarked.sum() < allocated:
+            return _windows(lambda shares: ends[(shares * (len(ends) - 1)).astype(int)], 1, 1)
+    windows = _windows(lambda shares: moments_at(profile, shares), 0.92, END_OF_WORK)
+    # In a short program the late window would lie inside one request, which may well only grow.
+    return windows if allocated >= 20 * int(profile.live.max()) else windows[:1]
+
+
+def history_windows(profile: Profile) -> list[Window]:
+    """In rows of a flight recording's digests, if they go further back than its events."""
+    history = profile.history
+    if np.searchsorted(history.time, profile.time[0]) < _LEAST_DIGESTS:
+        return []
+    work = np.maximum.accumulate(history.allocated - history.allocated[0])
+    by_work = _windows(lambda shares: np.searchsorted(work, shares * work[-1] - 0.5), 1, 1)
+    by_time = _windows(lambda shares: (shares * (len(history) - 1)).astype(int), 1, 1)
+    last = int(np.searchsorted(history.time, shutdown_time(profile), side="right")) - 1
+    return [window._replace(end=max(window.end, last)) for window in by_work + by_time]
+
+
+def _windows(
+    place_at: Callable[[np.typing.NDArray[np.float64]], Ints], last: float, end: float
+) -> list[Window]:
+    places = place_at(np.array([_WARM, end, *spread(_WARM, last), *spread(_LATE, last)]))
+    return [Window(int(places[0]), edges, int(places[1])) for edges in np.split(places[2:], 2)]
 
 
 def spread(start: float, end: float) -> np.typing.NDArray[np.float64]:
     return np.linspace(start, end, STRETCHES + 1)
 
 
-def moments_at(profile: Profile, shares: np.typing.ArrayLike) -> Ints:
+def moments_at(profile: Profile, shares: ArrayLike) -> Ints:
     """The moments by which these shares of all bytes had been allocated."""
     allocated = np.cumsum(profile.blocks.size)
     rows = np.searchsorted(allocated, np.multiply(shares, allocated[-1]))
-    return np.asarray(profile.blocks.born[rows])
+    return np.asarray(profile.blocks.born[rows.clip(max=len(allocated) - 1)])
 
 
-def work_windows(profile: Profile, requests: Requests) -> list[Ints]:
-    """For each window to try, the edges of its stretches and then the moment it is judged at."""
-    blocks = profile.blocks
-    if not len(blocks):
-        return []
-    allocated = int(blocks.size.sum())
-    ends = np.sort(requests.marks.end)
-    if len(ends) > STRETCHES and 2 * blocks.size[blocks.born > ends[-1]].sum() < allocated:
-        picks = (spread(start, 1) * (len(ends) - 1) for start in _STARTS)
-        return [np.append(ends[pick.astype(int)], ends[-1]) for pick in picks]
-    # In a short program the late window would lie inside one request, which may well only grow.
-    starts = _STARTS if allocated >= 20 * int(profile.live.max()) else _STARTS[:1]
-    return [moments_at(profile, [*spread(start, 0.92), END_OF_WORK]) for start in starts]
+def shutdown_time(profile: Profile) -> int:
+    """Memory that is freed before this was let go by a program that went on without it."""
+    if profile.exit_time is not None:
+        time = profile.exit_time - _SHUTDOWN
+    else:
+        time = profile.duration - _SHUTDOWN_OF_UNKNOWN_START * (profile.ending == "complete")
+    marks = profile.marks
+    return max(time, int(marks.end_time[marks.finished].max(initial=0)))
 
 
-def floor_growth(values: Ints, window: Ints) -> Ints:
-    """How far the floor of `values` rose in each stretch of `window`, which indexes them."""
-    return np.diff([values[edge : window[-1] + 1].min() for edge in window[:-1]])
-
-
-def is_steady(growth: Ints) -> bool:
-    return bool(growth.min() > 0 and growth.min() >= _LEAST_SHARE * growth.sum())
+def moment_of(profile: Profile, time: int) -> int:
+    return max(int(np.searchsorted(profile.time, time, side="right")) - 1, 0)

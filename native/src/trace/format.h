@@ -27,8 +27,9 @@ typedef struct FileHeader {
     char magic[16];
     uint32_t version, ending, pid, parent_pid, is_sibling, error_number;
     uint64_t started_unix_ns, record_count, prior_live_bytes, container_limit_bytes;
-    uint64_t ring_segments; /* 0 unless it is a flight recording */
-    char unused[48];
+    uint64_t ring_segments;   /* 0 unless it is a flight recording */
+    uint64_t inherited_bytes; /* of a forked process: what it had in no file at the fork */
+    char unused[40];
 } FileHeader;
 
 typedef enum RecordKind {

@@ -105,6 +105,11 @@ void note_possible_peak(const TraceSource *source) {
     }
 }
 
+void note_sample_if_stale(const TraceSource *source) {
+    if (log_time() - noted.sampled_at >= SAMPLE_AFTER_NS)
+        note_sample(source);
+}
+
 void note_growth(size_t bytes) {
     noted.grown += bytes;
 }

@@ -20,6 +20,8 @@ void note_survey(const Survey *survey);
 void note_room(CgroupRoom room);
 /* Samples if memory may be at a peak that the next sample would miss. Call before a free. */
 void note_possible_peak(const TraceSource *source);
+/* Between requests, so that a short run has samples enough to show a trend. */
+void note_sample_if_stale(const TraceSource *source);
 void note_growth(size_t bytes);
 /* The limit, the settings that the report explains, and the kernel's peak, where they changed. */
 void note_bounds(const TraceSource *source);

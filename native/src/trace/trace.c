@@ -50,7 +50,7 @@ static struct {
     TraceSize size;
     Pace pace;
     Cgroup group;
-    uint64_t prior_live;
+    uint64_t prior_live, inherited;
     pid_t own_pid, parent_pid;
     bool file_is_due; /* a forked child opens its own on its first event; many only exec */
     uint64_t file_number, mark_count;
@@ -93,6 +93,7 @@ static void begin_file(int descriptor, bool is_sibling, size_t allocated) {
     cgroup_locate(&recorder.group);
     FileHeader header = {.parent_pid = (uint32_t)recorder.parent_pid,
                          .is_sibling = is_sibling,
+                         .inherited_bytes = recorder.inherited,
                          .prior_live_bytes = recorder.prior_live,
                          .container_limit_bytes = cgroup_limit(&recorder.group),
                          .ring_segments = excess_over(recorder.size.ring / SEGMENT_BYTES, 1)};
@@ -252,6 +253,8 @@ void inferpool_private_trace_end_mark(uint64_t mark) {
     if (enter()) {
         log_append(RECORD_MARK_END, 0, mark, 0);
         note_possible_peak(&recorder.source);
+        if (!log_is_ring())
+            note_sample_if_stale(&recorder.source);
     }
     leave();
 }
@@ -349,6 +352,7 @@ inferpool_status trace_configure(TraceSource source, const char *path, TraceSize
         recorder.pace = size.ring ? frugal : thorough;
         recorder.own_pid = getpid();
         recorder.parent_pid = getppid();
+        recorder.inherited = 0;
         has_prior_blocks = true;
         traced_pool = source.pool;
         note_prior_blocks();
@@ -372,8 +376,10 @@ void trace_after_fork(bool in_child) {
         recorder.own_pid = getpid();
         recorder.file_is_due = recorder.source.pool;
         traced_pool = recorder.source.pool;
-        if (recorder.source.pool)
+        if (recorder.source.pool) {
             note_prior_blocks();
+            recorder.inherited = process_memory().anonymous;
+        }
     }
     sampler_is_due = log_is_open();
     mutex_unlock(&recorder.lock, LOCK_RECORDER);

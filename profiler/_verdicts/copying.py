@@ -1,0 +1,56 @@
+"""Pages that a fork shared, and that writes have copied. RSS does not show it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from inferpool._units import format_size
+from inferpool.profiler._model import Profile
+from inferpool.profiler._records import MAX_BYTES
+from inferpool.profiler._verdicts.finding import MIB, Finding
+
+_LEAST_COPIED = 32 * MIB
+# Every Python worker copies some pages once, in its first collection. Copying that comes all at
+# once counts only as this share of the process.
+_LEAST_SHARE_AT_ONCE = 0.25
+
+
+def find_copying(profile: Profile) -> Finding | None:
+    breakdowns = profile.breakdowns
+    if not len(breakdowns):
+        return None
+    # A forked process starts with all its pages shared. A ring may have lost that start.
+    at_fork = 0 if profile.time[0] else min(profile.header.inherited_bytes, MAX_BYTES)
+    inherited, private, faulted, pool = (
+        np.diff(column, prepend=start if at_fork else column[0])
+        for column, start in (
+            (breakdowns.inherited, at_fork),
+            (breakdowns.private, 0),
+            (breakdowns.faulted, 0),
+            (breakdowns.pool, min(profile.header.prior_live_bytes, at_fork)),
+        )
+    )
+    unshared = np.minimum(-inherited, private).clip(0)
+    # Pages also become private when the other process ends, but at once and with no faults here.
+    new = (inherited + private - pool).clip(0)
+    copied = int(np.minimum(unshared, (faulted - new).clip(0)).sum())
+    if 2 * unshared.max() < unshared.sum():
+        copied = max(copied, int(unshared.sum() - unshared.max()))
+    elif copied < _LEAST_SHARE_AT_ONCE * breakdowns.process.max():
+        return None
+    if copied < _LEAST_COPIED:
+        return None
+    return Finding(
+        kind="outside_growth",
+        title="Growth by copy-on-write",
+        summary=f"{format_size(copied)} that a fork had shared was written to, and so copied. The "
+        "container pays for that in each worker, although no process's RSS shows it. "
+        f"{format_size(breakdowns.inherited[-1])} is still shared.",
+        advice=[
+            "Reading a Python object writes its reference count. Keep large tables in a few NumPy "
+            "or Arrow arrays, or in a mapped file, and not in lists and dicts.",
+            "Call gc.freeze() before the fork, since a collection writes to every container.",
+            "Change inherited arrays and weights before the fork, not in each worker.",
+        ],
+        size=copied,
+    )
