@@ -5,12 +5,15 @@ ARGS ?=
 # Tests that run at once. 0 runs them in pytest's own process.
 JOBS ?= 2
 FUZZ_SECONDS ?= 60
+# The oldest glibc that `make wheels` serves.
+GLIBC := 2.28
 MATRIX_CONFIGS ?= $(wildcard tests/matrix/*.ini)
 
 DEV := .venv
 ALL := build/venv-all
 DEMO := build/venv-demo
 MATRIX := build/venv-matrix
+COMPILERS := build/compilers
 
 PACKAGE_FOLDERS := native allocator profiler integrations bench cli
 SOURCES := $(shell find $(PACKAGE_FOLDERS) -not -path '*/__pycache__*') meson.build pyproject.toml
@@ -20,7 +23,7 @@ C_FILES := $(shell find $(PACKAGE_FOLDERS) tests $(wildcard examples) \
 in_venv = PATH="$(CURDIR)/$(1)/bin:$$PATH"
 
 .PHONY: demo install editable test test-native test-all test-guest test-guest-quick test-matrix soak
-.PHONY: test-large fuzz lint format wheel clean
+.PHONY: test-large fuzz lint format wheel wheels clean
 .PRECIOUS: %/bin/pip
 
 demo: $(DEMO)/.installed
@@ -31,7 +34,6 @@ install: $(DEV)/.installed build/typed
 # Python edits take effect at once and C edits on the next import. `make install` undoes it.
 editable: $(DEV)/.ready build/typed
 	$(call in_venv,$(DEV)) pip install -q --no-build-isolation --no-deps -e .
-	cp integrations/inferpool.pth $(DEV)/lib/python*/site-packages/
 	rm -f $(DEV)/.installed
 
 test: install test-native
@@ -96,6 +98,17 @@ wheel: $(DEV)/.ready
 	$(call in_venv,$(DEV)) pip wheel -q --no-build-isolation --no-deps -w build/wheel .
 	$(call in_venv,$(DEV)) auditwheel repair -w dist build/wheel/*.whl
 
+# For slim images of either architecture, whichever this machine's is.
+wheels: wheel-x86_64 wheel-aarch64
+
+wheel-x86_64 wheel-aarch64: wheel-%: $(COMPILERS)/.ready
+	rm -rf dist/*_$*.whl build/wheel-$*/*.whl
+	$(call in_venv,$(COMPILERS)) _PYTHON_HOST_PLATFORM=linux-$* \
+		pip wheel -q --no-build-isolation --no-deps -w build/wheel-$* -Cbuild-dir=build/wheel-$* \
+		-Csetup-args=--cross-file=$(CURDIR)/build-support/$*.ini .
+	$(call in_venv,$(COMPILERS)) auditwheel repair -w dist build/wheel-$*/*.whl
+	ls dist/*manylinux_$(subst .,_,$(GLIBC))_$*.whl
+
 clean:
 	rm -rf build dist $(DEV)
 
@@ -105,6 +118,14 @@ clean:
 
 $(DEMO)/.installed: $(SOURCES) | $(DEMO)/bin/pip
 	$(DEMO)/bin/pip install -q '.[bench]'
+	touch $@
+
+# A wheel serves the Python that built it and all later ones, so this is the oldest.
+$(COMPILERS)/.ready:
+	micromamba create -qy -p $(CURDIR)/$(@D) -c conda-forge python=3.10 'pip>=25.1' \
+		$(foreach arch,64 aarch64,gxx_impl_linux-$(arch)=14 sysroot_linux-$(arch)=$(GLIBC))
+	rm -f $(@D)/lib/gcc/*/*/specs  # these would put this folder on every library's search path
+	$(@D)/bin/pip install -q --group build
 	touch $@
 
 $(DEV)/.ready: GROUP := test
