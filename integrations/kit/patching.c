@@ -62,12 +62,11 @@ bool kit_write_slot(void **slot, void *value) {
 }
 
 static bool fills_import_entry(const Elf64_Rela *relocation) {
-#ifdef __x86_64__
     uint64_t type = ELF64_R_TYPE(relocation->r_info);
-    return type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT;
+#ifdef __aarch64__
+    return type == R_AARCH64_JUMP_SLOT || type == R_AARCH64_GLOB_DAT;
 #else
-    (void)relocation;
-    return false;
+    return type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT;
 #endif
 }
 
