@@ -1,4 +1,4 @@
-"""INFERPOOL_ENABLE: what inferpool.pth runs while the interpreter starts."""
+"""INFERPOOL_ENABLE: what inferpool.pth or inferpool.start runs while the interpreter starts."""
 
 from __future__ import annotations
 
