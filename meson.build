@@ -18,14 +18,26 @@ if get_option('native_tests')
   subdir_done()
 endif
 
+# The hooks lean on glibc's loader, and the malloc library on its allocator.
+has_glibc = meson.get_compiler('c').has_header('gnu/libc-version.h')
+
 if not get_option('python')
   package_dir = get_option('prefix')
   subdir('native')
-  subdir('integrations')
+  if has_glibc
+    subdir('integrations')
+  endif
   subdir_done()
 endif
 
+if not has_glibc
+  error('inferpool\'s hooks need glibc; on musl only the C library builds, with -Dpython=false')
+endif
+
 python = import('python').find_installation(pure: false)
+if python.get_variable('Py_GIL_DISABLED', 0) == 1
+  error('inferpool cannot run on free-threaded Python: its tensors and hooks rely on the GIL')
+endif
 package_dir = python.get_install_dir() / 'inferpool'
 
 subdir('native')

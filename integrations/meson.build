@@ -15,9 +15,15 @@ shim_arguments = {
 }
 integrations_dir = package_dir / 'integrations'
 
-install_data('inferpool.pth', install_dir: python.get_install_dir())
+# From Python 3.15 the .start file takes the place of the .pth file.
+install_data(
+  'inferpool.pth',
+  'site/inferpool.start',
+  'site/_inferpool_start.py',
+  install_dir: python.get_install_dir(),
+)
 
-shim_folders = ['kit', 'malloc']
+shim_folders = ['kit', 'site', 'malloc']
 foreach runtime : ['numpy', 'onednn', 'onnxruntime', 'tensorflow', 'torch']
   shim_folders += runtime / 'native'
   subdir(runtime / 'native')
