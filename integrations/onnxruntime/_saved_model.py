@@ -24,8 +24,8 @@ _ALIGNMENT = 64
 # Those that are tested to compute the same from saved packed weights. Others pack their own.
 PACKING_OPERATORS = frozenset(
     b"Attention ConvTranspose DynamicQuantizeLSTM DynamicQuantizeMatMul FusedGemm FusedMatMul GRU"
-    b" Gemm LSTM MatMul MatMulInteger MatMulIntegerToFloat MatMulNBits QAttention QGemm"
-    b" QLinearConv QLinearMatMul".split()
+    b" Gemm LSTM MatMul MatMulInteger MatMulIntegerToFloat MatMulNBits PAttention"
+    b" QAttention QGemm QLinearConv QLinearMatMul".split()
 )
 
 

@@ -71,9 +71,8 @@ class Options:
         if self.properties["optimized_model_filepath"]:
             raise NotSharedError("it has its own optimized_model_filepath")
         self._overrides = [call for call in calls if call.method != ADD_ENTRY]
-        self.entries: dict[str, str] = dict(
-            map(os.fsdecode, call.arguments) for call in calls if call.method == ADD_ENTRY
-        )
+        pairs = (call.arguments for call in calls if call.method == ADD_ENTRY)
+        self.entries = {os.fsdecode(key): os.fsdecode(value) for key, value in pairs}
         for key, value in self.entries.items():
             is_known = key.startswith(_INERT_ENTRIES + _KEYED_ENTRIES)
             is_known |= (key, value) == ("session.load_model_format", "ONNX")

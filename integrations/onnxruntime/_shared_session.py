@@ -9,10 +9,9 @@ import shutil
 import sys
 from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
-
-from numpy._core._multiarray_umath import __cpu_features__
 
 from inferpool._units import format_size
 from inferpool.integrations.onnxruntime import _native, _saved_model
@@ -181,8 +180,9 @@ def _runtime() -> list[object]:
 def processor() -> list[object]:
     """Its kind and its vector instructions. NumPy asks the processor, which an emulator may be."""
     first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    features = import_module("numpy._core._multiarray_umath").__cpu_features__
     return [
         re.findall(r"^(?:vendor_id|cpu family|model)\s*: (.*)$", first, re.MULTILINE),
         sorted(re.findall(r"\b(?:s?sse|avx|amx|fma|f16c)\w*", first)),
-        sorted(name for name, is_present in __cpu_features__.items() if is_present),
+        sorted(name for name, is_present in features.items() if is_present),
     ]
