@@ -15,6 +15,7 @@ from inferpool._native import text_of
 from inferpool._settings import effective_settings, parse_size
 from inferpool._units import format_size
 from inferpool.cli._launch import starts_inferpool
+from inferpool.cli._other_runtimes import malloc_is_preloaded, other_runtimes
 from inferpool.integrations._runtimes import RUNTIMES, parse_enable
 
 _PROBE_SECONDS = 300
@@ -117,7 +118,7 @@ def _idle_setting_problems(settings: dict[str, dict[str, str]]) -> list[str]:
         for name, setting in settings.items()
         if name != "enable" and setting["source"] == "environment"
     ]
-    if not given or parse_enable(settings["enable"]["value"]) is not None:
+    if not given or malloc_is_preloaded() or parse_enable(settings["enable"]["value"]) is not None:
         return []
     return [
         f"{', '.join(given)} will do nothing for any runtime, since INFERPOOL_ENABLE is not on: "
@@ -153,6 +154,7 @@ def diagnose() -> dict[str, Any]:
     return {
         "ok": not problems,
         "runtimes": runtimes,
+        "other_runtimes": other_runtimes(),
         "settings": settings,
         "system": system,
         "group": group,

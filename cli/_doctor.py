@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from inferpool._units import format_size
+from inferpool.cli._census import take_census
 from inferpool.cli._diagnosis import diagnose
+
+_MOST_ROWS = 8
 
 
 def _row(name: str, value: object, remark: str = "") -> str:
@@ -21,6 +25,9 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     for name, runtime in found["runtimes"].items():
         arrived = f"allocations arrive ({format_size(runtime['pool_bytes'])} in a test)"
         yield _row(name, runtime["version"] or "?", "NOT HOOKED" if runtime["problem"] else arrived)
+    for name, runtime in found["other_runtimes"].items():
+        state = "on the pool, through malloc" if runtime["on_pool"] else "NOT ON THE POOL"
+        yield _row(name, runtime["version"] or "?", state)
     yield "Settings"
     for name, setting in found["settings"].items():
         yield _row(f"INFERPOOL_{name.upper()}", setting["value"], setting["source"])
@@ -38,17 +45,48 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
         for kind in ("resident", "cached", "overdrawn"):
             yield _row(kind, format_size(group[f"{kind}_bytes"]))
     yield ""
+    for name, runtime in found["other_runtimes"].items():
+        if runtime["advice"]:
+            yield f"Note: {name}: {runtime['advice']}"
     yield from (f"Note: {note}" for note in found["notes"])
     yield from (f"Problem: {problem}" for problem in found["problems"])
     if found["ok"]:
         yield "No problems found."
 
 
-@click.command()
+def _census_lines(found: dict[str, Any]) -> Iterator[str]:
+    for title, key in (("Arrived in the pool", "arrived"), ("Missed the pool", "missed")):
+        rows = list(found[key].items())
+        if rows:
+            yield title
+        for name, row in rows[:_MOST_ROWS]:
+            yield _row(name, format_size(row["bytes"]), f"in {row['count']:,}")
+        if rows[_MOST_ROWS:]:
+            yield f"  and {len(rows) - _MOST_ROWS} more"
+    yield ""
+    if found["share"] is None:
+        yield "No allocation of 64 KiB or more was seen."
+    else:
+        # Rounded down, so that 100% means all.
+        percent = math.floor(found["share"] * 1000) / 10
+        yield f"{percent:g}% of the bytes in allocations of 64 KiB or more arrived in the pool."
+    yield from (f"Note: {note}" for note in found["notes"])
+    yield from (f"Problem: {problem}" for problem in found["problems"])
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+@click.option("--malloc", is_flag=True, help="Run the command as `run --malloc` does.")
+@click.argument("program", metavar="[COMMAND]...", nargs=-1, type=click.UNPROCESSED)
 @click.pass_context
-def command(context: click.Context, as_json: bool) -> None:
-    """Check that each installed runtime can be hooked, and show the settings in force."""
-    found = diagnose()
-    click.echo(json.dumps(found, indent=2) if as_json else "\n".join(_lines(found)))
+def command(context: click.Context, as_json: bool, malloc: bool, program: tuple[str, ...]) -> None:
+    """Check that each installed runtime can be hooked, and show the settings in force.
+
+    With a command, run that with the pool on, and show what share of its large allocations arrived.
+    """
+    if malloc and not program:
+        raise click.UsageError("--malloc needs a command to run")
+    found = take_census(program, malloc=malloc, quiet=as_json) if program else diagnose()
+    lines = _census_lines if program else _lines
+    click.echo(json.dumps(found, indent=2) if as_json else "\n".join(lines(found)))
     context.exit(0 if found["ok"] else 1)

@@ -135,7 +135,8 @@ static inferpool_status note_arrival(inferpool_status status, const char *name, 
 
 #define ARRIVAL(name, parameters, arguments, row)                                                  \
     inferpool_status name parameters {                                                             \
-        inferpool_status status = NEXT(name) arguments;                                            \
+        __typeof__(name) *next = NEXT(name);                                                       \
+        inferpool_status status = next arguments;                                                  \
         return note_arrival(status, status == INFERPOOL_OK ? (row) : NULL, size);                  \
     }
 

@@ -1,9 +1,12 @@
 import json
+import os
 import re
+import shutil
 from importlib.metadata import version
 
 import pytest
 
+from inferpool.integrations._preload import preload_variables
 from support import MIB, run_cli
 
 
@@ -46,6 +49,36 @@ def test_settings_without_the_switch_are_a_problem(enable):
 
 @pytest.mark.large
 def test_all_four_runtimes_arrive():
-    runtimes = json.loads(run_cli("doctor", "--json").stdout)["runtimes"]
-    arrived = {name for name, found in runtimes.items() if found["pool_bytes"] >= MIB}
+    found = json.loads(run_cli("doctor", "--json").stdout)
+    arrived = {name for name, each in found["runtimes"].items() if each["pool_bytes"] >= MIB}
     assert arrived == {"numpy", "onnxruntime", "tensorflow", "torch"}
+    assert {"ctranslate2", "jax", "onnxruntime-genai"} <= found["other_runtimes"].keys()
+
+
+@pytest.fixture
+def others(tmp_path):
+    """A folder with the traces that installing these runtimes leaves. None can be imported."""
+    for name in ("ctranslate2", "jax", "llama_cpp_python", "onnxruntime_openvino", "openvino"):
+        (tmp_path / f"{name}-7.1.dist-info").mkdir()
+        (tmp_path / f"{name}-7.1.dist-info/METADATA").write_text(f"Name: {name}\nVersion: 7.1\n")
+    (tmp_path / "node_modules/onnxruntime-node").mkdir(parents=True)
+    (tmp_path / "node_modules/onnxruntime-node/package.json").write_text('{"version": "7.1"}')
+    (tmp_path / "llama-server").symlink_to(shutil.which("true"))
+    path = f"{tmp_path}:{os.environ['PATH']}"
+    return {"cwd": tmp_path, "env": {"PYTHONPATH": str(tmp_path), "PATH": path}}
+
+
+def test_runtimes_with_no_hook_are_named_with_their_way_in(others):
+    text = run_cli("doctor", **others).stdout
+    names = ["ctranslate2", "jax", "llama-cpp-python", "onnxruntime-openvino", "openvino"]
+    for name in (*names, "onnxruntime-node", "llama.cpp"):
+        assert re.search(rf"^  {name} +(7\.1|\?) +NOT ON THE POOL$", text, re.MULTILINE)
+        assert re.search(rf"Note: {name}: .*`inferpool run --malloc --`", text)
+    assert re.search(r"Note: openvino: .* keeps its buffers", text)
+
+
+def test_with_the_malloc_library_they_are_on_the_pool(others):
+    others["env"] |= preload_variables() | {"INFERPOOL_LIMIT": "1GiB"}
+    found = json.loads(run_cli("doctor", "--json", **others).stdout)
+    assert found["other_runtimes"]["jax"] == {"version": "7.1", "on_pool": True, "advice": None}
+    assert found["problems"] == []
