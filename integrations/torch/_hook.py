@@ -12,7 +12,7 @@ from inferpool._errors import HookError, is_limit_error
 from inferpool._ffi import ffi, lib
 from inferpool._pool import default_pool
 from inferpool.integrations._shims import load_shim
-from inferpool.integrations.torch import _module_calls
+from inferpool.integrations.torch import _module_calls, _sharing
 
 _shim = load_shim("torch")
 
@@ -51,9 +51,11 @@ def install() -> None:
         uninstall()
         raise
     _module_calls.install()
+    _sharing.install()
 
 
 def uninstall() -> None:
+    _sharing.uninstall()
     _module_calls.uninstall()
     _shim.inferpool_torch_leave_allocations()
 

@@ -45,7 +45,11 @@ def _few_bits(bits, level, rows, zero_points, dtype=np.float32):
         integers(np.uint8, width * blocks * bits // 8) if zero_points else None,
         None,
         floats(width).astype(dtype),
-        **{"K": depth, "N": width, "bits": bits, "block_size": 32, "accuracy_level": level},
+        K=depth,
+        N=width,
+        bits=bits,
+        block_size=32,
+        accuracy_level=level,
     )
 
 

@@ -172,7 +172,7 @@ def test_a_model_that_would_not_load_gives_the_same_error(tmp_path):
     for model in (escaping, tmp_path / "absent.onnx", tmp_path, dense()[:-9], b""):
         errors = []
         for loader in (partial(load_unshared, store), load):
-            with pytest.raises(Exception, match="ONNXRuntimeError|filesystem") as raised:
+            with pytest.raises(Exception, match=r"ONNXRuntimeError|filesystem") as raised:
                 loader(model, enable_fallback=0)
             errors.append(repr(raised.value))
         assert errors[0] == errors[1]
