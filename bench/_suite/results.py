@@ -40,6 +40,7 @@ class Run:
     peak_bytes: int
     output_digest: str
     request_seconds: list[float] = field(default_factory=list)
+    load_seconds: float | None = None
     loading_peak_bytes: int | None = None
     loaded_bytes: int | None = None
     idle_bytes: int | None = None

@@ -44,6 +44,7 @@ FIGURES: dict[str, Callable[[Run], float | None]] = {
     "p50_seconds": lambda run: percentile(run.request_seconds, 50),
     "p99_seconds": lambda run: percentile(run.request_seconds, 99),
     "faults": lambda run: run.faults,
+    "load_seconds": lambda run: run.load_seconds,
     "loading_peak_bytes": lambda run: run.loading_peak_bytes,
     "loaded_bytes": lambda run: run.loaded_bytes,
     "peak_bytes": lambda run: run.peak_bytes,

@@ -1,6 +1,6 @@
 """A Linux guest under qemu's software emulation, where cgroups and the OOM killer are real.
 
-It sees this machine's files read-only, and has no network.
+It sees this machine's files read-only, has an empty disk at /mnt, and has no network.
 """
 
 import json
@@ -18,7 +18,7 @@ from support.children import run, started
 TESTS = Path(__file__).parents[1]
 KERNEL = TESTS.parent / "build/guest-kernel"
 REPLY = "reply: "
-_MODULES = ("virtio_pci", "9pnet_virtio", "9p")
+_MODULES = ("virtio_pci", "9pnet_virtio", "9p", "virtio_blk", "crc32c_generic", "ext4")
 _CGROUP_MOUNTS = {1: "-t cgroup -o memory", 2: "-t cgroup2"}
 _INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
@@ -28,10 +28,12 @@ mount -t proc proc /files/proc
 mount -t sysfs sysfs /files/sys
 mount {cgroup} cgroup /files/sys/fs/cgroup
 mount -t devtmpfs devices /files/dev
+mount -t ext4 /files/dev/vda /files/mnt
 mkdir /files/dev/shm
 mount -t tmpfs shm /files/dev/shm
 stty -echo
-PYTHONPATH={tests} OPENBLAS_NUM_THREADS=1 chroot /files {python} -B -m guest.agent
+PYTHONPATH={tests} OPENBLAS_NUM_THREADS=1 ORT_DISABLE_TELEMETRY=1 \\
+    chroot /files {python} -B -m guest.agent
 poweroff -f
 """
 
@@ -88,6 +90,10 @@ def _build_initramfs(folder, cgroup_version):
 def booted(folder, cgroup_version):
     """Yields a function that runs a scenario there and returns its success and its output."""
     kernel = _unpacked_kernel()
+    disk = folder / "disk"
+    with disk.open("wb") as file:
+        file.truncate(1 << 30)
+    run(["busybox", "mke2fs", "-F", "-b", "4096", disk])
     command = [
         *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "1536"),
         *("-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"),
@@ -95,6 +101,7 @@ def booted(folder, cgroup_version):
         *("-append", "console=ttyS0 quiet loglevel=1 panic=-1"),
         *("-fsdev", "local,id=root,path=/,readonly=on,security_model=none,multidevs=remap"),
         *("-device", "virtio-9p-pci,fsdev=root,mount_tag=files"),
+        *("-drive", f"file={disk},format=raw,if=virtio,cache=unsafe"),
     ]
     with started(command, stdin=PIPE, stdout=PIPE, text=True, errors="replace") as qemu:
 
