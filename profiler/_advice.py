@@ -47,7 +47,12 @@ def trials(report: Data) -> Section | None:
         for trial in report["trials"]
     ]
     headings = ["choice", "pool peak", "waits", "longest", "refusals", "container", "settings"]
-    return Section("Predicted by replaying the recording", headings, rows, {1, 2, 3, 4, 5})
+    remarks = ["Waits err long if requests were slowed by sharing the cores."]
+    remarks *= any(trial["waits"] for trial in report["trials"])
+    if report["trials"][0]["refusals"]:
+        remarks.append("What was refused in the recording is refused in the replay too.")
+    title = "Predicted by replaying the recording"
+    return Section(title, headings, rows, {1, 2, 3, 4, 5}, remarks)
 
 
 def savings(report: Data) -> Section | None:

@@ -86,8 +86,8 @@ def _process(process: Data) -> str:
     return (
         f'<template><div class="peaks">{peaks}</div><section><h2>Timeline</h2>'
         '<p class="hint">Drag to zoom, double-click to go back.</p><div id="timeline"></div>'
-        f'</section><div class="pair">{_section(_sections.split(process), chart="split")}'
-        f"{_section(_sections.outside(process), chart='outside')}</div>"
+        f"</section>{_section(_sections.split(process), chart='split')}"
+        f"{_section(_sections.outside(process), chart='outside')}"
         f"{_section(_sections.blocks(process, _MOST_ROWS), chart='blocks')}"
         f"{_section(_sections.requests(process, _MOST_ROWS))}"
         f"{_section(_sections.waits(process, _MOST_ROWS))}</template>"

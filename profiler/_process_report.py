@@ -13,6 +13,7 @@ from inferpool.profiler._header import NO_LIMIT
 from inferpool.profiler._layers import Layers
 from inferpool.profiler._model import NEVER, OUTSIDE_PARTS, Marks, Profile, Site
 from inferpool.profiler._peak import Peak
+from inferpool.profiler._replay.turns import measure_needs, outermost
 from inferpool.profiler._requests import Requests, describe_marks
 from inferpool.profiler._verdicts.finding import SECOND, Finding
 
@@ -139,6 +140,8 @@ def _largest_blocks(profile: Profile, peak: Peak, layers: Layers) -> list[Data]:
 def _requests(profile: Profile, requests: Requests) -> Data:
     rows = np.argsort(-requests.added, kind="stable")[:_MOST_REQUESTS]
     marks = requests.marks.where(rows)
+    own, separate = np.full(len(requests), -1), outermost(requests.marks)
+    own[separate] = measure_needs(profile, requests.marks.where(separate))
     columns = {
         "name": profile.names_of(marks),
         "inner": _first_inner_names(profile, marks),
@@ -148,6 +151,7 @@ def _requests(profile: Profile, requests: Requests) -> Data:
         "finished": marks.finished.tolist(),
         "peak_live_bytes": requests.peak[rows].tolist(),
         "added_bytes": requests.added[rows].tolist(),
+        "own_bytes": [None if need < 0 else need for need in own[rows].tolist()],
     }
     return {
         "count": len(requests),

@@ -11,7 +11,7 @@ import numpy as np
 from inferpool.profiler._model import Profile
 from inferpool.profiler._records import Ints
 from inferpool.profiler._replay.steps import Floats
-from inferpool.profiler._replay.turns import Work, measure_needs, outermost
+from inferpool.profiler._replay.turns import Work, measure_needs
 
 # The need is constant + batch x (per_item + linear x length + quadratic x length^2).
 TERMS = ("constant", "per_item", "linear", "quadratic")
@@ -33,7 +33,7 @@ class Sizes(NamedTuple):
 
 def measure_sizes(profile: Profile, work: Work) -> list[Sizes]:
     has_size = np.array([bool(shape) for shape in work.shapes], bool)
-    calls = outermost(profile.marks, work.calls.where(has_size[work.calls.shape]))
+    calls = work.calls.where(has_size[work.calls.shape]).outermost(profile.marks)
     marks = profile.marks.where(calls.row)
     calls, marks = calls.where(marks.finished), marks.where(marks.finished)
     needs = measure_needs(profile, marks)

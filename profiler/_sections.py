@@ -9,6 +9,7 @@ from inferpool._units import format_size
 from inferpool.profiler._model import OUTSIDE_PARTS
 from inferpool.profiler._report import Data, is_fault, processes_of
 
+_LEAST_OWN_SHARE = 0.05
 _CLEAN_ENDINGS = ("complete", "terminated", "recording")
 
 
@@ -70,7 +71,8 @@ def outside(report: Data) -> Section | None:
         if part["most_bytes"]
     ]
     total = format_size(sum(part["bytes"] for _, part in parts))
-    shared = f"{format_size(survey['shared_bytes'])} of it is files, or shared with others."
+    size = format_size(survey["shared_bytes"])
+    shared = f"{size} of it is in mapped files or in pages that other processes share."
     title = f"Outside the pool: {total} at {survey['seconds']:.2f} s"
     return Section(title, ["part", "then", "at most"], rows, {1, 2}, [shared])
 
@@ -97,19 +99,32 @@ def requests(report: Data, most: int) -> Section:
     marked = report["requests"]
     rows = [
         [
+            "-" if request["own_bytes"] is None else format_size(request["own_bytes"]),
             format_size(request["added_bytes"]),
             format_size(request["peak_live_bytes"]),
             f"{request['start_seconds']:.2f} s",
             f"{request['seconds'] * 1000:,.1f} ms" if request["finished"] else "unfinished",
             " > ".join(filter(None, [request["name"], request["inner"]])),
         ]
-        for request in marked["largest"][:most]
+        for request in _by_own_need(marked["largest"])[:most]
     ]
     title = "Peak per request: none was marked; use `with inferpool.mark(name)`"
     if rows:
         median = format_size(marked["median_added_bytes"])
         title = f"Peak per request (largest {len(rows)} of {marked['count']:,}; median {median})"
-    return Section(title, ["added", "peak live", "at", "took", "request"], rows, {0, 1, 2, 3})
+    headings = ["own", "added", "peak live", "at", "took", "request"]
+    return Section(title, headings, rows, {0, 1, 2, 3, 4})
+
+
+def _by_own_need(largest: list[Data]) -> list[Data]:
+    """What the pool gained includes neighbours, but is all there is where other threads work."""
+
+    def need(request: Data) -> int:
+        return int(request["added_bytes" if request["own_bytes"] is None else "own_bytes"])
+
+    by_need = sorted(largest, key=need, reverse=True)
+    is_telling = largest and need(by_need[0]) >= largest[0]["added_bytes"] * _LEAST_OWN_SHARE
+    return by_need if is_telling else largest
 
 
 def waits(report: Data, most: int) -> Section | None:

@@ -116,6 +116,8 @@ def _trial(
     cache, prealloc = _cache_settings(traffic, hints, limits)
     settings += [*_patience(outcome), *cache, Setting("INFERPOOL_ENABLE", "1", "turns the pool on")]
     peak = max(outcome.peak_live + int(traffic.while_alive(_overhead).max()), prealloc)
+    if not outcome.waits and not any(each.prealloc for each in traffic.demands):
+        peak = max(peak, int(traffic.resident.max()))  # one worker's cache beside another's peak
     return {
         "name": name,
         "settings": [setting._asdict() for setting in settings],

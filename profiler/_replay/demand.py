@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from inferpool.profiler._model import NEVER, Profile, Table
 from inferpool.profiler._records import Ints
 from inferpool.profiler._replay.steps import Floats, Steps, clock_of, steps_of
-from inferpool.profiler._replay.turns import Work, measure_needs, outermost
+from inferpool.profiler._replay.turns import Work, measure_needs
 from inferpool.profiler._requests import Requests
 from inferpool.profiler._verdicts.finding import SECOND
 
@@ -57,7 +57,7 @@ class Demand:
 def find_demand(profile: Profile, requests: Requests, work: Work) -> Demand:
     samples, refusals = profile.samples, profile.refusals
     changes = np.diff(profile.live, prepend=0, append=0)
-    calls = outermost(profile.marks, work.calls)
+    calls = work.calls.outermost(profile.marks)
     marks = profile.marks.where(calls.row)
     needs = measure_needs(profile, marks, changes)
     standing = np.cumsum(changes, out=changes)[:-1]

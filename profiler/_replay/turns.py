@@ -27,6 +27,9 @@ class Calls(Table):
     kind: Ints
     shape: Ints
 
+    def outermost(self, marks: Marks) -> Calls:
+        return self.where(outermost(marks.where(self.row)))
+
 
 @dataclass(frozen=True)
 class Work:
@@ -97,20 +100,20 @@ def _read_shapes(name: str) -> tuple[str, tuple[float, ...]]:
     return " ".join(words) + (f" ({', '.join(named)})" if named else ""), largest
 
 
-def outermost(marks: Marks, calls: Calls) -> Calls:
-    """Those inside no other of their thread, by thread and then by time.
+def outermost(marks: Marks) -> Ints:
+    """The rows of those inside no other of their thread, by thread and then by time.
 
     Coroutines that overlap on one thread cannot be told apart, and are left out.
     """
-    calls = calls.where(np.argsort(marks.thread[calls.row], kind="stable"))
-    own = marks.where(calls.row)
+    rows = np.argsort(marks.thread, kind="stable")
+    own = marks.where(rows)
     times = np.unique(np.concatenate([own.begin_time, own.end_time]), return_inverse=True)[1]
     begin, end = own.thread << 38 | times.reshape(2, -1)
-    is_first = np.ones(len(calls), bool)
+    is_first = np.ones(len(rows), bool)
     is_first[1:] = begin[1:] >= np.maximum.accumulate(end)[:-1]
     firsts, group = np.flatnonzero(is_first), np.cumsum(is_first) - 1
     is_beside = ~is_first & (own.depth <= own.depth[firsts][group])
-    return calls.where(np.delete(firsts, group[is_beside]))
+    return rows[np.delete(firsts, group[is_beside])]
 
 
 def measure_needs(profile: Profile, marks: Marks, standing: Ints | None = None) -> Ints:

@@ -46,6 +46,16 @@ def test_requests_that_overlap_can_take_turns_in_less_memory(script):
     assert (80 + 50) * MIB < tight["container_bytes"] < ample["container_bytes"]
 
 
+def test_a_small_request_beside_a_large_one_is_not_listed_first(script):
+    script.request(1, 4, MIB, "small")
+    script.request(2, 3, 30 * MIB, "large", thread=2)
+    report = report_of(script.save())
+    sizes = [(each["added_bytes"], each["own_bytes"]) for each in report["requests"]["largest"]]
+    assert sizes == [(31 * MIB, MIB), (30 * MIB, 30 * MIB)]
+    table = render_text(report).partition("Peak per request")[2]
+    assert table.index("ms  large") < table.index("ms  small")
+
+
 def test_work_that_cannot_wait_is_not_told_to(script):
     assert list(trials_of(crowd(script, can_wait=False))) == ["serve_all"]
 
@@ -106,7 +116,7 @@ def test_needs_match_a_plain_count_across_batches(script, monkeypatch):
             expected.append(max(sum(s for b, d, s in own if b <= t < d) for t in births))
     analysis = analyse(script.save())
     profile = analysis.profile
-    calls = turns.outermost(profile.marks, turns.find_work(profile, analysis.notes).calls)
+    calls = turns.find_work(profile, analysis.notes).calls.outermost(profile.marks)
     changes = np.diff(profile.live, prepend=0, append=0)
     assert (
         turns.measure_needs(profile, profile.marks.where(calls.row), changes).tolist() == expected

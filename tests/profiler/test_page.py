@@ -4,8 +4,10 @@ import shutil
 
 import pytest
 
-from support import run_cli
+from inferpool._mark_notes import LAYER_DEPTH
+from support import MIB, run_cli
 from support.profiles import record
+from support.scripted_profile import Script
 
 pytestmark = pytest.mark.large
 
@@ -32,6 +34,49 @@ def page():
         browser.close()
 
 
+def visit(page, file):
+    """What the page fetches and complains of, from now on."""
+    requests, complaints = [], []
+    page.route("http*://**", lambda route: route.abort())
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: complaints.append(error))
+    page.on("console", lambda line: line.type == "error" and complaints.append(line.text))
+    page.goto(file.as_uri())
+    page.wait_for_selector("#blocks .point")
+    return requests, complaints
+
+
+def test_one_page_has_every_worker_and_opens_on_the_worst(tmp_path, page):
+    master = Script(tmp_path / "<img src=x onerror=window.broken=1>.ipool")
+    for script, kept in (master, 0), (master.worker(101), MIB):
+        script.survey(
+            1, process=50 * MIB, proportional=40 * MIB, mapped=30 * MIB, inherited=20 * MIB
+        )
+        for number in range(40):
+            need = (1 + number % 4) * 10 * MIB
+            script.request(number, number + 0.5, need, f"</template>{NAME}", size=need)
+            script.mark(number, number + 0.5, NAME, depth=LAYER_DEPTH)
+            script.block(number + 0.6, None if kept else number + 0.7, MIB)
+        script.save()
+    run_cli("report", master.path, "--html", file := tmp_path / "page.html")
+    requests, complaints = visit(page, file)
+
+    assert page.inner_text("h1") == "Tensor leak in process 101"
+    assert "INFERPOOL_ENABLE=1" in page.inner_text("#settings").splitlines()
+    assert page.evaluate("Math.max(...service.data[0].y)") == 40 + 79 + 2 * 40
+    assert "mapped weights and other files" in page.locator("#outside .legend").text_content()
+    highest = "Math.max(...timeline.data[0].y)"
+    assert page.evaluate(highest) == 79
+    page.select_option("#choice", label="100: healthy")
+    assert page.evaluate(highest) == 40
+
+    words = page.inner_text("body")
+    assert f"The peak was set in {NAME}." in words
+    assert f'How the need of "</template>{NAME}" grows' in words
+    assert page.locator("img, a").count() == 0
+    assert (requests, complaints) == ([file.as_uri()], [])
+
+
 def test_the_page_draws_zooms_and_keeps_names_as_text(tmp_path, page):
     source = f"""
         weights = np.ones(20 * MIB, "u1")
@@ -47,13 +92,7 @@ def test_the_page_draws_zooms_and_keeps_names_as_text(tmp_path, page):
     file = tmp_path / "page.html"
     run_cli("report", tmp_path / "run.ipool", "--html", file)
 
-    requests, complaints = [], []
-    page.route("http*://**", lambda route: route.abort())
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("pageerror", lambda error: complaints.append(error))
-    page.on("console", lambda line: line.type == "error" and complaints.append(line.text))
-    page.goto(file.as_uri())
-    page.wait_for_selector("#blocks .point")
+    requests, complaints = visit(page, file)
 
     assert page.inner_text("h1") == "One oversized request"
     legend = page.locator("#timeline .legendtext").all_text_contents()
