@@ -74,6 +74,15 @@ __attribute__((noinline)) static bool find_pool(void) {
     return true;
 }
 
+/* `inferpool top` shows a program that has asked for more than ordinary buffers. */
+static void count_request(size_t size) {
+    static atomic_size_t total;
+    inferpool_pool *shown = NULL;
+    if (total < ORDINARY_MALLOC_BYTES && (total += size) >= ORDINARY_MALLOC_BYTES) {
+        inferpool_default(&shown);
+    }
+}
+
 bool is_pooled(const void *data) {
     inferpool_pool *known = pool;
     return may_be_pooled(data) && known && inferpool_owns(known, data);
@@ -94,6 +103,7 @@ void *pooled_allocate(size_t size, size_t alignment, bool zeroed, const void *ca
     unsigned options = INFERPOOL_OVERDRAW | (zeroed ? INFERPOOL_ZEROED : 0);
     void *block = NULL;
     if (pool || find_pool()) {
+        count_request(size);
         inferpool_allocate_with(pool, size + lead, alignment, tag, options, &block, NULL);
     }
     return block ? (char *)block + lead : NULL;
@@ -102,6 +112,9 @@ void *pooled_allocate(size_t size, size_t alignment, bool zeroed, const void *ca
 void *pooled_resize(void *data, size_t size, const void *caller) {
     INSIDE_POOL();
     this_thread.caller = caller;
+    if (!libc_holds(caller)) {
+        count_request(size);
+    }
     size_t lead = lead_of(data);
     void *block = block_of(data);
     if (size > PTRDIFF_MAX ||

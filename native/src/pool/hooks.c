@@ -2,6 +2,7 @@
 #include "base/cancellation.h"
 #include "inferpool_host.h"
 #include "pool/cache.h"
+#include "pool/default.h"
 #include "pool/libc_trim.h"
 #include "pool/publish.h"
 #include "pool/reaper.h"
@@ -16,8 +17,6 @@
 #define SETTLING_NS (2 * SECOND)
 /* Libraries make a few small tensors as they are imported, and that must start no thread. */
 #define IMPORT_TIME_BYTES ((size_t)512 << 10)
-/* Nor must the buffers that they and ordinary programs take from malloc. */
-#define ORDINARY_MALLOC_BYTES ((size_t)16 << 20)
 
 static _Atomic uint64_t swapping_until_ns;
 
@@ -63,7 +62,7 @@ void inferpool_private_end_probe(inferpool_pool *pool) {
 
 inferpool_status inferpool_private_default_for_malloc(inferpool_pool **pool) {
     DEFER_CANCELLATION();
-    TRY(inferpool_default(pool));
+    TRY(pool_find_default(false, pool));
     leave_unwatched(*pool, ORDINARY_MALLOC_BYTES);
     return INFERPOOL_OK;
 }

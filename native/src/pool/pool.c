@@ -3,6 +3,7 @@
 #include "budget/membership.h"
 #include "pool/beacon.h"
 #include "pool/cache.h"
+#include "pool/default.h"
 #include "pool/reaper.h"
 #include "pool/registry.h"
 #include "pool/stats.h"
@@ -10,6 +11,7 @@
 #include <string.h>
 
 static _Atomic(inferpool_pool *) default_pool;
+static atomic_bool default_is_shown;
 
 static Limits limits_of(const Settings *settings) {
     return (Limits){settings->limit, settings->shared_limit, settings->limit_auto};
@@ -162,20 +164,33 @@ static inferpool_status create_default(const char *const *pairs) {
     admission_set_wait(pool->settings.wait_ns);
     admission_init((Meter){pool, &pool->budget, pool_live, pool_start_interim_peak,
                            pool_interim_peak, pool_stop_interim_peak});
-    beacon_open(pool);
     default_pool = pool;
     return INFERPOOL_OK;
 }
 
-inferpool_status inferpool_default(inferpool_pool **pool) {
-    if (!default_pool) {
+/* Under the set-up lock. */
+static void show_default(void) {
+    if (default_pool && !default_is_shown) {
+        beacon_open(default_pool);
+        default_is_shown = true;
+    }
+}
+
+inferpool_status pool_find_default(bool shown, inferpool_pool **pool) {
+    if (!default_is_shown) {
         mutex_lock(&setup_lock, LOCK_SETUP);
         inferpool_status status = default_pool ? INFERPOOL_OK : create_default(NULL);
+        if (shown)
+            show_default();
         mutex_unlock(&setup_lock, LOCK_SETUP);
         TRY(status);
     }
     *pool = default_pool;
     return INFERPOOL_OK;
+}
+
+inferpool_status inferpool_default(inferpool_pool **pool) {
+    return pool_find_default(true, pool);
 }
 
 static inferpool_status reconfigure(inferpool_pool *pool, const char *const *pairs) {
@@ -198,6 +213,7 @@ inferpool_status inferpool_configure(inferpool_pool *pool, const char *const *pa
     mutex_lock(&setup_lock, LOCK_SETUP);
     pool = pool ? pool : default_pool;
     inferpool_status status = pool ? reconfigure(pool, pairs) : create_default(pairs);
+    show_default();
     mutex_unlock(&setup_lock, LOCK_SETUP);
     return status;
 }

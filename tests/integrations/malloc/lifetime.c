@@ -23,13 +23,17 @@ static void before_all_libraries(void) {
 }
 __attribute__((section(".preinit_array"), used)) static void (*first)(void) = before_all_libraries;
 
-static int thread_count(void) {
-    DIR *tasks = opendir("/proc/self/task");
+static int entries_in(const char *path) {
+    DIR *folder = opendir(path);
     int entries = 0;
-    while (readdir(tasks))
+    while (readdir(folder))
         entries++;
-    closedir(tasks);
+    closedir(folder);
     return entries - 2;
+}
+
+static int thread_count(void) {
+    return entries_in("/proc/self/task");
 }
 
 static void start_release_thread(void) {
@@ -72,9 +76,13 @@ CASE(blocks_from_before_main) {
     free(first_block), free(early_block);
 }
 
-CASE(ordinary_buffers_start_no_thread) {
-    for (int round = 0; round < 100; round++)
+CASE(ordinary_buffers_take_no_thread_and_no_descriptor) {
+    int descriptors = entries_in("/proc/self/fd");
+    for (int round = 0; round < 10; round++)
         use_a_block(100), use_a_block(MIB);
+    EXPECT(entries_in("/proc/self/fd") == descriptors);
+    for (int round = 0; round < 100; round++)
+        use_a_block(MIB);
     EXPECT(thread_count() == 1);
 }
 

@@ -1,0 +1,10 @@
+/* The default pool, for the core's own use. */
+#ifndef POOL_DEFAULT_H
+#define POOL_DEFAULT_H
+
+#include "inferpool.h"
+
+/* Makes it if need be. Once it is `shown` it has a beacon, and so holds a file descriptor. */
+inferpool_status pool_find_default(bool shown, inferpool_pool **pool);
+
+#endif
