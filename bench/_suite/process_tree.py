@@ -8,7 +8,7 @@ import resource
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -81,6 +81,7 @@ class _Seen:
 class _Sampler:
     tree: _Tree
     library: str | None  # a path or a file name
+    on_look: Callable[[int], None]
     peak_bytes: int = 0
     processes: dict[int, _Seen] = field(default_factory=dict)
 
@@ -113,6 +114,8 @@ class _Sampler:
                 seen.bytes_at_last_look = resident
         except OSError:
             return 0
+        with suppress(OSError):
+            self.on_look(pid)
         return resident
 
     @property
@@ -167,10 +170,11 @@ def run_tree(
     *,
     library: str | None,
     timeout: float | None,
+    on_look: Callable[[int], None] = lambda pid: None,
 ) -> Outcome:
     """Whatever this process starts meanwhile counts as the command's."""
     tree = _Tree()
-    sampler, stop = _Sampler(tree, library), threading.Event()
+    sampler, stop = _Sampler(tree, library, on_look), threading.Event()
     sampling = threading.Thread(target=sampler.run_until, args=(stop,), daemon=True)
     started = time.perf_counter()
     try:

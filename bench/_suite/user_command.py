@@ -14,15 +14,13 @@ from inferpool._files import get_library
 from inferpool._settings import parse_size
 from inferpool.bench._suite.contenders import CONTENDERS, Contender, enter, environment_with
 from inferpool.bench._suite.errors import BenchError, process_failure
+from inferpool.bench._suite.pool_use import MOST_PROOF_ALLOCATIONS, MOST_PROOF_BYTES, PoolWatch
 from inferpool.bench._suite.process_tree import Outcome, run_tree
 from inferpool.bench._suite.results import Comparison, Entry, Run
 from inferpool.bench._suite.runner import Method, Step, interleave, warm_stores
 
 _POOL_PREFIX = b"inferpool: "
 _EXIT_SUMMARY = re.compile(r"peak (.+) live, .+ resident; (\d+) allocations.*")
-# Hooks prove themselves with a few small blocks, which say nothing about the command.
-_MOST_PROOF_ALLOCATIONS = 16
-_MOST_PROOF_BYTES = 1 << 20
 
 
 def _lines(path: Path) -> Iterator[bytes]:
@@ -49,14 +47,14 @@ def _pool_messages(*streams: Path) -> list[str]:
 
 def _shows_use(summary: re.Match[str]) -> bool:
     peak_live_bytes = parse_size("the pool's peak", summary[1])
-    return peak_live_bytes > _MOST_PROOF_BYTES or int(summary[2]) > _MOST_PROOF_ALLOCATIONS
+    return peak_live_bytes > MOST_PROOF_BYTES or int(summary[2]) > MOST_PROOF_ALLOCATIONS
 
 
-def _confirm_pool(outcome: Outcome, messages: list[str]) -> list[str]:
+def _confirm_pool(outcome: Outcome, watch: PoolWatch, messages: list[str]) -> list[str]:
     """Returns warnings. Each process sums up its pool as it exits, unless it is cut short."""
     warnings = [message for message in messages if message.startswith("cannot hook")]
     summaries = [match for message in messages if (match := _EXIT_SUMMARY.fullmatch(message))]
-    if any(map(_shows_use, summaries)):
+    if watch.saw_use or any(map(_shows_use, summaries)):
         return warnings
     if outcome.processes_with_library > len(summaries):
         return [*warnings, "UNCONFIRMED: the pool saw no allocations in any process that reported"]
@@ -76,9 +74,17 @@ def _measure(
     if contender.pooled:
         environment["INFERPOOL_VERBOSE"] = "on"
         library = library or Path(get_library()).name
+    watch = PoolWatch(preallocates="INFERPOOL_PREALLOC" in environment)
     output, log = scratch / "output", scratch / "log"
     with output.open("wb") as stdout, log.open("wb") as stderr:
-        outcome = run_tree(command, environment, (stdout, stderr), library=library, timeout=timeout)
+        outcome = run_tree(
+            command,
+            environment,
+            (stdout, stderr),
+            library=library,
+            timeout=timeout,
+            on_look=watch.look_at,
+        )
 
     if outcome.exit_code:
         raise process_failure(outcome.exit_code, log if log.stat().st_size else output)
@@ -87,7 +93,9 @@ def _measure(
             f"{library} did not load in the command's largest process\n"
             "The command may be static, clear LD_PRELOAD, or end before it can be looked at."
         )
-    warnings = _confirm_pool(outcome, _pool_messages(log, output)) if contender.pooled else []
+    warnings = (
+        _confirm_pool(outcome, watch, _pool_messages(log, output)) if contender.pooled else []
+    )
     if outcome.stopped_processes:
         warnings.append("processes that outlived the command were stopped")
     return Run(

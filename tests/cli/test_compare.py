@@ -119,8 +119,15 @@ def test_a_pool_that_sees_nothing_is_reported(command):
     assert entries["default"]["runs"]
 
 
-def test_a_pool_that_cannot_report_is_unconfirmed():
-    source = f"{USES_NUMPY}; {SLEEPS}; import os; os._exit(0)"
+@pytest.mark.parametrize("ending", ["os._exit(0)", "signal.raise_signal(signal.SIGTERM)"])
+def test_a_service_that_never_sums_up_is_confirmed_while_it_runs(ending):
+    source = f"import numpy, os, signal, time; numpy.ones(100_000); time.sleep(1.5); {ending}"
+    command = ["--", "sh", "-c", '"$0" -c "$1"; true', sys.executable, source]
+    assert compare("pool", *command)["pool"]["runs"][0]["warnings"] == []
+
+
+def test_a_pool_that_shows_nothing_and_cannot_report_is_unconfirmed():
+    source = f"import numpy; {SLEEPS}; {SLEEPS}; import os; os._exit(0)"
     assert "UNCONFIRMED" in compare("pool", *python(source))["pool"]["runs"][0]["warnings"][0]
 
 

@@ -1,0 +1,38 @@
+"""Seeing from outside that a process uses its pool, since one that a signal ends cannot say so."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from inferpool._beacon import read_beacon
+from inferpool._ffi import ffi, lib
+
+# Hooks prove themselves with a few small blocks, which say nothing about the command.
+MOST_PROOF_ALLOCATIONS = 16
+MOST_PROOF_BYTES = 1 << 20
+_LONGEST_PROOF_SECONDS = 0.25
+
+
+@dataclass
+class PoolWatch:
+    preallocates: bool  # and so holds memory whether or not it is used
+    saw_use: bool = False
+    _holding_since: dict[int, float] = field(default_factory=dict)
+
+    def look_at(self, pid: int) -> None:
+        if self.saw_use:
+            return
+        seen = ffi.new("inferpool_private_sighting *")
+        links = Path(f"/proc/{pid}/fd").iterdir()
+        if not any(read_beacon(link, seen) == lib.INFERPOOL_PRIVATE_SIGHTED for link in links):
+            return
+        # A short request leaves a cache behind, and a proof does not.
+        now = time.monotonic()
+        if self.preallocates or not seen.held_bytes:
+            self._holding_since.pop(pid, None)
+        held_for = now - self._holding_since.get(pid, now)
+        if seen.held_bytes:
+            self._holding_since.setdefault(pid, now)
+        self.saw_use = seen.live_bytes > MOST_PROOF_BYTES or held_for > _LONGEST_PROOF_SECONDS
