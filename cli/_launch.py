@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from inferpool._errors import HookError
 from inferpool.integrations._preload import preload_obstacle, preload_variables
+from inferpool.integrations._runtimes import parse_enable
 
 # As shells report them.
 _CANNOT_EXECUTE = 126
@@ -56,7 +57,10 @@ def replace_process(command: Sequence[str], variables: Mapping[str, str]) -> NoR
     """Run `command` in this process's place, so that signals and the exit code are its own."""
     python = _interpreter_of(command[0])
     if python and python != Path(sys.executable) and not starts_inferpool(python):
-        raise HookError(f"inferpool: it is not installed for {python}, which the command runs")
+        absent = f"inferpool: it is not installed for {python}, which the command runs"
+        if "LD_PRELOAD" not in variables or parse_enable(variables.get("INFERPOOL_ENABLE", "")):
+            raise HookError(absent)
+        print(f"{absent}, so only malloc is pooled", file=sys.stderr)
     # Python ignores these two, and an ignored signal stays so across exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

@@ -61,6 +61,13 @@ def _gains_privileges(path: Path) -> bool:
     )
 
 
+def _gains_capabilities(path: Path) -> bool:
+    try:
+        return os.getuid() != 0 and bool(os.getxattr(path, "security.capability"))
+    except OSError:
+        return False
+
+
 def preload_obstacle(program: str) -> str | None:
     """A sentence on why `program` would ignore LD_PRELOAD, if it would."""
     found = shutil.which(program)
@@ -69,6 +76,8 @@ def preload_obstacle(program: str) -> str | None:
     path = Path(found)
     if _gains_privileges(path):
         return f"{path} is setuid or setgid, so it ignores LD_PRELOAD and keeps its own malloc"
+    if _gains_capabilities(path):
+        return f"{path} has file capabilities, so it ignores LD_PRELOAD and keeps its own malloc"
     try:
         with path.open("rb") as file:
             head = file.read(4096)
