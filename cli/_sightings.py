@@ -10,18 +10,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from inferpool._beacon import read_beacon
 from inferpool._ffi import ffi, lib
 from inferpool._native import text_of
 
-_UNNAMED_FILES = ("/dev/shm/#", "/memfd:inferpool")
 _MAPPING_PSS = re.compile(rb"\n(?:([0-9a-f]+)-|Pss: +(\d+) kB)")
 _PROBLEMS = {
     lib.INFERPOOL_PRIVATE_OTHER_VERSION: "it runs another version of inferpool",
     lib.INFERPOOL_PRIVATE_GARBLED: "its figures make no sense",
 }
 _NO_BEACON = (
-    "it has loaded inferpool but shows no pool (none made yet, an older version, no room in "
-    "/dev/shm, or its descriptors closed)"
+    "it has loaded inferpool but shows no pool (none made yet, little use of malloc, an older "
+    "version, no room in /dev/shm, or its descriptors closed)"
 )
 
 
@@ -104,22 +104,11 @@ def _status(folder: Path) -> dict[str, str]:
     return {key: value.strip() for key, _, value in lines}
 
 
-def _read_beacon(link: Path, seen: Any) -> int:
-    # Descriptors come and go meanwhile.
-    with suppress(FileNotFoundError):
-        if str(link.readlink()).startswith(_UNNAMED_FILES):
-            file = os.open(link, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-            signal = lib.inferpool_private_read_beacon(file, seen)
-            os.close(file)
-            return int(signal)
-    return int(lib.INFERPOOL_PRIVATE_NO_BEACON)
-
-
 def _own_beacon(folder: Path, status: dict[str, str]) -> Any:
     own_pid = int(status.get("NSpid", folder.name).split()[-1])
     seen = ffi.new("inferpool_private_sighting *")
     for link in (folder / "fd").iterdir():
-        signal = _read_beacon(link, seen)
+        signal = read_beacon(link, seen)
         # Around a fork, and in another `top`, a process has pages that are not its own.
         if signal == lib.INFERPOOL_PRIVATE_NO_BEACON or seen.pid != own_pid:
             continue
