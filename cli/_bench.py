@@ -23,6 +23,8 @@ from inferpool.bench._suite.scenarios.user_model import scenario_for
 from inferpool.bench._suite.service import plan as service
 from inferpool.bench._suite.service import policies
 from inferpool.bench._suite.summary import summarize_measured
+from inferpool.bench._suite.workers import plan as workers
+from inferpool.bench._suite.workers.models import MODELS as WORKERS_MODELS
 from inferpool.cli._measuring import (
     Destinations,
     Seconds,
@@ -59,6 +61,18 @@ def _list(peers: Sequence[Path], as_json: bool) -> None:
             "missing": service.MODEL.missing(),
         }
     )
+    listing["scenarios"] += [
+        {
+            "name": name,
+            "description": f"{model.description}; 1 to 8 gunicorn workers",
+            "missing": workers.missing(name),
+        }
+        for name, model in WORKERS_MODELS.items()
+    ]
+    listing["workers_contenders"] = [
+        {"name": name, "description": description, "missing": None}
+        for name, description in workers.WAYS.items()
+    ]
     listing["service_contenders"] = [
         {"name": name, "description": policy.description, "missing": None}
         for name, policy in policies.POLICIES.items()
@@ -131,6 +145,13 @@ def _outputs_differ(results: Results) -> bool:
     is_flag=True,
     help="Keep each contender's process warm, and take turns every few requests.",
 )
+@click.option(
+    "--workers",
+    "counts",
+    multiple=True,
+    type=click.IntRange(min=1),
+    help="For the `workers` scenarios: this many, in place of 1, 2, 4 and 8. May be repeated.",
+)
 @click.option("--from", "saved", type=_EXISTING_FILE, help="Show saved results; run nothing.")
 @measuring_options
 def command(
@@ -143,6 +164,7 @@ def command(
     idle: float,
     idle_rounds: int,
     steady: bool,
+    counts: tuple[int, ...],
     saved: Path | None,
     contenders: list[str],
     rounds: int,
@@ -157,6 +179,7 @@ def command(
     With no arguments: the default allocator against the pool, on a model that needs no download.
     With scenarios (or `all`) or --model: every contender that applies and is installed.
     With `service`: four workers under one limit, against no limit and against a semaphore.
+    With `workers`: shared weights under gunicorn, against the default and against --preload.
     """
     if list_only:
         _list(peers, as_json)
@@ -166,6 +189,18 @@ def command(
         destinations.check()
         if (shape or values) and not model:
             raise BenchError("--shape and --values describe the inputs of --model")
+        has_workers = not WORKERS_MODELS.keys().isdisjoint(names)
+        if counts and not has_workers:
+            raise BenchError(f"--workers is for {', '.join(WORKERS_MODELS)}")
+        method = Method(
+            rounds=rounds,
+            timeout=timeout,
+            peer_folders=peers,
+            idle_seconds=idle,
+            idle_rounds=idle_rounds,
+            requests=requests,
+            steady=steady,
+        )
         if saved:
             if names or model or contenders:
                 raise BenchError("--from runs nothing, so it takes no scenario, model or contender")
@@ -177,6 +212,15 @@ def command(
             method = Method(rounds=rounds, timeout=timeout, requests=requests)
             planner = partial(service.plan_service, policies.choose(contenders), method)
             results = _measure([planner], method, destinations)
+        elif has_workers:
+            if not WORKERS_MODELS.keys() >= set(names) or model or steady:
+                raise BenchError("`workers` takes no other scenario, no --model and no --steady")
+            planners = [
+                partial(workers.plan_workers, name, count, workers.choose(contenders), method)
+                for name in dict.fromkeys(names)
+                for count in dict.fromkeys(counts or workers.COUNTS)
+            ]
+            results = _measure(planners, method, destinations)
         else:
             scenarios = all_scenarios.choose(names)
             if model:
@@ -184,15 +228,6 @@ def command(
             if not scenarios:
                 scenarios = all_scenarios.choose([all_scenarios.DEMO])
                 contenders = contenders or ["pool"]
-            method = Method(
-                rounds=rounds,
-                timeout=timeout,
-                peer_folders=peers,
-                idle_seconds=idle,
-                idle_rounds=idle_rounds,
-                requests=requests,
-                steady=steady,
-            )
             chosen = all_contenders.choose(contenders)
             planners = [partial(plan_scenario, each, chosen, method) for each in scenarios]
             results = _measure(planners, method, destinations)

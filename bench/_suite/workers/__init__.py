@@ -1,0 +1,1 @@
+"""The `workers` scenarios: what a model costs as gunicorn starts more workers."""

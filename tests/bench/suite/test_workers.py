@@ -1,0 +1,31 @@
+import json
+
+import pytest
+
+from support import MIB, run_cli
+
+
+@pytest.mark.large
+def test_two_workers_that_share_hold_less_and_answer_the_same():
+    arguments = ("--workers=2", "--rounds=1", "--idle=0", "--requests=3", "--json")
+    [comparison] = json.loads(run_cli("bench", "workers", *arguments).stdout)["scenarios"]
+    summaries = {entry["name"]: entry["summary"] for entry in comparison["contenders"]}
+    assert list(summaries) == ["default", "preload", "inferpool-shared"]
+    assert {summary["outputs"] for summary in summaries.values()} == {"same"}
+    default, *others = (summary["figures"] for summary in summaries.values())
+    for figures in others:
+        assert figures["loaded_bytes"]["median"] < default["loaded_bytes"]["median"] - 40 * MIB
+        assert figures["load_seconds"]["median"] > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["workers", "minilm"], "takes no other scenario"),
+        (["workers", "-c", "tcmalloc"], "no contender called 'tcmalloc'"),
+        (["frames", "--workers=2"], "--workers is for"),
+    ],
+)
+def test_wrong_arguments(arguments, message):
+    done = run_cli("bench", *arguments, check=False)
+    assert (done.returncode, message in done.stderr) == (2, True)
