@@ -57,3 +57,8 @@ def test_a_peer_that_does_not_load_is_not_timed():
     entry = Entry(name="jemalloc", environment={"LD_PRELOAD": __file__})
     with loop_on(entry) as loop, pytest.raises(BenchError, match="did not load"):
         loop.time_pair(64, touched=False, threads=1)
+
+
+def test_a_small_malloc_is_timed_with_the_library_and_without():
+    table = run([sys.executable, HERE / "small_malloc.py", 1]).stdout
+    assert len(re.findall(r"glibc +[1-9][\d.]* ns, --malloc +[1-9]", table)) == 5
