@@ -17,6 +17,7 @@ from inferpool._units import format_size
 from inferpool.cli._launch import starts_inferpool
 from inferpool.cli._other_runtimes import malloc_is_preloaded, other_runtimes
 from inferpool.integrations._runtimes import RUNTIMES, parse_enable
+from inferpool.integrations.weights._diagnosis import diagnose_store
 
 _PROBE_SECONDS = 300
 _ZENDNN_VARIABLES = (
@@ -151,6 +152,8 @@ def diagnose() -> dict[str, Any]:
         problems.append("Python does not run inferpool.pth, so INFERPOOL_ENABLE has no effect")
     runtimes = {runtime: _probe(runtime) for runtime in RUNTIMES if find_spec(runtime)}
     problems += [f"{name}: {r['problem']}" for name, r in runtimes.items() if r["problem"]]
+    notes = _notes(system)
+    weights = diagnose_store(notes, problems) if "share_weights" in settings else None
     return {
         "ok": not problems,
         "runtimes": runtimes,
@@ -158,6 +161,7 @@ def diagnose() -> dict[str, Any]:
         "settings": settings,
         "system": system,
         "group": group,
-        "notes": _notes(system),
+        "weights": weights,
+        "notes": notes,
         "problems": problems,
     }

@@ -44,6 +44,10 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
         yield _row("processes", group["processes"])
         for kind in ("resident", "cached", "overdrawn"):
             yield _row(kind, format_size(group[f"{kind}_bytes"]))
+    if weights := found["weights"]:
+        yield "Shared weights"
+        yield _row("store", weights["folder"])
+        yield _row("entries", weights["entries"], format_size(weights["bytes"]))
     yield ""
     for name, runtime in found["other_runtimes"].items():
         if runtime["advice"]:

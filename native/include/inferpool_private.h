@@ -101,6 +101,8 @@ void inferpool_private_describe_ledger(char *text, size_t size);
 void inferpool_private_model_loading(inferpool_pool *pool);
 void inferpool_private_model_loaded(inferpool_pool *pool);
 void inferpool_private_model_dropped(inferpool_pool *pool);
+/* Weights that this process has mapped from the store, or unmapped if negative. */
+void inferpool_private_count_stored_weights(int64_t bytes);
 /* Around a hook's test allocations, which must leave neither a thread nor a cache behind. */
 void inferpool_private_begin_probe(void);
 void inferpool_private_end_probe(inferpool_pool *pool);

@@ -198,6 +198,17 @@ def test_mapped_files_are_in_use_up_to_half_the_limit(make_container, mapped, ro
     assert room_is(inferpool.Pool(limit="auto"), room)
 
 
+def test_stored_weights_are_in_use_beyond_that_half_and_count_once(make_container):
+    container = make_container()
+    stat = stat_of(container, file_mapped=800)
+    container.write("pod/app", 1000 * MIB, 900 * MIB, file_cache=900 * MIB, more_stat=stat)
+    lib.inferpool_private_count_stored_weights(2 * 800 * MIB)  # two sessions of one model
+    try:
+        assert room_is(inferpool.Pool(limit="auto"), 150)
+    finally:
+        lib.inferpool_private_count_stored_weights(-2 * 800 * MIB)
+
+
 @pytest.mark.parametrize("make_container", [2], indirect=True)
 def test_v2_has_reclaimable_slab_and_a_soft_limit(make_container):
     container = make_container()

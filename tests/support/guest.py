@@ -1,6 +1,6 @@
 """A Linux guest under qemu's software emulation, where cgroups and the OOM killer are real.
 
-It sees this machine's files read-only, has an empty disk at /mnt, and has no network.
+It sees this machine's files read-only, has an empty disk at /dev/scratch, and has no network.
 """
 
 import json
@@ -28,8 +28,8 @@ mount -t proc proc /files/proc
 mount -t sysfs sysfs /files/sys
 mount {cgroup} cgroup /files/sys/fs/cgroup
 mount -t devtmpfs devices /files/dev
-mount -t ext4 /files/dev/vda /files/mnt
-mkdir /files/dev/shm
+mkdir /files/dev/shm /files/dev/scratch
+mount -t ext4 /files/dev/vda /files/dev/scratch
 mount -t tmpfs shm /files/dev/shm
 stty -echo
 PYTHONPATH={tests} OPENBLAS_NUM_THREADS=1 ORT_DISABLE_TELEMETRY=1 \\

@@ -8,6 +8,7 @@
 #include "inferpool_private.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -224,6 +225,12 @@ static uint64_t either(const Reading *reading, const char *v2_key, const char *v
     return value_of(reading->text, reading->group->v2 ? v2_key : v1_key);
 }
 
+static _Atomic uint64_t stored_weights;
+
+void inferpool_private_count_stored_weights(int64_t bytes) {
+    stored_weights += (uint64_t)bytes;
+}
+
 /* The kernel drops file cache before it kills, even cache in recent use. Of that, what is mapped
  * would only be read again at once, and what is dirty cannot go yet. */
 static uint64_t droppable_files(const Reading *stat, uint64_t limit) {
@@ -235,8 +242,9 @@ static uint64_t droppable_files(const Reading *stat, uint64_t limit) {
     uint64_t mapped = excess_over(either(stat, "\nfile_mapped ", "\ntotal_mapped_file "),
                                   either(stat, "\nshmem ", "\ntotal_shmem "));
     /* Mapped weights stay inactive until memory is short. So does a mapped data set that is read
-     * once, which may fill the container: hence the half. */
-    uint64_t held = larger(smaller(mapped + dirty, active), smaller(mapped, limit / 2));
+     * once, which may fill the container: hence the half, beyond known weights. */
+    uint64_t most_inactive = limit / 2 + stored_weights;
+    uint64_t held = larger(smaller(mapped + dirty, active), smaller(mapped, most_inactive));
     return excess_over(inactive + active, held);
 }
 
