@@ -1,0 +1,25 @@
+"""tensor_leak: a queue of video frames without a bound, until a kill."""
+
+import os
+import queue
+import signal
+import threading
+import time
+
+import cv2
+import numpy as np
+
+waiting = queue.Queue()
+
+
+def consume():
+    while True:
+        cv2.GaussianBlur(waiting.get(), (5, 5), 0)
+        time.sleep(0.02)
+
+
+threading.Thread(target=consume, daemon=True).start()
+for number in range(200):
+    waiting.put(np.full((360, 640, 3), number, np.uint8))  # blamed
+    time.sleep(0.008)
+os.kill(os.getpid(), signal.SIGKILL)
