@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
@@ -10,6 +11,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from inferpool.profiler._columns import batches
 from inferpool.profiler._header import Header
 from inferpool.profiler._records import Ints, read_text
 
@@ -26,7 +28,7 @@ class Table:
     def __len__(self) -> int:
         return len(getattr(self, fields(self)[0].name))
 
-    def where(self: _Table, rows: NDArray[Any]) -> _Table:
+    def where(self: _Table, rows: NDArray[Any] | slice) -> _Table:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
@@ -41,7 +43,12 @@ class Blocks(Table):
     label: NDArray[np.uint32]  # tag and site, as in the file
 
     def live_at(self, moment: int) -> Blocks:
-        return self.where((self.born <= moment) & (self.died > moment))
+        return self.chosen(lambda some: (some.born <= moment) & (some.died > moment))
+
+    def chosen(self, test: Callable[[Blocks], NDArray[np.bool_]]) -> Blocks:
+        """Those that pass, found a batch at a time."""
+        rows = [np.flatnonzero(test(self.where(part))) + part.start for part in batches(len(self))]
+        return self.where(np.concatenate([np.empty(0, np.int64), *rows]))
 
 
 @dataclass(frozen=True)

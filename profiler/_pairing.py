@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from inferpool.profiler._columns import zeros
 from inferpool.profiler._model import NEVER, Blocks
 from inferpool.profiler._records import Ints, Kind, Records, kinds_of
 
@@ -13,14 +14,14 @@ class Pairing:
 
     def __init__(self, max_events: int, prior_live: int, start: int = 0) -> None:
         # Sized for the worst case: pages that are never written cost nothing.
-        self._time = np.zeros(max_events + 1, np.int64)
-        self._live = np.zeros(max_events + 1, np.int64)
+        self._time = zeros(max_events + 1, np.int64)
+        self._live = zeros(max_events + 1, np.int64)
         self._blocks = Blocks(
-            born=np.zeros(max_events, np.int64),
-            died=np.zeros(max_events, np.int64),
-            size=np.zeros(max_events, np.int64),
-            thread=np.zeros(max_events, np.uint32),
-            label=np.zeros(max_events, np.uint32),
+            born=zeros(max_events, np.int64),
+            died=zeros(max_events, np.int64),
+            size=zeros(max_events, np.int64),
+            thread=zeros(max_events, np.uint32),
+            label=zeros(max_events, np.uint32),
         )
         self._time[0] = start
         self._live[0] = self._prior_live = prior_live

@@ -48,15 +48,11 @@ def read_profile(path: Path, chunk_records: int = CHUNK_RECORDS) -> Profile:
             room = len(ring.contents) // RECORD.itemsize
         pairing = Pairing(room, min(header.prior_live_bytes, MAX_BYTES), ring.start if ring else 0)
         stream = RecordStream(file, chunk_records)
-        parts = [
-            _split(chunk[: max(room - first, 0)], first, pairing) for first, chunk in stream
-        ] or [np.empty(0, _NOTE)]
-        notes = {
-            kind: np.concatenate([part[kinds_of(part) == kind] for part in parts]) for kind in Kind
-        }
+        notes = _read_notes(stream, room, pairing)
         time, live, blocks = pairing.result()
         breakdowns, bounds = build_breakdowns(notes[Kind.SURVEY]), notes[Kind.BOUNDS]
         is_damaged = stream.damaged or bool(ring and ring.is_damaged)
+        is_damaged |= stream.has_gap and not is_being_recorded(path)
         ending = _ending(path, header, on_disk if ring else stream.count, is_damaged)
         exits, rooms = notes[Kind.EXIT]["time"], notes[Kind.ROOM][["time", "a", "b"]]
         return Profile(
@@ -90,6 +86,16 @@ def read_profile(path: Path, chunk_records: int = CHUNK_RECORDS) -> Profile:
             last_room=Room(*rooms[-1].tolist()) if len(rooms) else None,
             unrolled=ring.contents if ring else None,
         )
+
+
+def _read_notes(stream: RecordStream, room: int, pairing: Pairing) -> dict[Kind, Records]:
+    parts = {kind: [np.empty(0, _NOTE)] for kind in Kind}
+    for first, chunk in stream:
+        notes = _split(chunk[: max(room - first, 0)], first, pairing)
+        kinds = kinds_of(notes)
+        for kind in Kind:
+            parts[kind].append(notes[kinds == kind])
+    return {kind: np.concatenate(parts.pop(kind)) for kind in Kind}
 
 
 def _split(chunk: Records, first: int, pairing: Pairing) -> Records:

@@ -19,7 +19,7 @@ TEXT_PIECE_BYTES = 24
 MAX_TEXT_BYTES = 1008
 # More than any address space holds, and little enough that sums stay exact.
 MAX_BYTES = 1 << 48
-CHUNK_RECORDS = 1 << 19
+CHUNK_RECORDS = 1 << 18
 
 
 class Kind(IntEnum):
@@ -56,6 +56,7 @@ class RecordStream:
         self.count = 0
         self.last_time = 0
         self.damaged = False
+        self.has_gap = False  # damage too, unless a recorder is filling it
 
     def __iter__(self) -> Iterator[tuple[int, Records]]:
         """Each chunk with the number of its first record."""
@@ -68,7 +69,12 @@ class RecordStream:
             if valid * RECORD.itemsize < self._chunk_bytes:
                 # Zeros are room that the recorder had not reached.
                 self.damaged = valid < len(chunk) and bool(chunk["head"][valid])
+                if valid < len(chunk) and not self.damaged:
+                    self.has_gap = bool(chunk["head"][valid:].any()) or not self._is_rest_blank()
                 return
+
+    def _is_rest_blank(self) -> bool:
+        return not any(data.strip(b"\0") for data in iter(lambda: self._file.read(1 << 20), b""))
 
     def _valid_prefix(self, chunk: Records) -> int:
         kinds = kinds_of(chunk)

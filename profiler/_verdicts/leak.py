@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from inferpool._units import format_size
 from inferpool.profiler._model import Blocks, Profile
@@ -42,10 +43,15 @@ def _piling_up(profile: Profile, window: Window) -> Finding | None:
     """Blocks are judged origin by origin, so that a large cache cannot hide a small leak."""
     blocks, edges = profile.blocks, window.edges
     closing = max(window.end, moment_of(profile, shutdown_time(profile)))
-    # Those that make way for others while the work goes on show that there is a bound.
-    made_way = (blocks.died <= window.end) & (blocks.died > window.warm)
-    made_way &= blocks.died - blocks.born > np.diff(edges).min() // 8
-    lasting = blocks.where((blocks.born <= edges[-1]) & (made_way | (blocks.died > closing)))
+    briefest = np.diff(edges).min() // 8
+
+    def lasts(some: Blocks) -> NDArray[np.bool_]:
+        # Those that make way for others while the work goes on show that there is a bound.
+        makes_way = (some.died <= window.end) & (some.died > window.warm)
+        makes_way &= some.died - some.born > briefest
+        return (some.born <= int(edges[-1])) & (makes_way | (some.died > closing))
+
+    lasting = blocks.chosen(lasts)
     labels = _with_lines_shared(profile, lasting)
     is_new = (lasting.died > closing) & (lasting.born > edges[0])
     least = _LEAST_GROWTH + _prior_live(profile, int(edges[0])) - _prior_live(profile, window.end)
@@ -61,9 +67,7 @@ def _piling_up(profile: Profile, window: Window) -> Finding | None:
     return None
 
 
-def _suspects(
-    labels: Ints, sizes: Ints, is_new: np.typing.NDArray[np.bool_]
-) -> Iterator[np.typing.NDArray[np.bool_]]:
+def _suspects(labels: Ints, sizes: Ints, is_new: NDArray[np.bool_]) -> Iterator[NDArray[np.bool_]]:
     """The rows of each origin that kept much, then of each size within one, then all."""
     for keys in labels, sizes << 32 ^ labels:
         names, groups = np.unique(keys[is_new], return_inverse=True)
@@ -94,9 +98,11 @@ def _was_loading(profile: Profile, window: Window, kept: Blocks) -> bool:
     """Whether most allocations came after these blocks, and hardly any of their origin was kept."""
     blocks = profile.blocks
     first, last = np.searchsorted(blocks.born, [window.edges[0], kept.born[-1]], side="right")
-    later = slice(last + (len(blocks) - last) // 2, None)
-    is_kept = (blocks.label[later] == kept.label[-1]) & (blocks.died[later] > blocks.born[-1])
-    goes_on = blocks.size[later][is_kept].sum() >= np.median(kept.size)
+    later = blocks.where(slice(last + (len(blocks) - last) // 2, None))
+    later = later.chosen(
+        lambda some: (some.label == kept.label[-1]) & (some.died > blocks.born[-1])
+    )
+    goes_on = later.size.sum() >= np.median(kept.size)
     return bool(len(blocks) - last > last - first and not goes_on)
 
 

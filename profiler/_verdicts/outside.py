@@ -85,7 +85,7 @@ def _lasting_growth(profile: Profile, times: Window) -> int:
     # Nor is writing to them. Surveys tell; without any, allow for the largest such block of late.
     surveyed = _surveyed_growth(profile, times)
     if surveyed is None:
-        lately = slice(max(2 * window.edges[0] - window.end, 0), window.end + 1)
+        lately = slice(max(2 * window.warm - window.end, 0), window.end + 1)
         unwritten = np.minimum(np.diff(samples.resident[lately]), -np.diff(outside[lately]))
         surveyed = growth - int(unwritten.max(initial=0))
     if 2 * surveyed < growth:

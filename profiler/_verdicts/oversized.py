@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from inferpool._units import format_size
+from inferpool.profiler._columns import first_and_last
 from inferpool.profiler._model import Marks, Profile
 from inferpool.profiler._peak import last_peak_moment
 from inferpool.profiler._recording import RUN_MARK
@@ -112,8 +113,9 @@ def _among_allocations(profile: Profile, moment: int) -> Finding | None:
     added = int(live[moment]) - floor
     if added < 2 * _LEAST_EXCESS:
         return None
-    high = np.flatnonzero(live > floor + added // _TIMES_THE_MEDIAN)
-    warm, first, last = np.searchsorted(blocks.born, [(live >= floor).argmax(), high[0], high[-1]])
+    high = first_and_last(live, lambda some: some > floor + added // _TIMES_THE_MEDIAN)
+    loaded = first_and_last(live, lambda some: some >= floor)[0]
+    warm, first, last = np.searchsorted(blocks.born, [loaded, *high])
     count = len(blocks) - warm
     finished_before = int((blocks.died[warm:first] < high[0]).sum())
     if last - first > count / 5 or finished_before < max(3, count / 20):

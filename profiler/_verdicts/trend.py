@@ -11,8 +11,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from inferpool.profiler._columns import zeros
 from inferpool.profiler._model import Profile
 from inferpool.profiler._records import Ints
 from inferpool.profiler._requests import Requests
@@ -54,7 +55,8 @@ def steady_growth(values: Ints, window: Window) -> int:
     floors = floors_of(values, window)
     growth = np.diff(floors)
     median = np.median(growth)
-    if growth.min() <= max(0, _LEAST_OF_MEDIAN * median):
+    # A leak in a few requests, which come at random, may leave one stretch nearly empty.
+    if growth.min() <= 0 or min(np.sort(growth)[1], growth[-1]) <= _LEAST_OF_MEDIAN * median:
         return 0
     growth = np.minimum(growth, _MOST_OF_MEDIAN * median)
     if growth[-1] < _LEAST_OF_FIRST * growth[0]:
@@ -97,20 +99,20 @@ def history_windows(profile: Profile) -> list[Window]:
 
 
 def _windows(
-    place_at: Callable[[np.typing.NDArray[np.float64]], Ints], last: float, end: float
+    place_at: Callable[[NDArray[np.float64]], Ints], last: float, end: float
 ) -> list[Window]:
     places = place_at(np.array([_WARM, end, *spread(_WARM, last), *spread(_LATE, last)]))
     return [Window(int(places[0]), edges, int(places[1])) for edges in np.split(places[2:], 2)]
 
 
-def spread(start: float, end: float) -> np.typing.NDArray[np.float64]:
+def spread(start: float, end: float) -> NDArray[np.float64]:
     return np.linspace(start, end, STRETCHES + 1)
 
 
 def moments_at(profile: Profile, shares: ArrayLike) -> Ints:
     """The moments by which these shares of all bytes had been allocated."""
-    allocated = np.cumsum(profile.blocks.size)
-    rows = np.searchsorted(allocated, np.multiply(shares, allocated[-1]))
+    allocated = np.cumsum(profile.blocks.size, out=zeros(len(profile.blocks)))
+    rows = np.searchsorted(allocated, np.multiply(shares, allocated[-1]).astype(np.int64))
     return np.asarray(profile.blocks.born[rows.clip(max=len(allocated) - 1)])
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from inferpool.profiler._reader import read_profile
 from support import MIB
 from support.profiles import line_of, profiled, record, report_of, verdicts
 
@@ -73,35 +74,34 @@ def test_a_cache_with_a_bound_is_no_leak(tmp_path, marked):
     assert verdicts(report) == ["healthy"]
 
 
-@both_ways
-def test_growth_outside_the_pool(tmp_path, marked):
-    report = profiled(tmp_path, server(marked, "kept.append(b'x' * 2 * MIB); time.sleep(0.005)"))
-    assert verdicts(report) == ["outside_growth"]
-    assert "this allocator will not help" in report["findings"][0]["summary"]
-    assert any("MALLOC_ARENA_MAX" in advice for advice in report["findings"][0]["advice"])
-    assert report["at_peak"]["outside_bytes"] > 80 * MIB
-
-
-def test_growth_is_seen_while_the_pool_is_idle(tmp_path):
+def test_a_block_does_not_take_the_line_of_a_mark_that_has_ended(tmp_path):
     source = """
-        kept = [np.ones(MIB)]
-        for _ in range(40):
-            kept.append(b"x" * 2 * MIB)
-            time.sleep(0.03)
+        import ctypes
+        library = ctypes.CDLL(inferpool.get_library())  # which drops the GIL, as runtimes do
+        pool, block = ctypes.c_void_p(), ctypes.c_void_p()
+        library.inferpool_default(ctypes.byref(pool))
+        def leak(count):
+            for _ in range(count):
+                sizes = ctypes.c_size_t(MIB), ctypes.c_size_t(0)
+                library.inferpool_allocate(pool, *sizes, 0, ctypes.byref(block))
+        with inferpool.mark("outer"):  # outer
+            with inferpool.mark("inner"):
+                pass
+            leak(1)
+        leak(40)
     """
-    assert verdicts(profiled(tmp_path, source)) == ["outside_growth"]
+    report = profiled(tmp_path, source)
+    assert (report["verdict"], report["findings"][0]["line"]) == ("tensor_leak", None)
+    lines = [block["line"] for block in report["at_peak"]["largest_blocks"]]
+    assert lines[:2] == [line_of(tmp_path, "outer"), None]
 
 
-def test_importing_is_not_growth(tmp_path):
-    for number in range(60):
-        module = "import time; table = b'x' * (1 << 20); time.sleep(0.015)"
-        (tmp_path / f"part{number}.py").write_text(module)
-    source = """
-        weights = np.ones(MIB)
-        for number in range(60):
-            __import__(f"part{number}")
-    """
-    assert verdicts(profiled(tmp_path, source)) == ["healthy"]
+def test_imports_are_noted(tmp_path):
+    for number in range(5):
+        (tmp_path / f"part{number}.py").touch()
+    record(tmp_path, "np.ones(MIB)\nfor number in range(5): __import__(f'part{number}')")
+    profile = read_profile(tmp_path / "run.ipool")
+    assert (profile.import_times > profile.time[-1]).sum() >= 5
 
 
 @both_ways
@@ -144,22 +144,6 @@ def test_an_oversized_request_that_outlasts_those_beside_it(tmp_path):
 def test_loading_a_model_in_a_mark_is_no_oversized_request(tmp_path):
     load = 'with inferpool.mark("load"):\n    model = np.ones(64 * MIB, "u1")\n'
     assert verdicts(profiled(tmp_path, load + server(True))) == ["healthy"]
-
-
-@pytest.mark.parametrize(
-    ("env", "remedy"),
-    [
-        ({"INFERPOOL_RELEASE_AFTER": "never"}, ("INFERPOOL_RELEASE_AFTER", "2s")),
-        ({"INFERPOOL_PREALLOC": "96MiB"}, ("INFERPOOL_PREALLOC", "0")),
-        ({}, None),
-    ],
-    ids=["never released", "pre-allocated", "still within the window"],
-)
-def test_retained_cache(tmp_path, env, remedy):
-    report = profiled(tmp_path, "np.ones(80 * MIB, 'u1')\ntime.sleep(0.8)", env=env)
-    assert verdicts(report) == ["retained_cache" if remedy else "healthy"]
-    advised = [(setting["name"], setting["value"]) for setting in report["settings"][1:-1]]
-    assert advised == ([remedy] if remedy else [])
 
 
 def test_a_spike_while_loading_does_not_hide_the_work(tmp_path):

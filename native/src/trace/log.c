@@ -63,12 +63,18 @@ static bool write_header(void) {
     return pwrite(file.descriptor, &file.header, sizeof file.header, 0) == sizeof file.header;
 }
 
+/* So that a reader can tell if the file is cut short. Returns the bytes that hold them. */
+static uint64_t count_records(void) {
+    uint64_t size = file.header.ring_segments ? file.size : file.used;
+    file.header.record_count = (size - sizeof file.header) / sizeof(Record);
+    return size;
+}
+
 static void end(Ending ending, int error_number) {
     if (file.size >= sizeof file.header && is_intact()) {
-        uint64_t size = file.header.ring_segments ? file.size : file.used;
+        uint64_t size = count_records();
         file.header.ending = ending;
         file.header.error_number = (uint32_t)error_number;
-        file.header.record_count = (size - sizeof file.header) / sizeof(Record);
         /* If either fails the file reads as unfinished, which is all that could be said. */
         (void)(ftruncate(file.descriptor, (off_t)size) == 0 && write_header());
     }
@@ -235,9 +241,11 @@ void log_close(void) {
 }
 
 void log_expect_ending(Ending ending) {
+    if (!file.open || !is_intact())
+        return;
     file.header.ending = ending;
-    if (file.open && is_intact())
-        write_header();
+    count_records();
+    write_header();
 }
 
 void log_abandon(void) {

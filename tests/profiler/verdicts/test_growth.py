@@ -1,0 +1,94 @@
+"""Growth outside the pool and by copy-on-write, on a synthetic clock."""
+
+import pytest
+
+from support import MIB
+from support.story import Story, kinds
+
+
+def titles(findings):
+    return [finding.title for finding in findings]
+
+
+@pytest.mark.parametrize("surveys", [True, False])
+def test_a_heap_that_grows_with_the_requests(tmp_path, surveys):
+    story = Story(tmp_path)
+    story.surveys = surveys
+    for _ in story.requests(60):
+        story.heap += MIB
+    (finding,) = story.exits()
+    assert (finding.kind, finding.size) == ("outside_growth", pytest.approx(42 * MIB, abs=2 * MIB))
+    assert "this allocator will not help" in finding.summary
+    assert ("libc's heap, in use" in finding.summary) == surveys
+
+
+def test_a_heap_that_fragments_gets_the_advice_for_that(tmp_path):
+    story = Story(tmp_path)
+    for _ in story.requests(60):
+        story.heap += MIB
+        story.heap_free += MIB
+    (finding,) = story.exits()
+    assert "MALLOC_ARENA_MAX" in finding.advice[0]
+
+
+@pytest.mark.parametrize(("importing", "verdict"), [(False, "outside_growth"), (True, "healthy")])
+def test_growth_while_the_pool_is_idle(tmp_path, importing, verdict):
+    story = Story(tmp_path)
+    story.allocate(MIB)
+    for _ in range(60):
+        story.heap += MIB
+        story.wait(0.05)
+        if importing:
+            story.imports()
+    assert kinds(story.exits()) == [verdict]
+
+
+@pytest.mark.parametrize("is_trimmed", [True, False])
+def test_a_heap_that_is_freed_later(tmp_path, is_trimmed):
+    story = Story(tmp_path)
+    for _ in story.requests(60):
+        story.heap += MIB
+    story.heap -= 60 * MIB * is_trimmed
+    story.heap_free += 60 * MIB * (not is_trimmed)
+    story.wait(1)
+    assert kinds(story.exits()) == ["healthy"]
+
+
+def test_mapped_weights_that_are_read_bit_by_bit(tmp_path):
+    story = Story(tmp_path)
+    for _ in story.requests(60):
+        story.mapped += 10 * MIB
+    assert kinds(story.exits()) == ["healthy"]
+
+
+@pytest.mark.parametrize("surveys", [True, False])
+def test_a_block_of_the_pool_that_is_written_bit_by_bit(tmp_path, surveys):
+    story = Story(tmp_path)
+    story.surveys = surveys
+    story.serve(5)
+    story.allocate(100 * MIB)
+    story.unwritten = 100 * MIB
+    for _ in story.requests(50):
+        story.unwritten -= 2 * MIB
+    assert kinds(story.exits()) == ["healthy"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "each", "faults", "title"),
+    [
+        (40, 2, True, "Growth by copy-on-write"),
+        (1, 150, True, "Growth by copy-on-write"),
+        (40, 2, False, "Growth by copy-on-write"),
+        (1, 40, True, "Healthy"),
+        (1, 200, False, "Healthy"),
+    ],
+    ids=["bit by bit", "at once", "by a worker", "one collection", "the other process ends"],
+)
+def test_pages_that_a_fork_shared_become_private(tmp_path, steps, each, faults, title):
+    story = Story(tmp_path, inherited=200 * MIB)
+    for number in story.requests(50):
+        if number < steps:
+            story.inherited -= each * MIB
+            story.heap += each * MIB
+            story.faulted += each * MIB * faults
+    assert titles(story.exits()) == [title]
