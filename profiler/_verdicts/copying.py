@@ -17,6 +17,8 @@ _LEAST_SHARE_AT_ONCE = 0.25
 
 def find_copying(profile: Profile) -> Finding | None:
     breakdowns = profile.breakdowns
+    if profile.exit_time is not None:  # Python's shutdown writes to every object
+        breakdowns = breakdowns.where(breakdowns.time <= profile.exit_time)
     if not len(breakdowns):
         return None
     # A forked process starts with all its pages shared. A ring may have lost that start.

@@ -23,8 +23,9 @@ def await_survey():
 
 
 def last_of(path):
-    breakdowns = read_profile(path).breakdowns
-    return {name: int(column[-1]) / MIB for name, column in vars(breakdowns).items()}
+    profile = read_profile(path)
+    last = profile.breakdowns.where(profile.breakdowns.rows_at(profile.exit_time))
+    return {name: int(size) / MIB for name, size in vars(last).items()}
 
 
 def test_each_kind_of_memory_lands_in_its_part(tmp_path):
