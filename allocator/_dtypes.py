@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -66,9 +67,10 @@ def as_array_of(dtype: numpy.dtype[Any], values: ArrayLike, label: str) -> NDArr
 
 def _as_array(values: Any) -> Any:
     numpy = load_numpy()
-    # NumPy by itself reads neither PyTorch's bfloat16 nor an array that has only DLPack.
-    is_unreadable = hasattr(values, "resolve_neg") or not hasattr(values, "__array__")
-    if is_unreadable and hasattr(values, "__dlpack__"):
+    is_pytorchs = hasattr(values, "resolve_neg")
+    if is_pytorchs and values.dtype is not sys.modules["torch"].bfloat16:
+        return values.detach().resolve_neg().numpy()  # several times quicker than its DLPack
+    if is_pytorchs or (hasattr(values, "__dlpack__") and not hasattr(values, "__array__")):
         borrowed = borrow(values)
         return numpy.asarray(borrowed).view(resolve_dtype(borrowed.dtype))
     return numpy.asarray(values)

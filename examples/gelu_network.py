@@ -15,12 +15,12 @@ class Network:
         for weights in (self.w1, self.w2):
             weights.numpy()[:] = random.normal(0, weights.shape[0] ** -0.5, weights.shape)
         self.gradients = [pool.empty(p.shape) for p in (self.w1, self.b1, self.w2, self.b2)]
-        # Four buffers with room for the largest intermediate result serve all of them.
-        self.buffers = [pool.empty(0, capacity=BATCH * HIDDEN * 4) for _ in range(4)]
+        # Three buffers with room for the largest intermediate result serve all of them.
+        self.buffers = [pool.empty(0, capacity=BATCH * HIDDEN * 4) for _ in range(3)]
 
     def backpropagate(self, x, target):
         """Fill `self.gradients`, and return the loss: half the mean squared distance."""
-        hidden, error, transposed, back = self.buffers
+        hidden, error, back = self.buffers
         dw1, db1, dw2, db2 = self.gradients
 
         onednn.matmul(x, self.w1, self.b1, "gelu", out=hidden)
@@ -29,13 +29,13 @@ class Network:
         loss = float(np.vdot(residual, residual)) / (2 * len(x))
         residual /= len(x)
 
-        onednn.matmul(onednn.reorder(hidden, "ab", "ba", out=transposed), error, out=dw2)
+        onednn.matmul(hidden.numpy().T, error, out=dw2)
         onednn.bias_gradient(error, out=db2)
-        onednn.matmul(error, onednn.reorder(self.w2, "ab", "ba", out=transposed), out=back)
+        onednn.matmul(error, self.w2.numpy().T, out=back)
         # The fused GELU kept no copy of its input, so compute that again.
         before_gelu = onednn.matmul(x, self.w1, self.b1, out=hidden)
         onednn.gelu_backward(before_gelu, back, out=back)
-        onednn.matmul(onednn.reorder(x, "ab", "ba", out=transposed), back, out=dw1)
+        onednn.matmul(x.T, back, out=dw1)
         onednn.bias_gradient(back, out=db1)
         return loss
 

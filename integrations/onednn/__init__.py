@@ -1,7 +1,7 @@
 """oneDNN on pool tensors: a few ops, and hooks for primitives and graphs of your own.
 
-An op takes tensors or C-contiguous NumPy arrays and returns a tensor. `out` may be any tensor of
-the result's dtype with enough capacity; it takes the result's shape.
+An op takes pool tensors, NumPy arrays, PyTorch tensors or any DLPack array, and returns a pool
+tensor. `out` may be any pool tensor with enough capacity; it takes the result's shape.
 """
 
 from __future__ import annotations
@@ -9,19 +9,23 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING
 
+from inferpool._dtypes import resolve_dtype as _resolve_dtype
 from inferpool.integrations.onednn import _plans
 from inferpool.integrations.onednn._call import run as _run
 from inferpool.integrations.onednn._hooks import graph_allocator, memory, scratchpad
+from inferpool.integrations.onednn._inputs import dtype_name as _dtype_name
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import Any, Literal
+    from typing import Any, Literal, Protocol, SupportsFloat, SupportsIndex
 
-    from numpy.typing import NDArray
+    from numpy.typing import DTypeLike
 
     from inferpool._tensor import Tensor
 
-    _Input = Tensor | NDArray[Any]
+    class _Input(Protocol):
+        def __dlpack__(self) -> Any: ...
+
     _Activation = Literal["gelu", "relu"] | None
 
 __all__ = [
@@ -42,11 +46,28 @@ def matmul(
     bias: _Input | None = None,
     activation: _Activation = None,
     out: Tensor | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    a_scale: SupportsFloat | None = None,
+    a_zero_point: SupportsIndex = 0,
+    b_scale: SupportsFloat | Sequence[float] | _Input | None = None,
+    b_zero_point: SupportsIndex = 0,
+    out_scale: SupportsFloat | None = None,
+    out_zero_point: SupportsIndex = 0,
 ) -> Tensor:
-    """`activation(a @ b + bias)`. Leading axes broadcast; `bias` has one value a column."""
-    return _run(
-        _plans.matmul, {"a": a, "b": b, "bias": bias}, (_plans.epilogue_of(activation),), out
+    """`activation(a @ b + bias)`. Leading axes broadcast; `bias` has one value a column.
+
+    Inputs are float32, bfloat16 or 8-bit integers, where `q` stands for `(q - zero_point) * scale`.
+    `b_scale` may have one value a column. The result has `dtype`, or else that of `out`.
+    """
+    quantized = (
+        ("out", out_scale, out_zero_point),
+        ("a", a_scale, a_zero_point),
+        ("b", b_scale, b_zero_point),
     )
+    inputs = {"a": a, "b": b, "bias": bias}
+    options = (_plans.epilogue_of(activation), _wanted(dtype, out))
+    return _run(_plans.matmul, inputs, options, out, may_stride=True, quantized=quantized)
 
 
 def convolution(
@@ -60,15 +81,31 @@ def convolution(
     padding: int | Sequence[int] = 0,
     dilation: int | Sequence[int] = 1,
     groups: int = 1,
+    dtype: DTypeLike | None = None,
+    x_scale: SupportsFloat | None = None,
+    x_zero_point: SupportsIndex = 0,
+    weights_scale: SupportsFloat | Sequence[float] | _Input | None = None,
+    weights_zero_point: SupportsIndex = 0,
+    out_scale: SupportsFloat | None = None,
+    out_zero_point: SupportsIndex = 0,
 ) -> Tensor:
-    """A convolution over one to three axes, with the shapes and options of torch's `conv2d`."""
+    """A convolution over one to three axes, with the shapes and options of torch's `conv2d`.
+
+    Dtypes, scales and zero points are as in `matmul`. `weights_scale` may have one value a filter.
+    """
     window = (
         _integers("stride", stride),
         _integers("padding", padding),
         _integers("dilation", dilation),
     )
-    options = (_plans.epilogue_of(activation), window, operator.index(groups))
-    return _run(_plans.convolution, {"x": x, "weights": weights, "bias": bias}, options, out)
+    quantized = (
+        ("out", out_scale, out_zero_point),
+        ("x", x_scale, x_zero_point),
+        ("weights", weights_scale, weights_zero_point),
+    )
+    inputs = {"x": x, "weights": weights, "bias": bias}
+    options = (_plans.epilogue_of(activation), window, operator.index(groups), _wanted(dtype, out))
+    return _run(_plans.convolution, inputs, options, out, may_stride=True, quantized=quantized)
 
 
 def reorder(
@@ -98,6 +135,13 @@ def gelu_backward(x: _Input, gradient: _Input, out: Tensor | None = None) -> Ten
 def bias_gradient(gradient: _Input, out: Tensor | None = None) -> Tensor:
     """The gradient of `matmul`'s bias: `gradient` summed over every axis but the last."""
     return _run(_plans.bias_gradient, {"ones": None, "gradient": gradient}, (), out)
+
+
+def _wanted(dtype: Any, out: object) -> str | None:
+    if dtype is None:
+        return _dtype_name(out.dtype) if hasattr(out, "dtype") else None
+    is_pytorchs = type(dtype).__module__ == "torch"
+    return _dtype_name(dtype if is_pytorchs else _resolve_dtype(dtype))
 
 
 def _integers(name: str, value: Any) -> tuple[int, ...]:

@@ -17,6 +17,7 @@ SIGNATURES = {
     "version": "p:",
     "status2str": "s:i",
     "fmt_tag2str": "s:i",
+    "get_effective_cpu_isa": "i:",
     "engine_create": "i:piz",
     "stream_create": "i:ppi",
     "stream_wait": "i:p",
@@ -24,6 +25,7 @@ SIGNATURES = {
     "memory_desc_create_with_strides": "i:pipip",
     "memory_desc_create_with_tag": "i:pipii",
     "memory_desc_query": "i:pip",
+    "memory_desc_equal": "i:pp",
     "memory_desc_get_size": "z:p",
     "memory_desc_destroy": "i:p",
     "memory_create": "i:pppp",
@@ -34,6 +36,8 @@ SIGNATURES = {
     "primitive_attr_create": "i:p",
     "primitive_attr_get_scratchpad_mode": "i:pp",
     "primitive_attr_set_scratchpad_mode": "i:pi",
+    "primitive_attr_set_scales_mask": "i:pii",
+    "primitive_attr_set_zero_points_mask": "i:pii",
     "primitive_attr_set_post_ops": "i:pp",
     "primitive_attr_destroy": "i:p",
     "matmul_primitive_desc_create": "i:ppppppp",
@@ -67,13 +71,19 @@ class Dnnl(IntEnum):
     """oneDNN's constants, less the prefix `dnnl_` or `DNNL_`."""
 
     out_of_memory = 1
+    unimplemented = 3
     cpu = 1
+    cpu_isa_avx2 = 0x7
+    cpu_isa_avx2_vnni = 0xF
+    cpu_isa_avx512_core = 0x27
+    cpu_isa_avx512_core_vnni = 0x67
     f16 = 1
     bf16 = 2
     f32 = 3
     s32 = 4
     s8 = 5
     u8 = 6
+    format_tag_any = 1
     blocked = 2
     format_kind_opaque = 3
     forward_training = 64
@@ -83,7 +93,9 @@ class Dnnl(IntEnum):
     eltwise_gelu_erf = 49
     scratchpad_mode_user = 1
     query_engine = 1
+    query_impl_info_str = 8
     query_scratchpad_md = 136
+    query_exec_arg_md = 255
     query_ndims_s32 = 256
     query_submemory_offset_s64 = 259
     query_format_kind = 262
@@ -94,6 +106,8 @@ class Dnnl(IntEnum):
     ARG_SCRATCHPAD = 80
     ARG_DIFF_SRC = 129
     ARG_DIFF_DST = 145
+    ARG_ATTR_SCALES = 4096
+    ARG_ATTR_ZERO_POINTS = 8192
     MAX_NDIMS = 12
     RUNTIME_SEQ = 1
     RUNTIME_OMP = 2

@@ -12,6 +12,7 @@ from inferpool._native import check_status, tag_named
 from inferpool._pool import Pool, default_pool
 from inferpool._tensor import Tensor
 from inferpool.integrations.onednn._api import GRAPH_SIGNATURES, Dnnl
+from inferpool.integrations.onednn._inputs import type_name
 from inferpool.integrations.onednn._library import Handle, library
 
 
@@ -21,7 +22,7 @@ def memory(t: Tensor, descriptor: object, engine: object = None) -> Handle:
     Nothing is copied or written. While the result lives, the buffer stays where it is.
     """
     if not isinstance(t, Tensor):
-        raise TypeError(f"t must be a Tensor, not {type(t).__name__}")
+        raise TypeError(f"t must be an inferpool.Tensor, as from pool.empty, not {type_name(t)}")
     dnnl = library()
     described = _pointer("descriptor", descriptor)
     owner = dnnl.engine if engine is None else _pointer("engine", engine)

@@ -23,6 +23,10 @@ _REMEDY = f"install 'inferpool[onednn]', or set {_VARIABLE} to the path of a {_S
 _OLD_RUNTIME_REMEDY = "put the libraries that it was built with on LD_LIBRARY_PATH"
 # The others need a thread pool from the caller, or memory from SYCL.
 _CPU_RUNTIMES = (Dnnl.RUNTIME_SEQ, Dnnl.RUNTIME_OMP, Dnnl.RUNTIME_TBB)
+_ERRORS: dict[int, type[Exception]] = {
+    Dnnl.out_of_memory: MemoryError,
+    Dnnl.unimplemented: NotImplementedError,
+}
 
 
 class Handle:
@@ -65,7 +69,7 @@ class Library:
         addresses = [ctypes.cast(self.functions[name], ctypes.c_void_p) for name in SHIM_CALLS]
         self.shim_calls = (ctypes.c_void_p * len(addresses))(*addresses)
         self.shim = load_shim("onednn")
-        self.run = _typed(self.shim.inferpool_onednn_run, "i:ppzpppp")
+        self.run = _typed(self.shim.inferpool_onednn_run, "i:ppzpz")
 
     def _check_version(self) -> None:
         self.declare({"version": SIGNATURES["version"]})
@@ -89,7 +93,7 @@ class Library:
 
     def check(self, status: int, action: str) -> None:
         if status:
-            error = MemoryError if status == Dnnl.out_of_memory else RuntimeError
+            error = _ERRORS.get(status, RuntimeError)
             raise error(
                 f"oneDNN's {action} failed: {self.functions['status2str'](status).decode()}"
             )

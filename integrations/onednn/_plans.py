@@ -1,19 +1,20 @@
-"""Each op's shape rules and primitive. A planner takes the dtype, input shapes and options."""
+"""Each op's shape rules and primitive. A planner takes the inputs' forms, then options."""
 
 from __future__ import annotations
 
 import math
 from functools import lru_cache
-from typing import Any
+from itertools import pairwise
 
 import numpy
 
 from inferpool.integrations.onednn._api import Dnnl, dims
+from inferpool.integrations.onednn._inputs import ITEM_SIZES, Form, form_of
 from inferpool.integrations.onednn._layouts import Layout, Shape, parse_layout
 from inferpool.integrations.onednn._library import Handle, Library
-from inferpool.integrations.onednn._primitive import CACHE_CAPACITY, DATA_TYPES, Operand, Plan
-
-DType = numpy.dtype[Any]
+from inferpool.integrations.onednn._precision import quantize, result_dtype
+from inferpool.integrations.onednn._primitive import CACHE_CAPACITY, Operand, Plan
+from inferpool.integrations.onednn._quantization import Quantization
 
 _EPILOGUES = {"relu": Dnnl.eltwise_relu, "gelu": Dnnl.eltwise_gelu_erf}
 # oneDNN's kernels compute with these in 32 bits.
@@ -25,9 +26,10 @@ def _require(condition: object, message: str) -> None:
         raise ValueError(message)
 
 
-def _require_float32(dtype: DType) -> None:
-    if dtype != numpy.float32:
-        raise TypeError(f"this op takes float32, not {dtype}")
+def _require_float32(**inputs: Form) -> None:
+    for name, form in inputs.items():
+        if form.dtype != "float32":
+            raise TypeError(f"{name} must be float32, not {form.dtype}")
 
 
 def epilogue_of(activation: object) -> int | None:
@@ -38,19 +40,40 @@ def epilogue_of(activation: object) -> int | None:
     raise ValueError(f"activation is 'gelu', 'relu' or None, not {activation!r}")
 
 
-def _bias(bias: Shape | None, seen_as: Shape) -> list[Operand]:
-    _require(bias in (None, seen_as[-1:]), f"bias must have the shape {seen_as[-1:]}, not {bias}")
-    return [] if bias is None else [Operand(Dnnl.ARG_BIAS, seen_as)]
+def _seen_as(role: int, form: Form, shape: Shape, strides: Shape | None) -> Operand:
+    seen = form_of(form.dtype, shape, strides)
+    assert seen
+    return Operand(role, shape, form.dtype, seen.strides)
 
 
-def _product(result: Shape, a: Shape, b: Shape, a_filler: float = 0.0) -> list[Operand]:
-    # oneDNN writes nothing for a sum of no terms, so it is given one term that is zero.
-    terms = max(a[-1], 1)
-    return [
-        Operand(Dnnl.ARG_DST, result),
-        Operand(Dnnl.ARG_SRC, (*a[:-1], terms), filler=a_filler),
-        Operand(Dnnl.ARG_WEIGHTS, (*b[:-2], terms, b[-1])),
-    ]
+def _with_rank(role: int, form: Form, rank: int) -> Operand:
+    added = (1,) * (rank - len(form.shape))
+    return _seen_as(role, form, added + form.shape, form.strides and added + form.strides)
+
+
+def _bias(bias: Form | None, channels: int, rank: int) -> list[Operand]:
+    if bias is None:
+        return []
+    _require(bias.shape == (channels,), f"bias must have the shape {(channels,)}, not {bias.shape}")
+    return [_with_rank(Dnnl.ARG_BIAS, bias, rank)]
+
+
+def _one_zero_term(operand: Operand, axis: int, length: int = 1) -> Operand:
+    """oneDNN writes nothing for a sum of no terms."""
+    shape = list(operand.dims)
+    shape[axis] = length
+    return Operand(operand.role, tuple(shape), filler=0.0)
+
+
+def _as_rows(a: Form) -> Operand | None:
+    """With its leading axes merged into one, where their strides allow that."""
+    shape = (math.prod(a.shape[:-1]), a.shape[-1])
+    if a.strides is None:
+        return _seen_as(Dnnl.ARG_SRC, a, shape, None)
+    axes = [axis for axis in zip(a.strides[:-1], a.shape[:-1], strict=True) if axis[1] > 1]
+    if any(outer != step * length for (outer, _), (step, length) in pairwise(axes)):
+        return None
+    return _seen_as(Dnnl.ARG_SRC, a, shape, (axes[-1][0] if axes else 1, a.strides[-1]))
 
 
 def _describe_product(
@@ -60,8 +83,16 @@ def _describe_product(
 
 
 @lru_cache(CACHE_CAPACITY)
-def matmul(dtype: DType, a: Shape, b: Shape, bias: Shape | None, epilogue: int | None) -> Plan:
-    _require_float32(dtype)
+def matmul(
+    left: Form,
+    right: Form,
+    bias: Form | None,
+    epilogue: int | None,
+    dtype: str | None = None,
+    kinds: tuple[Quantization, ...] = (),
+) -> Plan:
+    dtype = result_dtype(("a", "b"), left, right, bias, dtype)
+    a, b = left.shape, right.shape
     mismatch = f"cannot multiply the shapes {a} and {b}"
     rank = max(len(a), len(b))
     _require(min(len(a), len(b)) >= 2, f"{mismatch}: each needs two axes or more")
@@ -72,29 +103,40 @@ def matmul(dtype: DType, a: Shape, b: Shape, bias: Shape | None, epilogue: int |
     except ValueError:
         raise ValueError(f"{mismatch}: their leading axes do not broadcast") from None
 
-    if len(b) == 2:
-        rows = math.prod(a[:-1])
-        operands = _product((rows, b[1]), (rows, a[-1]), b)
-    else:
-        operands = _product(shape, (1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b)
-    operands += _bias(bias, (1,) * (len(operands[0].dims) - 1) + b[-1:])
-    return Plan(shape, dtype, operands, _describe_product, epilogue)
+    rows = _as_rows(left) if len(b) == 2 else None
+    rank = 2 if rows else rank
+    operands = [
+        Operand(Dnnl.ARG_DST, (rows.dims[0], b[1]) if rows else shape, dtype),
+        rows or _with_rank(Dnnl.ARG_SRC, left, rank),
+        _with_rank(Dnnl.ARG_WEIGHTS, right, rank),
+        *_bias(bias, b[-1], rank),
+    ]
+    operands = quantize(("a", "b"), operands, kinds, (rank - 1,), epilogue)
+    if not a[-1]:
+        operands[1:3] = _one_zero_term(operands[1], -1), _one_zero_term(operands[2], -2)
+    return Plan(shape, operands, _describe_product, epilogue, terms=a[-1])
 
 
 @lru_cache(CACHE_CAPACITY)
-def bias_gradient(dtype: DType, ones: None, gradient: Shape) -> Plan:
+def bias_gradient(ones: None, gradient: Form) -> Plan:
     """A row of ones times the gradient, which unlike oneDNN's reduction takes a single row too."""
-    _require_float32(dtype)
-    _require(gradient, "gradient needs one axis or more")
-    rows, columns = math.prod(gradient[:-1]), gradient[-1]
-    operands = _product((1, columns), (1, rows), (rows, columns), a_filler=1.0)
-    return Plan((columns,), dtype, operands, _describe_product)
+    _require_float32(gradient=gradient)
+    _require(gradient.shape, "gradient needs one axis or more")
+    rows, columns = math.prod(gradient.shape[:-1]), gradient.shape[-1]
+    summed = Operand(Dnnl.ARG_WEIGHTS, (rows, columns))
+    operands = [
+        Operand(Dnnl.ARG_DST, (1, columns)),
+        Operand(Dnnl.ARG_SRC, (1, max(rows, 1)), filler=1.0),
+        summed if rows else _one_zero_term(summed, 0),
+    ]
+    return Plan((columns,), operands, _describe_product)
 
 
 @lru_cache(CACHE_CAPACITY)
-def gelu_backward(dtype: DType, x: Shape, gradient: Shape) -> Plan:
-    _require_float32(dtype)
-    _require(x == gradient, f"x has the shape {x} and gradient {gradient}: they must be equal")
+def gelu_backward(x: Form, gradient: Form) -> Plan:
+    _require_float32(x=x, gradient=gradient)
+    shapes = f"x has the shape {x.shape} and gradient {gradient.shape}"
+    _require(x.shape == gradient.shape, f"{shapes}: they must be equal")
 
     def describe(dnnl: Library, attributes: Handle, flat: Handle, *_: Handle) -> Handle:
         gelu = (Dnnl.eltwise_gelu_erf, flat, flat)
@@ -104,8 +146,8 @@ def gelu_backward(dtype: DType, x: Shape, gradient: Shape) -> Plan:
         return dnnl.create("eltwise_backward_primitive_desc_create", *backward, keeps=hint)
 
     roles = (Dnnl.ARG_DIFF_SRC, Dnnl.ARG_SRC, Dnnl.ARG_DIFF_DST)
-    operands = [Operand(role, (math.prod(x),)) for role in roles]
-    return Plan(x, dtype, operands, describe, may_overwrite="gradient")
+    operands = [Operand(role, (math.prod(x.shape),)) for role in roles]
+    return Plan(x.shape, operands, describe, may_overwrite="gradient")
 
 
 def _per_axis(name: str, values: Shape, axes: int, least: int) -> Shape:
@@ -117,15 +159,17 @@ def _per_axis(name: str, values: Shape, axes: int, least: int) -> Shape:
 
 @lru_cache(CACHE_CAPACITY)
 def convolution(
-    dtype: DType,
-    x: Shape,
-    weights: Shape,
-    bias: Shape | None,
+    images: Form,
+    kernels: Form,
+    bias: Form | None,
     epilogue: int | None,
     window: tuple[Shape, Shape, Shape],
     groups: int,
+    dtype: str | None = None,
+    kinds: tuple[Quantization, ...] = (),
 ) -> Plan:
-    _require_float32(dtype)
+    dtype = result_dtype(("x", "weights"), images, kernels, bias, dtype)
+    x, weights = images.shape, kernels.shape
     mismatch = f"cannot convolve the shape {x} with weights {weights}"
     _require(3 <= len(x) == len(weights) <= 5, f"{mismatch}: both need 3, 4 or 5 axes")
     (batch, channels, *image), (filters, depth, *kernel) = x, weights
@@ -150,15 +194,22 @@ def convolution(
         arguments = (*kind, x, w, bias, y, *geometry, attributes)
         return dnnl.create("convolution_forward_primitive_desc_create", *arguments)
 
-    depth = max(depth, 1)  # as in _product
-    by_group = (groups, filters // groups) if groups > 1 else (filters,)
+    by_group, strides = weights, kernels.strides
+    if groups > 1:
+        by_group = (groups, filters // groups, *weights[1:])
+        strides = strides and (strides[0] * by_group[1], *strides)
     operands = [
-        Operand(Dnnl.ARG_DST, shape),
-        Operand(Dnnl.ARG_SRC, (batch, depth * groups, *image)),
-        Operand(Dnnl.ARG_WEIGHTS, (*by_group, depth, *kernel)),
-        *_bias(bias, (filters,)),
+        Operand(Dnnl.ARG_DST, shape, dtype),
+        _with_rank(Dnnl.ARG_SRC, images, len(x)),
+        _seen_as(Dnnl.ARG_WEIGHTS, kernels, by_group, strides),
+        *_bias(bias, filters, 1),
     ]
-    return Plan(shape, dtype, operands, describe, epilogue)
+    operands = quantize(("x", "weights"), operands, kinds, (0, 1) if groups > 1 else (0,), epilogue)
+    if not depth:
+        operands[1] = _one_zero_term(operands[1], 1, groups)
+        operands[2] = _one_zero_term(operands[2], -1 - len(kernel))
+    terms = depth * math.prod(kernel)
+    return Plan(shape, operands, describe, epilogue, terms=terms, prefers_own_layouts=True)
 
 
 def _logical_shape(stored: Shape, layout: Layout, given: Shape | None) -> Shape:
@@ -174,17 +225,20 @@ def _logical_shape(stored: Shape, layout: Layout, given: Shape | None) -> Shape:
 
 
 @lru_cache(CACHE_CAPACITY)
-def reorder(dtype: DType, x: Shape, from_layout: str, to_layout: str, shape: Shape | None) -> Plan:
-    if dtype.name not in DATA_TYPES or not dtype.isnative:
-        raise TypeError(f"reorder takes {', '.join(DATA_TYPES)}, not {dtype}")
+def reorder(x: Form, from_layout: str, to_layout: str, shape: Shape | None) -> Plan:
+    if x.dtype not in ITEM_SIZES:
+        raise TypeError(f"reorder takes {', '.join(ITEM_SIZES)}, not {x.dtype}")
     source, target = parse_layout(from_layout), parse_layout(to_layout)
     same_rank = len(source.order) == len(target.order)
     _require(same_rank, f"{from_layout!r} and {to_layout!r} differ in their number of axes")
-    logical = _logical_shape(x, source, shape)
+    logical = _logical_shape(x.shape, source, shape)
 
     def describe(dnnl: Library, attributes: Handle, result: Handle, x: Handle) -> Handle:
         arguments = (x, dnnl.engine, result, dnnl.engine, attributes)
         return dnnl.create("reorder_primitive_desc_create", *arguments)
 
-    operands = [Operand(Dnnl.ARG_DST, logical, target), Operand(Dnnl.ARG_SRC, logical, source)]
-    return Plan(target.stored_shape(logical), dtype, operands, describe)
+    operands = [
+        Operand(Dnnl.ARG_DST, logical, x.dtype, layout=target),
+        Operand(Dnnl.ARG_SRC, logical, x.dtype, layout=source),
+    ]
+    return Plan(target.stored_shape(logical), operands, describe)

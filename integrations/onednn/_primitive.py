@@ -1,23 +1,24 @@
-"""From a plan, which is plain Python, to a primitive that the shim can run."""
+"""From a plan, which is plain Python, to a job: its primitive, and any copies around that."""
 
 from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
 
-import numpy
-
-from inferpool._native import tag_named
 from inferpool.integrations.onednn._api import Dnnl, dims
+from inferpool.integrations.onednn._inputs import ITEM_SIZES
+from inferpool.integrations.onednn._job import Argument, Descriptor, Job, scale_slot
 from inferpool.integrations.onednn._layouts import Layout, Shape
-from inferpool.integrations.onednn._library import Handle, Library, library
+from inferpool.integrations.onednn._library import Handle, library
 
 CACHE_CAPACITY = 256
-DATA_TYPES = {
+INTEGERS = ("int8", "uint8")
+_DATA_TYPES = {
     "float32": Dnnl.f32,
     "float16": Dnnl.f16,
     "bfloat16": Dnnl.bf16,
@@ -25,13 +26,21 @@ DATA_TYPES = {
     "int8": Dnnl.s8,
     "uint8": Dnnl.u8,
 }
+# The bits that AVX2-VNNI and AVX512-VNNI add to an instruction set's number.
+_VNNI = (Dnnl.cpu_isa_avx2_vnni ^ Dnnl.cpu_isa_avx2) | (
+    Dnnl.cpu_isa_avx512_core_vnni ^ Dnnl.cpu_isa_avx512_core
+)
 
 
 class Operand(NamedTuple):
     role: int
     dims: Shape  # as oneDNN sees them
-    layout: Layout | None = None  # None is C order
-    filler: float = 0.0  # of the block that stands in for an input with no elements
+    dtype: str = "float32"
+    strides: Shape | None = None  # with neither these nor a layout, it is in C order
+    layout: Layout | None = None
+    filler: float | None = None  # of the block that stands in for an input with no elements
+    scale_axes: int | None = None  # a mask of those along which its scale varies
+    has_zero_point: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -39,72 +48,151 @@ class Plan:
     """An op at given shapes, checked. The first operand is the result."""
 
     shape: Shape
-    dtype: numpy.dtype[Any]
     operands: list[Operand]
     # Makes the primitive descriptor from the attributes and the operands' descriptors.
     describe: Callable[..., Handle]
     epilogue: int | None = None
     may_overwrite: str | None = None  # the input that `out` may be
+    # For a matmul or a convolution: how many products make one result.
+    terms: int | None = None
+    prefers_own_layouts: bool = False
+    dtype: str = field(init=False)
+    nbytes: int = field(init=False)
 
-
-class _NativeOperand(ctypes.Structure):
-    _fields_ = (
-        ("descriptor", ctypes.c_void_p),
-        ("bytes", ctypes.c_size_t),
-        ("role", ctypes.c_int),
-        ("filled", ctypes.c_bool),
-        ("filler", ctypes.c_float),
-    )
-
-
-class _Job(ctypes.Structure):
-    _fields_ = (
-        ("calls", ctypes.c_void_p),
-        ("engine", ctypes.c_void_p),
-        ("primitive", ctypes.c_void_p),
-        ("tag", ctypes.c_uint32),
-        ("count", ctypes.c_int),
-        ("operands", _NativeOperand * 5),
-    )
-
-
-class Primitive(NamedTuple):
-    """Whoever runs the job holds this, so eviction from the cache destroys nothing in use."""
-
-    job_address: int
-    keeps: object
+    def __post_init__(self) -> None:
+        self.dtype = self.operands[0].dtype
+        self.nbytes = math.prod(self.shape) * ITEM_SIZES[self.dtype]
 
 
 @lru_cache(CACHE_CAPACITY)
-def primitive_for(plan: Plan, thread_count: int) -> Primitive:
+def primitive_for(plan: Plan, thread_count: int) -> Job:
     """`thread_count` is in the key because oneDNN sizes scratchpads by it."""
+    for seen in _preferred_forms(plan):
+        try:
+            description = _describe(plan, seen)
+        except NotImplementedError:
+            continue
+        # A reference kernel is a thousand times slower than any copy.
+        if b"ref" not in _kernel_name(description):
+            return _job(plan, seen, description)
+    seen = _last_resort(plan)
+    return _job(plan, seen, _describe(plan, seen))
+
+
+def _preferred_forms(plan: Plan) -> Iterator[list[Operand]]:
+    """The operands as the op's primitive might be shown them, the cheapest way first."""
+    if not plan.terms or (plan.operands[1].dtype in INTEGERS and not _has_integer_kernel(plan)):
+        return
+    # Its kernels accept a bias with strides, and then ignore them.
+    bias = [each._replace(strides=None) for each in plan.operands[3:]]
+    yield plan.operands[:3] + bias
+    if any(each.strides for each in plan.operands[:3]):
+        yield [each._replace(strides=None) for each in plan.operands]
+
+
+def _has_integer_kernel(plan: Plan) -> bool:
+    # Without VNNI oneDNN adds pairs of 8-bit products in 16 bits, where they saturate.
+    has_vnni = library().functions["get_effective_cpu_isa"]() & _VNNI
+    return bool(has_vnni) and plan.operands[2].dtype == "int8"
+
+
+def _last_resort(plan: Plan) -> list[Operand]:
+    """Every CPU has float32."""
+    if plan.terms is None:
+        return plan.operands
+    if plan.dtype == "int32":
+        inputs = plan.operands[1:3]
+        largest = (255 if x.dtype == "uint8" or x.has_zero_point else 128 for x in inputs)
+        if plan.terms * math.prod(largest) > 1 << 24:
+            raise RuntimeError(
+                "oneDNN has no exact 8-bit kernel for these inputs on this CPU, and float32 could "
+                f"round their sums of {plan.terms} terms: ask for a float32 result, not int32"
+            )
+    return [Operand(each.role, each.dims) for each in plan.operands]
+
+
+def _kernel_name(description: Handle) -> bytes:
+    query = ("primitive_desc_query", description, Dnnl.query_impl_info_str, 0)
+    return ctypes.string_at(library().read(ctypes.c_void_p, *query))
+
+
+def _describe(plan: Plan, seen: list[Operand]) -> Handle:
+    descriptors = map(_undecided if plan.prefers_own_layouts else _descriptor, seen)
+    return plan.describe(library(), _attributes(seen, plan.epilogue), *descriptors)
+
+
+class _Place(NamedTuple):
+    descriptor: Descriptor
+    slot: int
+    dtype: str
+
+
+def _job(plan: Plan, seen: list[Operand], description: Handle) -> Job:
+    job, query = Job(), library().functions["primitive_desc_query_md"]
+    arguments: list[Argument] = []
+    routes = []
+    for slot, (given, shown) in enumerate(zip(plan.operands, seen, strict=True)):
+        wanted = query(description, Dnnl.query_exec_arg_md, given.role)
+        route = _route(job, given, slot, wanted, shown.dtype)
+        arguments += [(given.role, wanted, route[-1].slot), *_parameters(shown, slot)]
+        routes.append(route)
+    for slot, route in enumerate(routes[1:], 1):
+        _add_copies(job, route, plan.operands[slot]._replace(role=Dnnl.ARG_SRC), slot)
+    job.add_step(description, arguments)
+    _add_copies(job, routes[0][::-1], plan.operands[0], 0)
+    return job
+
+
+def _route(job: Job, given: Operand, slot: int, wanted: int, dtype: str) -> list[_Place]:
+    """The places that an operand passes, from the caller's memory to the primitive's."""
+    functions = library().functions
+    size_of = functions["memory_desc_get_size"]
+    route = [_Place(_descriptor(given), slot, given.dtype)]
+    if given.filler is not None:
+        job.stand_in(slot, size_of(route[0].descriptor), given.filler)
+    stops: list[tuple[Descriptor, str]] = [(wanted, dtype)]
+    # A copy that changes the layout as well may lose the zero point.
+    if given.has_zero_point and given.dtype != dtype:
+        stops[:0] = [(_descriptor(Operand(0, given.dims, x)), x) for x in (given.dtype, dtype)]
+    for descriptor, its_dtype in stops:
+        if not functions["memory_desc_equal"](route[-1].descriptor, descriptor):
+            route.append(_Place(descriptor, job.add_slot(size_of(descriptor)), its_dtype))
+    return route
+
+
+def _add_copies(job: Job, route: list[_Place], operand: Operand, slot: int) -> None:
     dnnl = library()
-    descriptors = [_descriptor(dnnl, operand, plan.dtype) for operand in plan.operands]
-    description = plan.describe(dnnl, _attributes(dnnl, plan.epilogue), *descriptors)
-    primitive = dnnl.create("primitive_create", description)
-
-    size_of = dnnl.functions["memory_desc_get_size"]
-    operands = [
-        _NativeOperand(descriptor.handle, size_of(descriptor), operand.role, True, operand.filler)
-        for operand, descriptor in zip(plan.operands, descriptors, strict=True)
-    ]
-    scratchpad = dnnl.functions["primitive_desc_query_md"](description, Dnnl.query_scratchpad_md, 0)
-    if size := size_of(scratchpad):
-        operands.append(_NativeOperand(scratchpad, size, Dnnl.ARG_SCRATCHPAD))
-    job = _Job(
-        ctypes.addressof(dnnl.shim_calls),
-        dnnl.engine.handle,
-        primitive.handle,
-        tag_named("onednn"),
-        len(operands),
-        tuple(operands),
-    )
-    return Primitive(ctypes.addressof(job), (job, primitive, description, descriptors))
+    for source, target in pairwise(route):
+        # The copy that changes the dtype applies the scale and the zero point.
+        scaled = operand if source.dtype != target.dtype else Operand(operand.role, operand.dims)
+        ends = (source.descriptor, dnnl.engine, target.descriptor, dnnl.engine)
+        copy = dnnl.create("reorder_primitive_desc_create", *ends, _attributes([scaled], None))
+        arguments: list[Argument] = [(Dnnl.ARG_SRC, *source[:2]), (Dnnl.ARG_DST, *target[:2])]
+        job.add_step(copy, arguments + _parameters(scaled, slot))
 
 
-def _descriptor(dnnl: Library, operand: Operand, dtype: numpy.dtype[Any]) -> Handle:
-    shape, layout = operand.dims, operand.layout
-    common = (len(shape), dims(shape), DATA_TYPES[dtype.name])
+def _parameters(operand: Operand, slot: int) -> list[Argument]:
+    found: list[Argument] = []
+    if (axes := operand.scale_axes) is not None:
+        count = math.prod(n for axis, n in enumerate(operand.dims) if axes >> axis & 1)
+        scales = _descriptor(Operand(0, (count,)))
+        found.append((Dnnl.ARG_ATTR_SCALES | operand.role, scales, scale_slot(slot)))
+    if operand.has_zero_point:
+        zero_point = _descriptor(Operand(0, (1,), "int32"))
+        found.append((Dnnl.ARG_ATTR_ZERO_POINTS | operand.role, zero_point, scale_slot(slot) + 1))
+    return found
+
+
+def _undecided(operand: Operand) -> Handle:
+    common = (len(operand.dims), dims(operand.dims), _DATA_TYPES[operand.dtype])
+    return library().create("memory_desc_create_with_tag", *common, Dnnl.format_tag_any)
+
+
+def _descriptor(operand: Operand) -> Handle:
+    dnnl, shape, layout = library(), operand.dims, operand.layout
+    common = (len(shape), dims(shape), _DATA_TYPES[operand.dtype])
+    if operand.strides:
+        return dnnl.create("memory_desc_create_with_strides", *common, dims(operand.strides))
     if layout and layout.blocks:
         descriptor = dnnl.create("memory_desc_create_with_tag", *common, layout.tag())
     else:
@@ -112,16 +200,22 @@ def _descriptor(dnnl: Library, operand: Operand, dtype: numpy.dtype[Any]) -> Han
         descriptor = dnnl.create("memory_desc_create_with_strides", *common, strides)
 
     # Buffers were checked against the plan's sizes, so oneDNN must agree with them.
-    planned = math.prod(layout.stored_shape(shape) if layout else shape) * dtype.itemsize
+    planned = math.prod(layout.stored_shape(shape) if layout else shape) * ITEM_SIZES[operand.dtype]
     size = dnnl.functions["memory_desc_get_size"](descriptor)
     if size != planned:
         raise RuntimeError(f"oneDNN takes {size} bytes for the shape {shape}, not {planned}")
     return descriptor
 
 
-def _attributes(dnnl: Library, epilogue: int | None) -> Handle:
+def _attributes(operands: list[Operand], epilogue: int | None) -> Handle:
+    dnnl = library()
     attributes = dnnl.create("primitive_attr_create")
     dnnl.call("primitive_attr_set_scratchpad_mode", attributes, Dnnl.scratchpad_mode_user)
+    for each in operands:
+        if each.scale_axes is not None:
+            dnnl.call("primitive_attr_set_scales_mask", attributes, each.role, each.scale_axes)
+        if each.has_zero_point:
+            dnnl.call("primitive_attr_set_zero_points_mask", attributes, each.role, 0)
     if epilogue is not None:
         post_ops = dnnl.create("post_ops_create")
         dnnl.call("post_ops_append_eltwise", post_ops, epilogue, 0, 0)

@@ -28,6 +28,20 @@ def activate(x, activation):
     return np.maximum(x, 0) if activation else x
 
 
+def convolve(x, weights, stride, padding, dilation, groups):
+    x = np.pad(x.astype(float), [(0, 0), (0, 0), *((p, p) for p in padding)])
+    kernel, depth, per_group = weights.shape[2:], weights.shape[1], len(weights) // groups
+    room = [n - (k - 1) * d for n, k, d in zip(x.shape[2:], kernel, dilation, strict=True)]
+    y = 0
+    for tap in np.ndindex(kernel):
+        steps = zip(tap, dilation, room, stride, strict=True)
+        seen = x[(..., *(slice(t * d, t * d + r, s) for t, d, r, s in steps))]
+        seen = seen.reshape(len(x), groups, depth, *seen.shape[2:])
+        taps = weights[(..., *tap)].reshape(groups, per_group, depth)
+        y = y + np.einsum("ngc...,goc->ngo...", seen, taps)
+    return y.reshape(len(x), len(weights), *y.shape[3:])
+
+
 def gelu_slope(x):
     return (1 + _erf(x / math.sqrt(2))) / 2 + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
 

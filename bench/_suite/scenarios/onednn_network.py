@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy
@@ -22,14 +21,14 @@ class _OpsOnNumpy:
     """The primitives of `inferpool.integrations.onednn`, writing into new NumPy arrays."""
 
     def __init__(self) -> None:
-        from inferpool.integrations.onednn import _call, _plans
+        from inferpool.integrations.onednn import _call, _inputs, _plans
 
-        self._execute, self._plans = _call._execute, _plans
+        self._execute, self._form, self._plans = _call._execute, _inputs.Form, _plans
 
     def _run(self, op: str, inputs: tuple[Any, ...], *options: object) -> Any:
-        shapes = (None if array is None else array.shape for array in inputs)
-        plan = getattr(self._plans, op)(numpy.dtype("float32"), *shapes, *options)
-        size = math.prod(plan.shape) * plan.dtype.itemsize
+        forms = (None if each is None else self._form("float32", each.shape) for each in inputs)
+        plan = getattr(self._plans, op)(*forms, *options)
+        size = plan.nbytes
         # Aligned like the pool's blocks, which oneDNN's speed depends on.
         block = numpy.empty(size + _ALIGNMENT, numpy.uint8)
         out = block[-block.ctypes.data % _ALIGNMENT :][:size].view(plan.dtype)

@@ -1,34 +1,44 @@
-/* Runs a primitive in one call from Python, and holds the Graph API's callbacks. */
+/* Runs primitives in one call from Python, and holds the Graph API's callbacks. */
 #define INFERPOOL_PRIVATE_WITHOUT_DNNL
 #include "inferpool_dnnl.h"
 
 #include "calls.h"
 
+#include <string.h>
+
 #define EXPORT __attribute__((visibility("default")))
 
-/* The result, three inputs and the scratchpad. */
-enum { MAX_OPERANDS = 5 };
+/* These are mirrored in _job.py, which explains them. */
+enum { MAX_ARGUMENTS = 11, MAX_SLOTS = 20, MAX_STEPS = 10 };
 
-/* These two are mirrored in _primitive.py. */
-typedef struct operand {
-    const void *descriptor;
+typedef struct slot {
     size_t bytes;
-    int role;
-    bool filled; /* whether a block that stands in for the operand is set to `filler` */
     float filler;
-} operand;
+    bool filled;
+} slot;
+
+typedef struct argument {
+    const void *descriptor;
+    int role, slot;
+} argument;
+
+typedef struct step {
+    const void *primitive;
+    int count;
+    argument arguments[MAX_ARGUMENTS];
+} step;
 
 typedef struct job {
     const onednn_calls *calls;
     void *engine;
-    const void *primitive;
     inferpool_tag tag;
-    int count;
-    operand operands[MAX_OPERANDS];
+    int step_count;
+    slot slots[MAX_SLOTS];
+    step steps[MAX_STEPS];
 } job;
 
-static inferpool_status stand_in(const job *work, const operand *missing, inferpool_pool *pool,
-                                 void **block) {
+static inferpool_status borrow(const job *work, const slot *missing, inferpool_pool *pool,
+                               void **block) {
     inferpool_status status = inferpool_allocate(pool, missing->bytes, 0, work->tag, block);
     if (status == INFERPOOL_OK && missing->filled)
         for (size_t i = 0; i < missing->bytes / sizeof(float); i++)
@@ -37,45 +47,46 @@ static inferpool_status stand_in(const job *work, const operand *missing, inferp
 }
 
 /* Memory objects and the stream belong to this call, so threads can share the primitive. */
-static int execute(const job *work, void *const *addresses, size_t repeats) {
+static int execute(const job *work, const step *next, void *const *addresses, size_t repeats) {
     const onednn_calls *calls = work->calls;
-    bound_argument arguments[MAX_OPERANDS] = {0};
+    bound_argument bound[MAX_ARGUMENTS] = {0};
     void *stream = NULL;
     int status = calls->stream_create(&stream, work->engine, STREAM_IN_ORDER);
-    for (int i = 0; i < work->count && !status; i++) {
-        arguments[i].role = work->operands[i].role;
-        status = calls->memory_create(&arguments[i].memory, work->operands[i].descriptor,
-                                      work->engine, addresses[i]);
+    for (int i = 0; i < next->count && !status; i++) {
+        const argument *each = &next->arguments[i];
+        bound[i].role = each->role;
+        status = calls->memory_create(&bound[i].memory, each->descriptor, work->engine,
+                                      addresses[each->slot]);
     }
     for (size_t i = 0; i < repeats && !status; i++) {
-        status = calls->primitive_execute(work->primitive, stream, work->count, arguments);
+        status = calls->primitive_execute(next->primitive, stream, next->count, bound);
         if (!status)
             status = calls->stream_wait(stream);
     }
-    for (int i = 0; i < work->count; i++)
-        if (arguments[i].memory)
-            calls->memory_destroy(arguments[i].memory);
+    for (int i = 0; i < next->count; i++)
+        if (bound[i].memory)
+            calls->memory_destroy(bound[i].memory);
     if (stream)
         calls->stream_destroy(stream);
     return status;
 }
 
-/* An operand without an address gets a block of the pool for the length of the call.
+/* All blocks are taken before the first step, so that a refusal leaves the result untouched.
  * Returns oneDNN's status, or the pool's negated. */
-EXPORT int inferpool_onednn_run(const job *work, inferpool_pool *pool, size_t repeats, void *result,
-                                void *first, void *second, void *third) {
-    void *addresses[MAX_OPERANDS] = {result, first, second, third};
-    void *borrowed[MAX_OPERANDS] = {0};
+EXPORT int inferpool_onednn_run(const job *work, inferpool_pool *pool, size_t repeats,
+                                const void *given, size_t given_count) {
+    void *addresses[MAX_SLOTS] = {0}, *borrowed[MAX_SLOTS] = {0};
+    memcpy((void *)addresses, given, given_count * sizeof *addresses);
     int status = 0;
-    for (int i = 0; i < work->count && !status; i++) {
-        if (!addresses[i]) {
-            status = -(int)stand_in(work, &work->operands[i], pool, &borrowed[i]);
+    for (int i = 0; i < MAX_SLOTS && !status; i++) {
+        if (work->slots[i].bytes) {
+            status = -(int)borrow(work, &work->slots[i], pool, &borrowed[i]);
             addresses[i] = borrowed[i];
         }
     }
-    if (!status)
-        status = execute(work, addresses, repeats);
-    for (int i = 0; i < work->count; i++)
+    for (int i = 0; i < work->step_count && !status; i++)
+        status = execute(work, &work->steps[i], addresses, repeats);
+    for (int i = 0; i < MAX_SLOTS; i++)
         if (borrowed[i])
             inferpool_free(pool, borrowed[i]);
     return status;

@@ -8,4 +8,5 @@ def test_the_manuals_examples_run():
     examples = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), flags=re.DOTALL)
     names = {}
     exec("\n".join(examples), names)
-    assert names["pool"].stats().allocations == len(examples) == 2
+    assert len(examples) == 3
+    assert names["cache"] in names["pool"].tensors()

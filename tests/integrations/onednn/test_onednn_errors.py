@@ -10,7 +10,7 @@ from inferpool.integrations.onednn import _call, bias_gradient, convolution, gel
 from support.dnnl_kit import Guarded, assert_close, noise, tensor_of
 
 A, B, IMAGE, KERNEL = noise(4, 6), noise(6, 5), noise(1, 4, 8, 8), noise(6, 4, 3, 3)
-MISALIGNED = np.zeros(97, "uint8")[1:].view("float32").reshape(4, 6)
+A8, B8 = A.astype("int8"), B.astype("int8")
 reorder = onednn.reorder
 
 
@@ -36,13 +36,26 @@ def no_native_code(monkeypatch):
         (matmul, (A, B, None, "tanh"), {}, ValueError, "not 'tanh'"),
         (matmul, (A, B, None, ["relu"]), {}, ValueError, "activation is"),
         (matmul, (A, B.astype(float)), {}, TypeError, "b is float64"),
-        (matmul, (A.astype(float), B.astype(float)), {}, TypeError, "float32, not float64"),
-        (matmul, (A.astype(">f4"), B.astype(">f4")), {}, TypeError, "float32, not >f4"),
-        (matmul, (B.T, B), {}, ValueError, "a must be C-contiguous"),
-        (matmul, (A, B[:, ::2]), {}, ValueError, "b must be C-contiguous"),
-        (matmul, (MISALIGNED, B), {}, ValueError, "aligned"),
-        (matmul, (A.tolist(), B), {}, TypeError, "a must be a Tensor or a NumPy array"),
-        (matmul, (A, None), {}, TypeError, "b must be a Tensor or a NumPy array"),
+        (matmul, (A.astype(float), B.astype(float)), {}, TypeError, "or uint8, not float64"),
+        (matmul, (A.astype(">f4"), B.astype(">f4")), {}, TypeError, "or uint8, not >f4"),
+        (matmul, (A.tolist(), B), {}, TypeError, "a must be an inferpool.Tensor, a .* not list"),
+        (matmul, (A, None), {}, TypeError, "b must be an inferpool.Tensor, a NumPy array"),
+        (matmul, (A, B8), {}, TypeError, "b is int8, but must be float32 when a is float32"),
+        (matmul, (A8, B8, B8[0]), {}, TypeError, "bias is int8, but must be float32"),
+        (matmul, (A, B), {"dtype": "int8"}, TypeError, "the result is int8, but must be float32"),
+        (matmul, (A8, B8), {"dtype": "int8"}, TypeError, "out is float32, but the result is int8"),
+        (matmul, (A8, B8), {"dtype": "int32", "a_scale": 2}, ValueError, "takes no scale"),
+        (matmul, (A, B), {"a_scale": 2}, ValueError, "for int8 and uint8, and a is float32"),
+        (matmul, (A8, B8), {"out_zero_point": 2}, ValueError, "and out is float32"),
+        (matmul, (A8, B8), {"a_scale": 0}, ValueError, "a_scale must be a positive number"),
+        (matmul, (A8, B8), {"b_scale": np.nan}, ValueError, "b_scale must be a positive number"),
+        (matmul, (A8, B8), {"a_scale": "2"}, TypeError, "a_scale must be a number"),
+        (matmul, (A8, B8), {"a_scale": noise(4)}, ValueError, "a_scale must be one number"),
+        (matmul, (A8, B8), {"b_scale": noise(4)}, ValueError, r"the shape \(5,\), not \(4,\)"),
+        (matmul, (A8, B8), {"b_scale": noise(0)}, ValueError, r"not \(0,\)"),
+        (matmul, (A8, B8), {"a_zero_point": 0.5}, TypeError, "must be one integer"),
+        (matmul, (A8, B8), {"b_zero_point": B8[0]}, TypeError, "must be one integer"),
+        (matmul, (A8, B8), {"a_zero_point": 256}, ValueError, "must fit int8 or uint8"),
         (convolution, (A, B), {}, ValueError, "3, 4 or 5 axes"),
         (convolution, (IMAGE, noise(6, 3, 3, 3)), {}, ValueError, "channels do not match"),
         (convolution, (IMAGE, KERNEL), {"groups": 0}, ValueError, "groups=0"),
@@ -137,7 +150,7 @@ def test_released_tensors_and_arrays_as_out_are_refused(pool):
         matmul(gone, B)
     with pytest.raises(ValueError, match="released"):
         matmul(A, B, out=gone)
-    with pytest.raises(TypeError, match="out must be a Tensor"):
+    with pytest.raises(TypeError, match=r"not numpy\.ndarray: make one with pool\.empty"):
         matmul(A, B, out=noise(4, 5))
 
 

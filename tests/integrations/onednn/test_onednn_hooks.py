@@ -125,7 +125,7 @@ def test_handles_may_be_ctypes_cffi_or_addresses(user):
     for bad, error in [("nchw", TypeError), (None, TypeError), (c_void_p(), ValueError)]:
         with pytest.raises(error, match="oneDNN handle"):
             onednn.memory(t, bad)
-    with pytest.raises(TypeError, match="must be a Tensor"):
+    with pytest.raises(TypeError, match=r"must be an inferpool\.Tensor"):
         onednn.memory(IMAGE, descriptor)
 
 

@@ -130,7 +130,8 @@ def more_threads_later():
 
 
 def test_the_scratchpad_follows_the_thread_count():
-    one, four = map(int, in_child(more_threads_later))
+    # There the convolution is a GEMM, with a buffer for each thread.
+    one, four = map(int, in_child(more_threads_later, ONEDNN_MAX_CPU_ISA="SSE41"))
     assert four > one
 
 

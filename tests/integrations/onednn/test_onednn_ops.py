@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import array_shapes, mutually_broadcastable_shapes
 import inferpool
 from inferpool.integrations import onednn
 from inferpool.integrations.onednn._layouts import _tags
-from support.dnnl_kit import Guarded, activate, assert_close, gelu_slope, noise, tensor_of
+from support.dnnl_kit import Guarded, activate, assert_close, convolve, gelu_slope, noise, tensor_of
 
 POOL = inferpool.Pool()
 activations = st.sampled_from([None, "relu", "gelu"])
@@ -44,20 +44,6 @@ def test_matmul(batches, sides, with_bias, activation):
     a, b, bias = noise(*left, m, k), noise(*right, k, n, seed=1), noise(n) if with_bias else None
     expected = activate(a.astype(float) @ b + (bias if with_bias else 0), activation)
     check(expected, onednn.matmul, a, b, bias, activation)
-
-
-def convolve(x, weights, stride, padding, dilation, groups):
-    x = np.pad(x.astype(float), [(0, 0), (0, 0), *((p, p) for p in padding)])
-    kernel, depth, per_group = weights.shape[2:], weights.shape[1], len(weights) // groups
-    room = [n - (k - 1) * d for n, k, d in zip(x.shape[2:], kernel, dilation, strict=True)]
-    y = 0
-    for tap in np.ndindex(kernel):
-        steps = zip(tap, dilation, room, stride, strict=True)
-        seen = x[(..., *(slice(t * d, t * d + r, s) for t, d, r, s in steps))]
-        seen = seen.reshape(len(x), groups, depth, *seen.shape[2:])
-        taps = weights[(..., *tap)].reshape(groups, per_group, depth)
-        y = y + np.einsum("ngc...,goc->ngo...", seen, taps)
-    return y.reshape(len(x), len(weights), *y.shape[3:])
 
 
 @settings(max_examples=150)
