@@ -23,7 +23,7 @@ C_FILES := $(shell find $(PACKAGE_FOLDERS) tests $(wildcard examples) \
 in_venv = PATH="$(CURDIR)/$(1)/bin:$$PATH"
 
 .PHONY: demo install editable test test-native test-all test-guest test-guest-quick test-matrix soak
-.PHONY: test-large fuzz lint format wheel wheels clean
+.PHONY: test-corpus test-large fuzz lint format wheel wheels clean
 .PRECIOUS: %/bin/pip
 
 demo: $(DEMO)/.installed
@@ -63,6 +63,9 @@ test-matrix: wheel $(MATRIX)/bin/pip
 	set -e; for config in $(MATRIX_CONFIGS); do \
 		$(MATRIX)/bin/tox -c $$config --root . --workdir build/tox --installpkg dist/*.whl $(ARGS); \
 	done
+
+test-corpus: $(ALL)/.installed
+	$(ALL)/bin/python tests/profiler/corpus/judge.py $(ARGS)
 
 soak: $(ALL)/.installed test-plain
 	build/plain/tests/native/test_threads 70000000

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -48,10 +49,7 @@ def build_report(analysis: Analysis) -> Data:
     processes = [worker.data for worker in workers]
     traffic = Traffic([worker.demand for worker in workers])
     ranked = sorted(processes, key=_rank)
-    findings = sorted(
-        (finding for each in ranked for finding in each["findings"] if is_fault(finding)),
-        key=lambda finding: GRAVITY.index(finding["verdict"]),
-    )
+    findings = _faults(ranked)
     trials = run_trials(traffic, _hints(workers, findings))
     fullest = int(traffic.proportional.argmax())
     together = [each for each in workers if each.demand.process.highest(traffic.grid)[fullest]]
@@ -82,6 +80,16 @@ def processes_of(report: Data) -> list[Data]:
 
 def is_fault(finding: Data) -> bool:
     return finding["verdict"] not in ("healthy", "no_data")
+
+
+def _faults(processes: list[Data]) -> list[Data]:
+    """Worst first. Those of one process keep their order, in which a refusal counts too."""
+    graded: list[tuple[int, Data]] = []
+    for process in processes:
+        own = list(filter(is_fault, process["findings"]))
+        grades = accumulate((GRAVITY.index(finding["verdict"]) for finding in own), max)
+        graded += zip(grades, own, strict=True)
+    return [finding for _, finding in sorted(graded, key=lambda pair: pair[0])]
 
 
 def _rank(process: Data) -> tuple[int, int]:

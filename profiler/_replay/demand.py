@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from inferpool.profiler._columns import batches, changes_of
 from inferpool.profiler._model import NEVER, Profile, Table
 from inferpool.profiler._records import Ints
 from inferpool.profiler._replay.steps import Floats, Steps, clock_of, steps_of
@@ -56,7 +57,7 @@ class Demand:
 
 def find_demand(profile: Profile, requests: Requests, work: Work) -> Demand:
     samples, refusals = profile.samples, profile.refusals
-    changes = np.diff(profile.live, prepend=0, append=0)
+    changes = changes_of(profile.live)
     calls = work.calls.outermost(profile.marks)
     marks = profile.marks.where(calls.row)
     needs = measure_needs(profile, marks, changes)
@@ -124,10 +125,11 @@ def _inherited(profile: Profile) -> Steps:
         prior = min(prior, int(profile.breakdowns.inherited.max()))
     if not prior:
         return steps_of(profile, profile.time[:1], np.zeros(1, np.int64))
-    blocks, changes = profile.blocks, np.diff(profile.live, prepend=0)
-    changes[blocks.born] = 0
-    changes[blocks.died[blocks.died != NEVER]] = 0
-    return steps_of(profile, profile.time, np.cumsum(changes).clip(0, prior))
+    blocks, changes = profile.blocks, changes_of(profile.live)[:-1]
+    for part in batches(len(blocks)):
+        died = blocks.died[part]
+        changes[blocks.born[part]] = changes[died[died != NEVER]] = 0
+    return steps_of(profile, profile.time, np.cumsum(changes, out=changes).clip(0, prior, changes))
 
 
 def _mean(profile: Profile, values: Ints) -> int:
