@@ -85,8 +85,10 @@ void libc_redirect(const char *name, void *replacement) {
     ElfW(Word) flags = segment(PT_LOAD, address)->p_flags;
     int access = PROT_READ | (flags & PF_X ? PROT_EXEC : 0) | (flags & PF_W ? PROT_WRITE : 0);
     void *page = (void *)(address & -(uintptr_t)getpagesize());
+    /* NOLINTBEGIN(clang-analyzer-security.MmapWriteExec): some builds keep code on that page */
     if (mprotect(page, 1, access | PROT_WRITE) == 0) {
         symbol->st_value = (uintptr_t)replacement - image.dlpi_addr;
         mprotect(page, 1, access);
     }
+    /* NOLINTEND(clang-analyzer-security.MmapWriteExec) */
 }

@@ -78,7 +78,8 @@ __attribute__((noinline)) static bool find_pool(void) {
 static void count_request(size_t size) {
     static atomic_size_t total;
     inferpool_pool *shown = NULL;
-    if (total < ORDINARY_MALLOC_BYTES && (total += size) >= ORDINARY_MALLOC_BYTES) {
+    if (total < ORDINARY_MALLOC_BYTES &&
+        atomic_fetch_add(&total, size) + size >= ORDINARY_MALLOC_BYTES) {
         inferpool_default(&shown);
     }
 }

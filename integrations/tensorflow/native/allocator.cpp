@@ -40,9 +40,16 @@ bool reset_usage(void *) {
     return true;
 }
 
+/* Under --malloc this may be the pool's too, and is then freed as any other of its blocks. That
+ * takes an alignment above malloc's own. */
 void *from_system(size_t alignment, size_t size) {
     void *block = nullptr;
-    return posix_memalign(&block, std::max(alignment, sizeof block), size) == 0 ? block : nullptr;
+    if (posix_memalign(&block, std::max<size_t>(alignment, 64), size) != 0)
+        return nullptr;
+    inferpool_pool *pool = account.pool;
+    if (pool && inferpool_owns(pool, block))
+        count_allocation(static_cast<int64_t>(inferpool_usable_size(pool, block)));
+    return block;
 }
 
 void *answer_failure(inferpool_status status, size_t size, bool is_kernel) {

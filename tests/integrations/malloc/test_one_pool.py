@@ -66,6 +66,42 @@ def test_an_array_moves_between_the_hook_and_malloc():
 
 
 @in_new_process
+def test_what_a_model_loader_takes_for_itself_is_counted():
+    import onnxruntime
+    from onnx import helper
+
+    from support.onnx_models import random_floats, serialize
+
+    weights = {"w": random_floats(2048, 2048)}
+    model = serialize([helper.make_node("MatMul", ["x", "w"], ["y"])], ["x"], ["y"], weights)
+    inferpool.reset_peak()
+    before = inferpool.stats().live_bytes
+    session = onnxruntime.InferenceSession(model)
+    parsed_and_packed = 2 * weights["w"].nbytes
+    assert inferpool.stats().peak_live_bytes >= before + parsed_and_packed
+    assert session.run(None, {"x": random_floats(1, 2048)})[0].shape == (1, 2048)
+
+
+@pytest.mark.large
+@pytest.mark.matrix
+def test_tensorflows_own_buffers_are_counted_and_its_figures_hold():
+    source = """
+        import inferpool, tensorflow as tf
+        def by_tag(tag):
+            return inferpool.stats().by_runtime.get(tag, 0) >> 20
+        def own_figure():
+            return tf.config.experimental.get_memory_info("CPU:0")["current"] >> 20
+        tensor, before = tf.ones(1 << 20), by_tag("malloc")
+        text = tf.strings.join([tf.constant(b"x" * 4096)] * 4096)
+        print(by_tag("tensorflow"), by_tag("malloc") - before >= 15)
+        inferpool.uninstall()
+        tf.ones(1 << 22)
+        print(own_figure())
+    """
+    assert run_python(source).stdout.split() == ["4", "True", "4"]
+
+
+@in_new_process
 def test_at_the_limit_malloc_overdraws_and_a_hook_refuses():
     import numpy
 
