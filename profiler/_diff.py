@@ -44,13 +44,16 @@ def load_digest(path: Path) -> Digest:
     try:
         with path.open("rb") as file:
             start = file.read(len(MAGIC))
-            if MAGIC.startswith(start):
+            if start == MAGIC:
                 return digest(build_report(analyse(path)))
             saved = start + file.read()
     except OSError as error:
         raise ProfileError(f"cannot read {path}: {error.strerror}") from error
     try:
         return digest(json.loads(saved))._replace(file=str(path))
+    except json.JSONDecodeError as error:
+        problem = f"line {error.lineno}: {error.msg}" if saved else "it is empty"
+        raise ProfileError(f"{path} is neither a profile nor JSON ({problem})") from error
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         raise ProfileError(
             f"{path} is neither a profile nor a whole report from `inferpool report --json`"

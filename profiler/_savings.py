@@ -47,7 +47,7 @@ def find_holdings(profile: Profile, peak: Peak, work_begins: int | None) -> Hold
     if MALLOC_TAG in tags:
         return Holdings(weights, libc_weights, 0, 0)
     swing = int((used - np.maximum(lasting, used[0])).max())
-    return Holdings(weights, libc_weights, int(np.median(surveys.libc_free)), swing)
+    return Holdings(weights, libc_weights, int(surveys.libc_free.max()), swing)
 
 
 def find_savings(together: list[Holdings]) -> list[dict[str, Any]]:
@@ -74,23 +74,23 @@ def _shared_weights(together: list[Holdings]) -> dict[str, Any] | None:
         "least_bytes": least,
         "most_bytes": most,
         "summary": f"{len(loaders)} workers each hold what looks like the same weights. "
-        f"One copy for all would save about {amount}.",
+        f"One copy for all would save about {amount} once they have loaded.",
     }
 
 
 def _malloc(together: list[Holdings]) -> dict[str, Any] | None:
-    free = sum(each.libc_free for each in together)
-    swing = sum(each.libc_swing for each in together)
+    free = sum(each.libc_free for each in together if each.libc_free >= _LEAST_SAVING)
+    swing = sum(each.libc_swing for each in together if each.libc_swing >= _LEAST_SAVING)
     sentences = []
-    if free >= _LEAST_SAVING:
+    if free:
         sentences.append(
-            f"libc keeps {format_size(free)} that was freed. The pool would give back as much of "
-            "that as was in blocks of 64 KiB or more."
+            f"libc kept up to {format_size(free)} that had been freed. The pool would give back "
+            "as much of that as was in blocks of 64 KiB or more."
         )
-    if swing >= _LEAST_SAVING:
+    if swing:
         sentences.append(
             f"{format_size(swing)} comes and goes in libc's heap, where no limit or profile sees "
-            "it. The pool would count it and reuse its pages, but not lower that peak."
+            "it. The pool would count its large blocks."
         )
     if not sentences:
         return None

@@ -170,7 +170,7 @@ def findings(report: Data) -> list[tuple[Data, str]]:
     """The gravest of each kind, and in a service which processes it is about."""
     by_kind: dict[str, list[Data]] = {}
     for finding in report["findings"]:
-        by_kind.setdefault(finding["verdict"], []).append(finding)
+        by_kind.setdefault(finding["title"], []).append(finding)
     return [
         (first, _place(first, others) if report["other_processes"] and is_fault(first) else "")
         for first, *others in by_kind.values()

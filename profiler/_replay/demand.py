@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from inferpool.profiler._columns import batches, changes_of
 from inferpool.profiler._model import NEVER, Profile, Table
+from inferpool.profiler._recording import RUN_MARK
 from inferpool.profiler._records import Ints
 from inferpool.profiler._replay.steps import Floats, Steps, clock_of, steps_of
 from inferpool.profiler._replay.turns import Work, measure_needs
@@ -16,9 +16,12 @@ from inferpool.profiler._requests import Requests
 from inferpool.profiler._verdicts.finding import SECOND
 
 RELEASE_AFTER_SECONDS = 2
+ANYONE, OTHER_WORKERS, NOBODY = range(3)
 
 # Requests of one size differ by less than this.
 _LARGER = 1.02
+# The need at twice the size, if it grows with the square.
+_BOUNDED = 4
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Turns(Table):
     thread: Ints
     need: Ints
     standing: Ints  # the most that was live outside all turns meanwhile
-    is_new: NDArray[np.bool_]  # larger than any of its kind before it
+    company: Ints  # which others may run beside it
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ def find_demand(profile: Profile, requests: Requests, work: Work) -> Demand:
         thread=marks.thread,
         need=needs,
         standing=_peaks_between(profile, standing, marks.begin, marks.end),
-        is_new=_are_new(calls.kind, marks.begin_time, needs),
+        company=_company(work, calls.kind, marks.begin_time, needs),
     )
     since = samples.time - RELEASE_AFTER_SECONDS * SECOND
     first = (np.searchsorted(profile.time, since, side="right") - 1).clip(0, samples.moment)
@@ -108,14 +111,16 @@ def _waits_before(profile: Profile, begins: Ints) -> Ints:
     return waited[np.argsort(order)]
 
 
-def _are_new(kinds: Ints, begins: Ints, needs: Ints) -> NDArray[np.bool_]:
+def _company(work: Work, kinds: Ints, begins: Ints, needs: Ints) -> Ints:
+    """One that is larger than any of its kind before it runs alone, to be measured."""
     largest: dict[int, float] = {}
-    is_new = np.zeros(len(kinds), bool)
-    order = np.argsort(begins)
+    company, order = np.full(len(kinds), ANYONE), np.argsort(begins)
     for row, kind, need in zip(order, kinds[order].tolist(), needs[order].tolist(), strict=True):
-        if need > largest.get(kind, -1):
-            is_new[row], largest[kind] = True, need * _LARGER
-    return is_new
+        if need > (known := largest.get(kind, -1)):
+            may_rerun = work.kinds[kind].startswith(RUN_MARK)
+            company[row] = OTHER_WORKERS if may_rerun and need <= _BOUNDED * known else NOBODY
+            largest[kind] = need * _LARGER
+    return company
 
 
 def _inherited(profile: Profile) -> Steps:

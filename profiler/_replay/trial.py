@@ -6,13 +6,12 @@ It follows the rules of docs/requests.md, in simulated time. Each request takes 
 from __future__ import annotations
 
 import heapq
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from inferpool.profiler._replay.demand import Demand
+from inferpool.profiler._replay.demand import NOBODY, OTHER_WORKERS, Demand
 from inferpool.profiler._replay.steps import Floats
 from inferpool.profiler._replay.traffic import Traffic
 
@@ -80,29 +79,49 @@ def _take_turns(traffic: Traffic, limits: Limits, together: NDArray[np.int64]) -
     has_next = np.append((np.diff(turns.thread) == 0) & (np.diff(owners) == 0), False)
     coming = [(float(turns.arrival[row]), row) for row in np.flatnonzero(~np.roll(has_next, 1))]
     heapq.heapify(coming)
-    running: list[tuple[float, int, int]] = []
-    promised: Counter[int] = Counter()
-    now, total, is_alone = 0.0, 0, False
+    gate = _Gate()
     while coming:
         arrival, row = heapq.heappop(coming)
-        owner, need, is_new = int(owners[row]), int(turns.need[row]), bool(turns.is_new[row])
-        own_room = (limits.own - int(turns.standing[row])) / _MARGIN - need
-        total_room = (limits.total - int(together[row])) / _MARGIN - need
-        now = max(now, arrival)
-        while running and (
-            running[0][0] <= now
-            or is_alone
-            or is_new
-            or promised[owner] > own_room
-            or total > total_room
-        ):
-            end, other, freed = heapq.heappop(running)
-            now, total = max(now, end), total - freed
-            promised[other] -= freed
-        end, total, is_alone = now + float(turns.seconds[row]), total + need, is_new
-        promised[owner] += need
-        heapq.heappush(running, (end, owner, need))
-        results[:, row] = now - arrival, total
+        seat = _Seat(int(owners[row]), int(turns.need[row]), int(turns.company[row]))
+        own_room = (limits.own - int(turns.standing[row])) / _MARGIN
+        total_room = (limits.total - int(together[row])) / _MARGIN
+        start = gate.admit(seat, arrival, float(turns.seconds[row]), own_room, total_room)
+        results[:, row] = start - arrival, sum(each.need for _, each in gate.running)
         if has_next[row]:
-            heapq.heappush(coming, (max(float(turns.arrival[row + 1]), end), row + 1))
+            next_arrival = max(turns.arrival[row + 1], start + turns.seconds[row])
+            heapq.heappush(coming, (float(next_arrival), row + 1))
     return results
+
+
+class _Seat(NamedTuple):
+    owner: int
+    need: int
+    company: int
+
+
+class _Gate:
+    """First come, first served."""
+
+    def __init__(self) -> None:
+        self.running: list[tuple[float, _Seat]] = []  # a heap, by when each ends
+        self._now = 0.0
+
+    def admit(
+        self, seat: _Seat, arrival: float, seconds: float, own_room: float, total_room: float
+    ) -> float:
+        """Returns when it starts."""
+        running, now = self.running, max(self._now, arrival)
+        while running and (running[0][0] <= now or not self._fits(seat, own_room, total_room)):
+            now = max(now, heapq.heappop(running)[0])
+        heapq.heappush(running, (now + seconds, seat))
+        self._now = now
+        return now
+
+    def _fits(self, seat: _Seat, own_room: float, total_room: float) -> bool:
+        own = total = seat.need
+        for _, other in self.running:
+            is_own, company = other.owner == seat.owner, max(other.company, seat.company)
+            if company == NOBODY or (is_own and company == OTHER_WORKERS):
+                return False
+            own, total = own + other.need * is_own, total + other.need
+        return own <= own_room and total <= total_room

@@ -73,6 +73,18 @@ def test_a_request_larger_than_any_before_waits_even_under_an_ample_limit(script
     assert (ample["waits"], ample["longest_wait_seconds"]) == (1, pytest.approx(3))
 
 
+@pytest.mark.parametrize(("mib", "waits"), [(20, 0), (100, 1)])
+def test_a_run_that_is_only_somewhat_larger_lets_other_workers_go_on(script, mib, waits):
+    other = script.worker(101)
+    for each, begin, end, need in [
+        *[(script, 1, 2, 10), (other, 3, 4, 10)],
+        *[(script, 5, 9, mib), (other, 6, 7, 10)],
+    ]:
+        each.request(begin, end, need * MIB, f"onnxruntime run x={need}", can_wait=False)
+    other.save()
+    assert report_of(script.save())["trials"][0]["waits"] == waits
+
+
 def test_coroutines_on_one_thread_are_not_taken_for_one_long_request(script):
     for number in range(50):
         script.request(number, number + 1.5, 10 * MIB)
