@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import mmap
+import os
 import re
-import secrets
 import shutil
 import sys
+import weakref
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from inferpool._ffi import lib
 from inferpool._units import format_size
 from inferpool.integrations.onnxruntime import _native, _saved_model
 from inferpool.integrations.onnxruntime._model_source import Source, locations_in
@@ -41,16 +43,12 @@ class SharedSession:
         size = format_size(len(self._model))
         self._name = str(Path(str(self._model)).absolute()) if is_path else f"a model of {size}"
 
-    def load(
-        self,
-        folder: str,
-        is_seeded: bool,
-        providers: Any,
-        provider_options: Any = None,
-        disabled_optimizers: Any = None,
-    ) -> bool:
+    def load(self, folder: str, is_seeded: bool, arguments: Any, named: Any) -> bool:
         """If it cannot be shared, the owner is left as it was."""
-        share = partial(self._share, is_seeded, providers, provider_options, disabled_optimizers)
+
+        def share(store: Store) -> None:
+            self._share(store, is_seeded, *arguments, **named)
+
         is_shared = False
         try:
             is_shared = attempt(folder, self._name, share)
@@ -60,14 +58,19 @@ class SharedSession:
         return is_shared
 
     def _share(
-        self, is_seeded: bool, providers: Any, provider_options: Any, disabled: Any, store: Store
+        self,
+        store: Store,
+        is_seeded: bool,
+        providers: Any,
+        provider_options: Any,
+        disabled_optimizers: Any = None,
     ) -> None:
         if _native.version < OLDEST_VERSION:
             needed = "{}.{}".format(*OLDEST_VERSION)
             raise NotSharedError(f"ONNX Runtime {_native.version_text} is older than {needed}")
         if self._owner._read_config_from_model:
             raise NotSharedError("it takes its options from the model")
-        if not isinstance(disabled, set | frozenset | list | tuple | None):
+        if not isinstance(disabled_optimizers, set | frozenset | list | tuple | None):
             raise NotSharedError("its disabled_optimizers can be read only once")
         options = Options(self._owner._sess_options)
         chosen = _provider_identity(providers, provider_options)
@@ -77,7 +80,8 @@ class SharedSession:
         is_bytes = isinstance(self._model, bytes)
         # Constants are folded on this thread, which may have been told to flush denormal numbers.
         flushes = sys.float_info.min / 2 == 0
-        identity = [source.digests, is_bytes, options.identity(), chosen, sorted(disabled or ())]
+        disabled = sorted(disabled_optimizers or ())
+        identity = [source.digests, is_bytes, options.identity(), chosen, disabled]
         entry = store.obtain(
             Recipe(
                 identity=[*identity, flushes, _runtime(), processor()],
@@ -92,6 +96,7 @@ class SharedSession:
             raise NotSharedError("after set_seed(), its random numbers depend on its nodes' order")
         self._open(entry / _MODEL, options.copy(graph_optimization_level=_AS_SAVED))
         self._show_as_given(entry, options)
+        _count_as_in_use(self._owner._sess, source.bytes)
 
     def _show_as_given(self, entry: Path, options: Options) -> None:
         owner = self._owner
@@ -107,7 +112,7 @@ class SharedSession:
 
     def _build(self, source: Source, options: Options, draft: Path) -> str | None:
         # A name of its own, so that no graph can ever meet the weights of another build.
-        model, weights = draft / _MODEL, draft / f"weights-{secrets.token_hex(8)}.bin"
+        model, weights = draft / _MODEL, draft / f"weights-{os.urandom(8).hex()}.bin"
         saving = {
             "session.optimized_model_external_initializers_file_name": weights.name,
             "session.optimized_model_external_initializers_min_size_in_bytes": "1024",
@@ -158,6 +163,12 @@ class SharedSession:
     def _restore(self) -> None:
         vars(self._owner).clear()
         vars(self._owner).update(self._untouched)
+
+
+def _count_as_in_use(session: object, size: int) -> None:
+    """Or `auto` would take pages that the kernel has not seen used for room."""
+    lib.inferpool_private_count_stored_weights(size)
+    weakref.finalize(session, lib.inferpool_private_count_stored_weights, -size).atexit = False
 
 
 def _provider_identity(providers: Any, provider_options: Any) -> list[str]:

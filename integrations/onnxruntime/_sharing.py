@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from mmap import mmap
 from typing import Any
 
@@ -18,8 +19,9 @@ def patch() -> None:
     _option_history.patch()
     wrap_method(onnxruntime.InferenceSession, "_create_inference_session", _create)
     wrap_method(onnxruntime, "set_seed", _note_seed)
-    onnxruntime.InferenceSession._model_bytes = property(_get_model_bytes, _set_model_bytes)
-    chosen_folder()
+    onnxruntime.InferenceSession._model_bytes = property(_get_bytes, _set_bytes, _delete_bytes)
+    if chosen_folder():  # which settles a relative path now
+        import_module(f"{__package__}._shared_session")
 
 
 def _create(original: Method, owner: Any, *arguments: Any, **named: Any) -> None:
@@ -30,7 +32,7 @@ def _create(original: Method, owner: Any, *arguments: Any, **named: Any) -> None
         from inferpool.integrations.onnxruntime._shared_session import SharedSession
 
         session = SharedSession(owner, lambda: original(owner, *arguments, **named))
-        is_shared = session.load(folder, _is_seeded, *arguments, **named)
+        is_shared = session.load(folder, _is_seeded, arguments, named)
     if not is_shared:
         original(owner, *arguments, **named)
     if history is not None:  # for a session that is made from `get_session_options()`
@@ -43,7 +45,7 @@ def _note_seed(original: Method, *arguments: Any, **named: Any) -> Any:
     return original(*arguments, **named)
 
 
-def _get_model_bytes(owner: object) -> Any:
+def _get_bytes(owner: object) -> Any:
     """A session keeps its bytes for life. A shared one keeps a mapping, which costs nothing."""
     if "_model_bytes" not in vars(owner):
         raise AttributeError("_model_bytes")
@@ -51,5 +53,9 @@ def _get_model_bytes(owner: object) -> Any:
     return kept[:] if isinstance(kept, mmap) else kept
 
 
-def _set_model_bytes(owner: object, value: object) -> None:
+def _set_bytes(owner: object, value: object) -> None:
     vars(owner)["_model_bytes"] = value
+
+
+def _delete_bytes(owner: object) -> None:
+    vars(owner).pop("_model_bytes", None)

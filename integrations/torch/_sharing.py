@@ -42,7 +42,7 @@ def _patch() -> None:
         if _follow_setting in on_configure and (folder := chosen_folder()):
             from inferpool.integrations.torch._shared_storages import share
 
-            share(folder, self, state_dict, result.missing_keys, _has_trained)
+            share(folder, self, state_dict, getattr(result, "missing_keys", ()), _has_trained)
         return result
 
     torch.nn.Module.load_state_dict = load_state_dict

@@ -17,7 +17,9 @@ def default_folder() -> str:
 
 @cache  # so that a later change of directory does not move the store
 def folder_named(text: str) -> str:
-    return os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111
+    """Absolute, unless it starts with a home that this user does not have."""
+    path = os.path.expanduser(text)  # noqa: PTH111
+    return path if path.startswith("~") else os.path.abspath(path)  # noqa: PTH100
 
 
 def chosen_folder() -> str | None:

@@ -215,6 +215,8 @@ def opened(name: str, *, create: bool = True) -> Iterator[Store]:
         require_closed(os.fstat(descriptor), shown)
         return descriptor
 
+    if not name.startswith("/"):
+        raise StoreError(f"{name} cannot be used: there is no such home folder")
     with ExitStack() as descriptors:
         try:
             root = enter(Path(name), name)

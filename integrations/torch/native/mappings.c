@@ -2,6 +2,8 @@
  * for shared already. One that comes from the default allocator is like any other. */
 #include "mappings.h"
 
+#include "inferpool_private.h"
+
 #include <stdatomic.h>
 #include <stdint.h>
 #include <sys/mman.h>
@@ -27,6 +29,7 @@ static bool enlist(void *start, size_t size) {
         void *vacant = NULL;
         if (!starts[slot] && atomic_compare_exchange_strong(&starts[slot], &vacant, start)) {
             sizes[slot] = size;
+            inferpool_private_count_stored_weights((int64_t)size);
             size_t used = slots_used;
             while (used <= slot && !atomic_compare_exchange_weak(&slots_used, &used, slot + 1)) {
             }
@@ -45,6 +48,7 @@ bool mappings_release(void *block) {
             size_t size = sizes[slot];
             starts[slot] = NULL;
             munmap(block, size);
+            inferpool_private_count_stored_weights(-(int64_t)size);
             return true;
         }
     }

@@ -54,6 +54,8 @@ def test_a_session_does_not_keep_the_bytes_that_it_was_given(tmp_path):
     session = check_shared(turn_on(tmp_path), dense())
     assert not any(isinstance(value, bytes) for value in vars(session).values())
     assert session._model_bytes == dense()
+    del session._model_bytes
+    assert not hasattr(session, "_model_bytes")
 
 
 @in_new_process

@@ -362,6 +362,8 @@ def test_folders_as_people_write_them(tmp_path):
         inferpool.configure(share_weights=text, weights_limit="none")
         load(dense())
         assert len(entries(tmp_path / folder)) == 1
+    inferpool.configure(share_weights="~nobody by this name/store")
+    check_warns_once("~nobody by this name/store", "no such home")
     for wrong in ({"share_weights": "auto"}, {"weights_limit": "50%"}, {"weights_limit": 0}):
         with pytest.raises(inferpool.ConfigError):
             inferpool.configure(**wrong)
