@@ -148,7 +148,7 @@ def _describe(
         f"was allocated {describe_origin(profile, label)}.",
         advice=[
             _BOUND_INPUTS,
-            "With the limit below, such a request raises an exception "
+            "Under a limit that fits only the usual requests, it raises an exception "
             "(inferpool.is_limit_error) and the others go on. To serve it instead, the pool "
             f"needs more than {format_size(profile.live[moment])}.",
         ],
