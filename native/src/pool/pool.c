@@ -123,9 +123,14 @@ static TraceBounds bounds_of(inferpool_pool *pool) {
     return bounds;
 }
 
+static bool is_in_slab(inferpool_pool *pool, const void *block) {
+    return depot_slab_at(&pool->small.depot, (uintptr_t)block);
+}
+
 static inferpool_status start_trace(inferpool_pool *pool, const Settings *settings) {
-    TraceSource source = {pool,     pool_live, held_bytes, overlap_with_pool, inferpool_usable_size,
-                          bounds_of};
+    TraceSource source = {
+        pool,     pool_live, held_bytes, overlap_with_pool, is_in_slab, inferpool_usable_size,
+        bounds_of};
     return trace_configure(source, settings->trace,
                            (TraceSize){settings->trace_limit, settings->trace_ring});
 }

@@ -14,6 +14,7 @@ typedef struct TraceSource {
     size_t (*live_bytes)(const inferpool_pool *pool);
     size_t (*held_bytes)(const inferpool_pool *pool); /* resident and overdrawn */
     Overlap overlap;
+    bool (*is_small)(inferpool_pool *pool, const void *block);
     /* These two take the pool's locks. */
     size_t (*capacity_of)(inferpool_pool *pool, const void *block);
     TraceBounds (*bounds)(inferpool_pool *pool);
