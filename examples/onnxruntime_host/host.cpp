@@ -1,4 +1,4 @@
-// ONNX Runtime on the pool through its C API, with no Python.
+// ONNX Runtime on the pool through its C API, for a host that the malloc library cannot reach.
 // Usage: host MODEL COLUMNS ROWS...  Runs a model with one float input "x" of [rows, columns]
 // and an output "y", once for each ROWS. INFERPOOL_LIMIT and the other variables apply.
 #include <cstdio>

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import inferpool
+from inferpool.integrations._preload import preload_variables
 from support import run, run_python
 
 pytestmark = pytest.mark.matrix
@@ -46,7 +47,10 @@ def test_onnxruntime_from_cpp(tmp_path):
     run(["cmake", "-S", source, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefixes}", lenient])
     run(["cmake", "--build", tmp_path])
     command = [tmp_path / "host", tmp_path / "model.onnx", 1024, 256, 8192, 512]
-    first, refused, after = run(command, env={"INFERPOOL_LIMIT": "16MiB"}).stdout.splitlines()
-    assert first == "y[0] = 3, in a block of 1048576 bytes"
-    assert re.match(r"failed: .*refused 32.0 MiB .* INFERPOOL_LIMIT is 16.0 MiB", refused)
-    assert after == "y[0] = 3, in a block of 2097152 bytes"
+    # The malloc library leaves the example's own allocator in place.
+    for preload in ({}, preload_variables()):
+        done = run(command, env={"INFERPOOL_LIMIT": "16MiB"} | preload)
+        first, refused, after = done.stdout.splitlines()
+        assert first == "y[0] = 3, in a block of 1048576 bytes"
+        assert re.match(r"failed: .*refused 32.0 MiB .* INFERPOOL_LIMIT is 16.0 MiB", refused)
+        assert after == "y[0] = 3, in a block of 2097152 bytes"

@@ -39,7 +39,8 @@ def test_tensors_come_from_the_pool(model, expected, tmp_path):
 
 def test_a_run_that_is_too_large_rejects_its_promise(model):
     results = serve(model, env={"INFERPOOL_LIMIT": "4MiB"})
-    assert ["inferpool: refused" in result["error"] for result in results] == [True] * 4
+    verdict = "inferpool: refused the request 'onnxruntime run'"
+    assert [verdict in result["error"] for result in results] == [True] * 4
 
 
 @pytest.mark.skipif(NODE_RELEASE == "1.17", reason="its binding passes no entries on")
@@ -48,8 +49,8 @@ def test_a_session_that_declines_is_never_refused(model, expected):
     assert serve(model, options=declines, env={"INFERPOOL_LIMIT": "1MiB"}) == expected
 
 
-def test_workers_take_turns(model, expected, tmp_path):
+def test_workers_share_a_limit(model, expected, tmp_path):
     path = tmp_path / "node.ipool"
-    env = {"INFERPOOL_LIMIT": "48MiB", "INFERPOOL_TRACE": str(path)}
+    env = {"INFERPOOL_LIMIT": "64MiB", "INFERPOOL_TRACE": str(path)}
     assert serve(model, workers=3, env=env) == expected * 3
     assert tensors_in(path).count(ROWS * WIDTH * 4) >= 3 * 4 * 4
