@@ -80,9 +80,20 @@ void report(ort::Status *failure, ort::Value *output, size_t count, int64_t held
                 inferpool_owns(pool, data));
 }
 
-void run(size_t rows, bool is_bound = false) {
-    std::vector<float> x(rows * width), y(is_bound ? rows * width : 0);
-    std::generate(x.begin(), x.end(), [n = 0]() mutable { return float(n++ % 13) / 7; });
+// A run is bound if it has a `y`.
+struct Client {
+    std::vector<float> x, y;
+};
+
+Client client_for(size_t rows, bool is_bound) {
+    Client made{std::vector<float>(rows * width), std::vector<float>(is_bound ? rows * width : 0)};
+    std::generate(made.x.begin(), made.x.end(), [n = 0]() mutable { return float(n++ % 13) / 7; });
+    return made;
+}
+
+void serve(Client &client) {
+    auto &[x, y] = client;
+    const bool is_bound = !y.empty();
     const ort::Text input_name = "x", output_name = "y";
     ort::Value *input = tensor_on(x), *output = is_bound ? tensor_on(y) : nullptr;
     const uint64_t before = live_in_sessions();
@@ -102,17 +113,24 @@ void run(size_t rows, bool is_bound = false) {
     ort::release_value(input);
 }
 
+void run(size_t rows, bool is_bound = false) {
+    Client client = client_for(rows, is_bound);
+    serve(client);
+}
+
+// Inputs that arrived in mid-run could take its room, and a bound run is not run again.
 void crowd(size_t rows, bool is_bound) {
-    std::vector<std::thread> clients;
-    for (int client = 0; client < 4; client++) {
-        clients.emplace_back([=] {
+    std::vector<Client> clients(4, client_for(rows, is_bound));
+    std::vector<std::thread> threads;
+    for (Client &client : clients) {
+        threads.emplace_back([&client] {
             for (int i = 0; i < 4; i++) {
-                run(rows, is_bound);
+                serve(client);
             }
         });
     }
-    for (auto &client : clients) {
-        client.join();
+    for (auto &thread : threads) {
+        thread.join();
     }
 }
 
