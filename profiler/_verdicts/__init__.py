@@ -26,7 +26,7 @@ def judge(profile: Profile, requests: Requests) -> list[Finding]:
 
 
 def _nothing_found(profile: Profile) -> Finding:
-    if not len(profile.blocks):
+    if not len(profile.blocks) and not profile.history.most_live.any():
         return Finding(
             kind="no_data",
             title="Nothing to judge",

@@ -14,6 +14,8 @@ from inferpool.profiler._requests import Requests
 from inferpool.profiler._verdicts.finding import MIB, SECOND, Finding, describe_origin
 from inferpool.profiler._verdicts.trend import (
     Window,
+    floors_of,
+    has_lost_its_start,
     history_windows,
     moment_of,
     shutdown_time,
@@ -31,12 +33,10 @@ _MOST_SUSPECTS = 8
 
 
 def find_leak(profile: Profile, requests: Requests) -> Finding | None:
-    if windows := history_windows(profile):
-        return _in_history(profile, windows)
-    for window in work_windows(profile, requests):
+    for window in [] if has_lost_its_start(profile) else work_windows(profile, requests):
         if finding := _piling_up(profile, window) or _ever_larger(profile, window):
             return finding
-    return None
+    return _in_history(profile)
 
 
 def _piling_up(profile: Profile, window: Window) -> Finding | None:
@@ -131,17 +131,22 @@ def _ever_larger(profile: Profile, window: Window) -> Finding | None:
     return _describe(profile, growth, seconds, kept, window.end)
 
 
-def _in_history(profile: Profile, windows: list[Window]) -> Finding | None:
+def _in_history(profile: Profile) -> Finding | None:
+    """For what a flight recording's events do not show: its start, and small blocks."""
     history = profile.history
-    least = max(2 * _LEAST_GROWTH, _LEAST_SHARE_IN_DIGESTS * history.most_live.max())
+    least = max(2 * _LEAST_GROWTH, _LEAST_SHARE_IN_DIGESTS * history.most_live.max(initial=0))
     closing = moment_of(profile, shutdown_time(profile))
-    for window in windows:
-        if (growth := steady_growth(history.least_live, window)) >= least:
-            kept = profile.blocks.live_at(closing)
-            # The youngest belong to the requests under way.
-            kept = kept.where(kept.born < 0.9 * closing)
-            seconds = history.time[window.edges[-1]] - history.time[window.edges[0]]
-            return _describe(profile, growth, seconds, kept, closing)
+    for window in history_windows(profile):
+        growth = steady_growth(history.least_live, window)
+        times = window.mapped(history.time.take)
+        moments = times.rows_in(profile.time)
+        seen = np.ptp(floors_of(profile.live, moments))
+        if growth < least or (2 * seen > growth and not has_lost_its_start(profile)):
+            continue
+        kept = profile.blocks.live_at(closing)
+        # The youngest belong to the requests under way.
+        kept = kept.where((kept.born > moments.edges[0]) & (kept.born < 0.9 * closing))
+        return _describe(profile, growth, times.edges[-1] - times.edges[0], kept, closing)
     return None
 
 

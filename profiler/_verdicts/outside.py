@@ -13,6 +13,7 @@ from inferpool.profiler._verdicts.trend import (
     END_OF_WORK,
     Window,
     floors_of,
+    has_lost_its_start,
     history_windows,
     moments_at,
     shutdown_time,
@@ -51,8 +52,8 @@ def find_outside_growth(profile: Profile, requests: Requests) -> Finding | None:
         return None
     least = max(_LEAST_GROWTH, int(_LEAST_SHARE_OF_PROCESS * _undroppable(profile).max()))
     history = profile.history
-    if windows := history_windows(profile):
-        for window in windows:
+    if has_lost_its_start(profile):
+        for window in history_windows(profile):
             growth = steady_growth(history.least_outside, window)
             if growth >= least and not _is_importing(history.imports[window.edges]):
                 return _describe(profile, growth, history.time[window.edges])

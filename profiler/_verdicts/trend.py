@@ -86,10 +86,15 @@ def work_windows(profile: Profile, requests: Requests) -> list[Window]:
     return windows if allocated >= 20 * int(profile.live.max()) else windows[:1]
 
 
+def has_lost_its_start(profile: Profile) -> bool:
+    """Whether a flight recording's digests go well back beyond its events."""
+    return bool(np.searchsorted(profile.history.time, profile.time[0]) >= _LEAST_DIGESTS)
+
+
 def history_windows(profile: Profile) -> list[Window]:
-    """In rows of a flight recording's digests, if they go further back than its events."""
+    """In rows of a flight recording's digests."""
     history = profile.history
-    if np.searchsorted(history.time, profile.time[0]) < _LEAST_DIGESTS:
+    if len(history) < _LEAST_DIGESTS:
         return []
     work = np.maximum.accumulate(history.allocated - history.allocated[0])
     by_work = _windows(lambda shares: np.searchsorted(work, shares * work[-1] - 0.5), 1, 1)

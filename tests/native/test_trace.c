@@ -96,6 +96,8 @@ static void recordings_come_and_go_under_load(void) {
 
 static void exit_and_survive(void) {
     for (int round = 0; round < 5; round++) {
+        for (int mark = 0; mark < 3000; mark++)
+            inferpool_private_trace_end_mark(inferpool_private_trace_begin_mark("fill", 4, 0));
         usleep(30000);
         inferpool_private_trace_note_exit(true);
         inferpool_private_trace_note_survival();

@@ -22,6 +22,7 @@ PROGRAM = """
     for number in range(20_000):
         with inferpool.mark(f"request {number}"):
             np.empty(70_000 + number, "u1")  # work
+            inferpool.default_pool().empty(60_000 // 4)
         if number == 19_900:
             del early
     with inferpool.mark("the last one"):

@@ -24,7 +24,7 @@ class Story:
         self.path = folder / "story.ipool"
         self._header = Header(0, 1, 0, 0, 0, 0, 0, prior, NO_LIMIT, 0, inherited)
         self._records, self._sizes, self._sites = [], {}, {}
-        self._time, self._count, self._live = 0, 0, prior
+        self._start, self._time, self._count, self._live = 0, 0, 0, prior
         self._text(Kind.SETTING, f"release_after_ns={int(release_after * SECOND)}")
         self._text(Kind.SETTING, f"prealloc_bytes={prealloc}")
         self.wait(0.025)
@@ -100,18 +100,19 @@ class Story:
         return self.findings()
 
     def findings(self, digests=()):
-        """With digests of the seconds before it, the story is a flight recording's last segment."""
+        """With digests, the story is a flight recording's one segment."""
         contents = self._header.pack() + b"".join(self._records)
         if digests:
             front = self._header._replace(ring_segments=3).pack()
             front += b"".join(struct.pack("<8Q", *digest) for digest in digests)
-            start = struct.pack("<IIQQQ", Kind.SEGMENT, 0, *digests[-1][:2], 7)
+            start = struct.pack("<IIQQQ", Kind.SEGMENT, 0, self._start, 0, 7)
             contents = front.ljust(SEGMENT_BYTES, b"\0") + start + b"".join(self._records)
         self.path.write_bytes(contents)
         return analyse(self.path).findings
 
     def begin_at(self, seconds):
-        self._records, self._time = [], seconds * SECOND
+        self._records = []
+        self._start = self._time = seconds * SECOND
 
     def _put(self, kind, a=0, b=0, label=0, thread=1):
         self._time += 1000

@@ -27,19 +27,21 @@
  * enough of the small ones to place a leak. */
 #define LINE_AFTER_BYTES ((size_t)64 << 10)
 #define MAX_LINE_BYTES 480
-#define TICKS_BETWEEN_ROOMS 10
 
 typedef struct Pace {
     uint64_t interval_ns;
+    unsigned ticks_between_rooms;
     unsigned thrift; /* see surveyor_reset */
 } Pace;
 
-static const Pace thorough = {SAMPLE_INTERVAL, 20}, frugal = {4 * SAMPLE_INTERVAL, 1000};
+static const Pace thorough = {SAMPLE_INTERVAL, 10, 20}, frugal = {10 * SAMPLE_INTERVAL, 4, 1000};
 
 _Atomic(inferpool_pool *) traced_pool;
 
 static _Atomic(inferpool_private_line_source) line_source;
 static _Atomic(size_t (*)(inferpool_pool *, const void *)) capacity_of;
+/* Set in a flight recording, which leaves small blocks to its digests: they are most events. */
+static _Atomic(bool (*)(inferpool_pool *, const void *)) is_left_out;
 static atomic_bool sampler_is_due;
 static atomic_bool has_prior_blocks;
 
@@ -125,7 +127,7 @@ static uint64_t tick(void) {
     Survey survey;
     bool has_survey = surveyor_tick(recorder.source.overlap, recorder.source.pool, &survey);
     CgroupRoom room = {.unreadable = true};
-    if (count++ % TICKS_BETWEEN_ROOMS == 0)
+    if (count++ % recorder.pace.ticks_between_rooms == 0)
         room = cgroup_tightest(&recorder.group);
     mutex_lock(&recorder.lock, LOCK_RECORDER);
     if (is_writable(0)) {
@@ -182,10 +184,8 @@ static void count_allocation(size_t size) {
     if (!log_is_ring())
         return;
     history_see_allocation(size);
-    if (size >= LINE_AFTER_BYTES) {
-        size_t live = recorder.source.live_bytes(recorder.source.pool);
-        history_see_live(excess_over(live, size), live);
-    }
+    size_t live = recorder.source.live_bytes(recorder.source.pool);
+    history_see_live(excess_over(live, size), live);
 }
 
 static void record_request(RecordKind kind, const void *block, size_t size, inferpool_tag tag) {
@@ -219,6 +219,10 @@ static void record_free(const void *block) {
 }
 
 void trace_event(trace_kind kind, const void *block, size_t size, inferpool_tag tag) {
+    bool (*test)(inferpool_pool *, const void *) = is_left_out;
+    inferpool_pool *pool = traced_pool;
+    if (test && pool && block && test(pool, block))
+        return;
     int saved_errno = errno;
     if (kind == TRACE_FREE)
         record_free(block);
@@ -346,6 +350,7 @@ inferpool_status trace_configure(TraceSource source, const char *path, TraceSize
     sampler_is_due = false;
     recorder.source = *path ? source : (TraceSource){0};
     capacity_of = source.capacity_of;
+    is_left_out = size.ring ? source.is_small : NULL;
     if (*path) {
         remember_path(path);
         recorder.size = size;

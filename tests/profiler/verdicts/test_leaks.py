@@ -129,3 +129,10 @@ def test_a_flight_recording_is_judged_by_its_digests(tmp_path, live, outside, ve
         for second in range(1, 301)
     ]
     assert blamed(story.findings(digests)) == [(verdict, LEAK if live else None)]
+
+
+def test_a_flight_recording_finds_a_leak_of_small_blocks_in_its_digests(tmp_path):
+    story = Story(tmp_path)
+    story.wait(20)
+    digests = [(second * SECOND, *[second * MIB] * 4, 0, 0, 0) for second in range(1, 20)]
+    assert kinds(story.findings(digests)) == ["tensor_leak"]
