@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ContextDecorator
 from contextvars import ContextVar
+from typing import Any
 
 from inferpool._mark_core import begin_mark, end_mark
 
@@ -12,7 +14,7 @@ _depth = ContextVar("inferpool_mark_depth", default=0)
 
 
 class _Mark(ContextDecorator):
-    """A class, since a generator costs several times as much, and every run of a model has one."""
+    """A class, since a generator costs several times as much."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -36,3 +38,13 @@ class _Mark(ContextDecorator):
 def mark(name: str) -> _Mark:
     """Name a request in the profile. Marks nest, and do nothing while nothing is recorded."""
     return _Mark(name)
+
+
+def call_in_innermost_mark(name: bytes, call: Callable[[], Any]) -> Any:
+    """For a call that makes no marks itself. Each step counts: a model's run leaves caches cold."""
+    number = begin_mark(name, _depth.get())
+    try:
+        return call()
+    finally:
+        if number:
+            end_mark(number)

@@ -1,6 +1,9 @@
 """What recording adds to a scenario: the same requests, recorded and not, in turn in one process.
 
 INFERPOOL_ENABLE=1 python tests/bench/micro/recording.py SCENARIO SECONDS
+
+With INFERPOOL_TRACE_RING=16MiB it measures the flight recorder. Its turns are longer, since it
+surveys the process at the start of each and then seldom.
 """
 
 import math
@@ -19,7 +22,7 @@ from inferpool.bench._suite.scenario import Setup
 from inferpool.bench._suite.scenarios import SCENARIOS
 
 # Seconds. In less, the start of a recording would weigh as it does in no real run.
-SHORTEST_TURN = 0.25
+SHORTEST_TURN = 1.5 if os.environ.get("INFERPOOL_TRACE_RING") else 0.25
 
 
 def time_ratios(workload, profile, seconds):
