@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
-from inferpool._mark import mark
+from inferpool._mark import call_in_innermost_mark
 from inferpool.integrations._activation import is_hooked
 from inferpool.profiler._recording import RUN_MARK, is_attached
 
@@ -17,9 +18,13 @@ def are_marked() -> bool:
 
 
 def call_marked(shapes: Shapes, run: Callable[[], Any]) -> Any:
-    inputs = (f"{name}={'x'.join(map(str, shape)) or 'scalar'}" for name, shape in shapes.items())
-    with mark(" ".join([RUN_MARK, *inputs])):
-        return run()
+    return call_in_innermost_mark(_name_of(*shapes.items()), run)
+
+
+@lru_cache(maxsize=1024)
+def _name_of(*shapes: tuple[str, tuple[int, ...]]) -> bytes:
+    inputs = (f"{name}={'x'.join(map(str, shape)) or 'scalar'}" for name, shape in shapes)
+    return " ".join([RUN_MARK, *inputs]).encode(errors="backslashreplace")
 
 
 def shapes_of(inputs: Mapping[str, object]) -> Shapes:
