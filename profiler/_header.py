@@ -1,4 +1,4 @@
-"""The start of a profile, and the files that belong together. See docs/profiler.md."""
+"""The start of a profile, and the files that belong together. See docs/profile-reference.md."""
 
 from __future__ import annotations
 

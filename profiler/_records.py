@@ -1,4 +1,4 @@
-"""The fixed-size records that follow a profile's header. See docs/profiler.md."""
+"""The fixed-size records that follow a profile's header. See docs/profile-reference.md."""
 
 from __future__ import annotations
 
