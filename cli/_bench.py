@@ -15,6 +15,7 @@ from inferpool._settings import validate
 from inferpool.bench._suite import contenders as all_contenders
 from inferpool.bench._suite import scenarios as all_scenarios
 from inferpool.bench._suite import storage
+from inferpool.bench._suite.conclusion import conclude
 from inferpool.bench._suite.errors import BenchError
 from inferpool.bench._suite.machine import start_results
 from inferpool.bench._suite.results import Comparison, Results
@@ -231,4 +232,6 @@ def command(
             chosen = all_contenders.choose(contenders)
             planners = [partial(plan_scenario, each, chosen, method) for each in scenarios]
             results = _measure(planners, method, destinations)
+    if not as_json and (conclusion := conclude(results)):
+        click.echo(f"\n{conclusion}")
     sys.exit(int(anything_failed(results, contenders) or _outputs_differ(results)))

@@ -40,6 +40,9 @@ def test_the_demo_compares_the_pool_with_the_default_offline(tmp_path):
     assert entries["default"]["runs"][0]["pool"] is None
     assert entries["pool"]["summary"]["outputs"] == "same"
     first, second = entries["pool"]["runs"]
+    finding, next_step = " ".join(done.stdout.split("\n\n")[-1].split()).split(" Next, ")
+    assert f"held {first['idle_bytes'] / MIB:.1f} MiB when idle instead of" in finding
+    assert next_step.endswith("inferpool bench minilm")
     assert first["idle_bytes"] > 20 * MIB
     assert first["after_idle_seconds"] > 0
     assert second["idle_bytes"] is second["after_idle_seconds"] is None
