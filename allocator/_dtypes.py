@@ -49,7 +49,7 @@ def _bfloat16() -> Any:
     try:
         import ml_dtypes
     except ImportError as error:
-        raise ImportError("bfloat16 needs ml_dtypes: pip install 'inferpool[bfloat16]'") from error
+        raise ImportError("bfloat16 needs `pip install ml-dtypes`") from error
     return ml_dtypes.bfloat16
 
 

@@ -19,7 +19,7 @@ from inferpool.integrations.onednn._api import C_TYPES, SHIM_CALLS, SIGNATURES, 
 
 _VARIABLE = "INFERPOOL_ONEDNN_LIBRARY"
 _SONAME = "libdnnl.so.3"
-_REMEDY = f"install 'inferpool[onednn]', or set {_VARIABLE} to the path of a {_SONAME}"
+_REMEDY = f"run `pip install onednn-cpu-gomp`, or set {_VARIABLE} to the path of a {_SONAME}"
 _OLD_RUNTIME_REMEDY = "put the libraries that it was built with on LD_LIBRARY_PATH"
 # The others need a thread pool from the caller, or memory from SYCL.
 _CPU_RUNTIMES = (Dnnl.RUNTIME_SEQ, Dnnl.RUNTIME_OMP, Dnnl.RUNTIME_TBB)

@@ -159,7 +159,7 @@ def test_numpy_and_ml_dtypes_are_imported_only_when_needed():
         try:
             pool.empty(2, "bfloat16")
         except ImportError as error:
-            assert "inferpool[bfloat16]" in str(error)
+            assert "pip install ml-dtypes" in str(error)
         else:
             raise AssertionError("bfloat16 without ml_dtypes")
         del sys.modules["ml_dtypes"]

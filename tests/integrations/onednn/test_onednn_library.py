@@ -41,7 +41,7 @@ def test_the_library_under_test_is_the_one_loaded():
 def test_a_missing_library_is_named_with_the_remedy(tmp_path):
     message = run(MULTIPLY, **{VARIABLE: str(tmp_path / "absent.so")})
     assert "absent.so" in message
-    assert "inferpool[onednn]" in message
+    assert "pip install onednn-cpu-gomp" in message
     assert VARIABLE in message
 
 
