@@ -117,7 +117,7 @@ def _announce(runtimes: Sequence[str]) -> None:
     if _notices.is_verbose():
         _, limit, source = effective_setting("limit")
         hooks = ", ".join(filter(is_installed, runtimes))
-        _notices.print_line(f"inferpool: hooks {hooks or 'nothing'}; limit {limit} ({source})")
+        _notices.print_verbose_line(f"hooks {hooks or 'nothing'}; limit {limit} ({source})")
 
 
 def _request(runtime: str, request: _Request) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import warnings
 from contextlib import suppress
@@ -24,6 +25,12 @@ def warn_of_miss(problem: object) -> None:
 
 def is_verbose() -> bool:
     return bool(parse_switch(effective_setting("verbose").value))
+
+
+def print_verbose_line(text: str) -> None:
+    """With the process's id, since workers share one log."""
+    if is_verbose():
+        print_line(f"inferpool: {text} (pid {os.getpid()})")
 
 
 def print_line(line: str) -> None:

@@ -133,8 +133,7 @@ def _warn_of_miss(reason: str) -> None:
 
 
 def _say_left_alone(reason: str) -> None:
-    if _notices.is_verbose():
-        _notices.print_line(f"inferpool: an ONNX Runtime session is left alone: {reason}")
+    _notices.print_verbose_line(f"an ONNX Runtime session is left alone: {reason}")
 
 
 @contextmanager

@@ -42,8 +42,7 @@ def _failure_of(folder: str, source: str, share: Callable[[Store], None]) -> str
 
 
 def say(text: str) -> None:
-    if _notices.is_verbose():
-        _notices.print_line(f"inferpool: {text}")
+    _notices.print_verbose_line(text)
 
 
 def _warn_once(folder: str, reason: str) -> None:

@@ -172,9 +172,11 @@ def test_a_script_named_like_a_module_that_the_hooks_need_runs_once(tmp_path):
 
 def test_verbose_says_one_line_at_start_and_one_at_exit():
     env = {"INFERPOOL_ENABLE": "numpy", "INFERPOOL_VERBOSE": "1", "INFERPOOL_LIMIT": "1GiB"}
-    start, end = run_python("import numpy; numpy.ones(2**20)", env=env).stderr.splitlines()
-    assert start == "inferpool: hooks numpy; limit 1GiB (environment)"
+    done = run_python("import numpy, os; numpy.ones(2**20); print(os.getpid())", env=env)
+    (start, end), process = done.stderr.splitlines(), f"(pid {int(done.stdout)})"
+    assert start == f"inferpool: hooks numpy; limit 1GiB (environment) {process}"
     assert end.startswith("inferpool: peak 8.0 MiB live")
+    assert end.endswith(process)
 
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="isolated subinterpreters came in 3.12")

@@ -41,6 +41,7 @@ void warn(const char *subject, const char *problem) {
 
 void say_left_alone(const char *reason) {
     if (is_verbose()) {
-        dprintf(STDERR_FILENO, "inferpool: an ONNX Runtime session is left alone: %s\n", reason);
+        dprintf(STDERR_FILENO, "inferpool: an ONNX Runtime session is left alone: %s (pid %d)\n",
+                reason, getpid());
     }
 }

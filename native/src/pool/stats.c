@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 /* A shard adds to the shared estimate of live bytes only once it has drifted this far, so that
  * threads do not fight over one cache line. The peak can miss that much for each other shard. */
@@ -169,10 +170,10 @@ void pool_print_summary(inferpool_pool *pool) {
     uint64_t by_tag[MAX_TAGS] = {0};
     inferpool_stats stats = snapshot(pool, by_tag);
     print_line("peak %s live, %s resident; %" PRIu64 " allocations, %" PRIu64
-               " refused; %s moved, %s released",
+               " refused; %s moved, %s released (pid %d)",
                format_size(stats.peak_live_bytes).text, format_size(stats.peak_resident_bytes).text,
                stats.allocations, stats.refusals, format_size(stats.moved_bytes).text,
-               format_size(stats.released_bytes).text);
+               format_size(stats.released_bytes).text, getpid());
 }
 
 static inferpool_status check_locked(inferpool_pool *pool) {

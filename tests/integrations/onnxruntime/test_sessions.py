@@ -96,8 +96,8 @@ def test_verbose_says_why_a_session_is_left_alone():
     """
     lines = run_python(source, env={"INFERPOOL_ENABLE": "1", "INFERPOOL_VERBOSE": "1"}).stderr
     declined, idle = (line for line in lines.splitlines() if "left alone" in line)
-    assert declined.endswith("session.use_env_allocators=0")
-    assert idle.endswith("no CPU work")
+    assert "session.use_env_allocators=0 (pid " in declined
+    assert "no CPU work (pid " in idle
     assert run_python(source, env={"INFERPOOL_ENABLE": "1"}).stderr == ""
 
 
