@@ -14,7 +14,9 @@ pytestmark = pytest.mark.large
 
 PROJECT = Path(__file__).parents[2]
 # What users import and run, and what the package loads by a name that it computes.
-ENTRY_POINTS = r"inferpool\.(cli\.\w+|integrations\.([a-z]\w*(\._hook|\._shim)?|_startup))"
+ENTRY_POINTS = (
+    r"_inferpool_start|inferpool\.(cli\.\w+|integrations\.([a-z]\w*(\._hook|\._shim)?|_startup))"
+)
 PROGRAM = """
 import numpy, inferpool
 array = numpy.ones(2**20)
@@ -44,7 +46,7 @@ def test_it_is_one_manylinux_package_with_nothing_grafted_in(wheel):
     assert "-abi3-manylinux" in wheel.name
     names = zipfile.ZipFile(wheel).namelist()
     top_level = {name.split("/")[0] for name in names if ".dist-info" not in name}
-    assert top_level == {"inferpool", "inferpool.pth"}
+    assert top_level == {"inferpool", "inferpool.pth", "inferpool.start", "_inferpool_start.py"}
     assert not [name for name in names if name.endswith((".c", ".cpp", ".build", ".pyc"))]
 
 
