@@ -14,12 +14,11 @@ void entry_size_up(Request *request, uint64_t now) {
     request->revision = needs_revision();
     request->known_excess = needs_known_excess(&request->order, now);
     request->claim.bytes = estimate.bytes;
+    bool may_wait_for_its_estimate = request->has_waited && estimate.certainty == NEED_ROUGH;
     if (request->is_rerun || estimate.certainty == NEED_UNKNOWN)
         request->claim.company = COMPANY_NONE;
-    else if (estimate.certainty == NEED_BOUNDED)
+    else if (estimate.certainty == NEED_BOUNDED || may_wait_for_its_estimate)
         request->claim.company = COMPANY_ELSEWHERE;
-    else if (request->has_waited && estimate.certainty == NEED_ROUGH)
-        request->claim.company = COMPANY_ELSEWHERE; /* the estimate may be why it waits */
     else
         request->claim.company = COMPANY_ANY;
 }

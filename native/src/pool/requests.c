@@ -89,9 +89,10 @@ void inferpool_private_await_turns(uint32_t seen) {
 }
 
 void inferpool_private_request_wait(const inferpool_request *request) {
-    for (uint64_t end = os_now_ns() + SPELL, now;;) {
+    for (uint64_t end = os_now_ns() + SPELL;;) {
         uint32_t seen = admission_review();
-        if (request->stage != INFERPOOL_PRIVATE_WAITING || (now = os_now_ns()) >= end)
+        uint64_t now = os_now_ns();
+        if (request->stage != INFERPOOL_PRIVATE_WAITING || now >= end)
             return;
         ledger_await_change(seen, end - now);
     }
