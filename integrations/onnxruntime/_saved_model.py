@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 from inferpool.integrations.onnxruntime._protobuf import field, fields, message
-from inferpool.integrations.weights._errors import StoreError
+from inferpool.integrations.onnxruntime._weight_layout import Span, rearrange
+
+_Move = Callable[[Span, bool], int]
 
 # For each kind of message, the fields that lead to nodes and to initializers.
 _PARTS = {
@@ -20,7 +22,6 @@ _PARTS = {
 }
 _EXTERNAL_DATA = 13
 _NODE_WIRING = (1, 2, 4, 7)  # inputs, outputs, operator and domain
-_ALIGNMENT = 64
 # Those that are tested to compute the same from saved packed weights. Others pack their own.
 PACKING_OPERATORS = frozenset(
     b"Attention ConvTranspose DynamicQuantizeLSTM DynamicQuantizeMatMul FusedGemm FusedMatMul GRU"
@@ -54,49 +55,42 @@ def wiring_of(model: Path) -> list[bytes]:
 
 
 def mend(model: Path, weights: Path) -> None:
-    """Align each tensor as it would be in memory, since vectorized sums can depend on that."""
-    with weights.open("r+b") as file:
-        mender = _Mender(file)
-        model.write_bytes(_rewrite(model.read_bytes(), "model", "tensor", mender.mend_tensor))
+    """Give the weights better places in their file, and keep only packing that is trusted."""
+    saved, is_read = model.read_bytes(), dict[Span, bool]()
+
+    def move_all(move: _Move) -> bytes:
+        return _rewrite(saved, "model", "tensor", partial(_moved, os.fsencode(weights.name), move))
+
+    def note(span: Span, is_read_by_requests: bool) -> int:
+        is_read[span] = is_read.get(span, False) or is_read_by_requests
+        return span.start
+
+    move_all(note)
+    starts = rearrange(weights, is_read)
+    model.write_bytes(move_all(lambda span, _: starts[span]))
 
 
-class _Mender:
-    def __init__(self, weights: BinaryIO) -> None:
-        self._weights, self._saved_bytes = weights, weights.seek(0, os.SEEK_END)
-        self._moved: dict[tuple[int, int], int] = {}
+def _moved(file: bytes, move: _Move, tensor: bytes) -> bytes:
+    def moved(offset: bytes, length: bytes, is_read_by_requests: bool = True) -> bytes:
+        return b"%d" % move(Span(int(offset), int(length)), is_read_by_requests)
 
-    def mend_tensor(self, tensor: bytes) -> bytes:
-        rest, data = b"", {}
-        for number, value, whole in fields(tensor):
-            if number == _EXTERNAL_DATA:
-                pair = {part: text for part, text, _ in fields(value)}
-                data[pair[1]] = pair.get(2, b"")
-            else:
-                rest += whole
-        if data.get(b"location") != os.fsencode(Path(self._weights.name).name):
-            return tensor
-        data[b"offset"] = self._aligned(data[b"offset"], data[b"length"])
-        for key in [key for key in data if key.startswith(b"prepacked")]:
-            name, *blobs = data[key].split(b"|")  # OPERATOR+HASH|OFFSET;LENGTH;CHECKSUM|...
+    rest, data, is_packed = b"", {}, False
+    for number, value, whole in fields(tensor):
+        if number == _EXTERNAL_DATA:
+            pair = {part: text for part, text, _ in fields(value)}
+            data[pair[1]] = pair.get(2, b"")
+        else:
+            rest += whole
+    if data.get(b"location") != file:
+        return tensor
+    for key in [key for key in data if key.startswith(b"prepacked")]:
+        name, *blobs = data[key].split(b"|")  # OPERATOR+HASH|OFFSET;LENGTH;CHECKSUM|...
+        if name.partition(b"+")[0] in PACKING_OPERATORS:
             places = (blob.split(b";") for blob in blobs)
-            if name.partition(b"+")[0] in PACKING_OPERATORS:
-                blobs = [b";".join([self._aligned(*at[:2]), *at[1:]]) for at in places]
-                data[key] = b"|".join([name, *blobs])
-            else:
-                del data[key]
-        pairs = (message({1: key, 2: value}) for key, value in data.items())
-        return rest + b"".join(field(_EXTERNAL_DATA, pair) for pair in pairs)
-
-    def _aligned(self, offset: bytes, length: bytes) -> bytes:
-        place = start, size = int(offset), int(length)
-        if start + size > self._saved_bytes:
-            raise StoreError("the weights were not written whole; the store's disk may be full")
-        if start % _ALIGNMENT == 0:
-            return offset
-        if place not in self._moved:
-            self._weights.seek(start)
-            content = self._weights.read(size)
-            end = self._weights.seek(0, os.SEEK_END)
-            self._moved[place] = self._weights.seek(end + -end % _ALIGNMENT)
-            self._weights.write(content)
-        return b"%d" % self._moved[place]
+            blobs = [b";".join([moved(at[0], at[1]), *at[1:]]) for at in places]
+            data[key], is_packed = b"|".join([name, *blobs]), True
+        else:
+            del data[key]
+    data[b"offset"] = moved(data[b"offset"], data[b"length"], not is_packed)
+    pairs = (message({1: key, 2: value}) for key, value in data.items())
+    return rest + b"".join(field(_EXTERNAL_DATA, pair) for pair in pairs)

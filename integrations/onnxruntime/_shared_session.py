@@ -88,7 +88,7 @@ class SharedSession:
                 runtime=f"onnxruntime {_native.version_text}",
                 source=self._name,
                 weight_bytes=source.bytes,
-                working_bytes=(4 if is_bytes else 3) * source.bytes,
+                working_bytes=(5 if is_bytes else 4) * source.bytes,
                 build=partial(self._build, source, options),
             )
         )

@@ -6,6 +6,7 @@ import ctypes
 import mmap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -27,8 +28,9 @@ _WEIGHTS = "weights.bin"
 _MOST_LOADS = 3
 
 _shim = load_shim("torch")
-_offer = _shim.inferpool_torch_offer_mapping
-_offer.argtypes, _offer.restype = (ctypes.c_int, ctypes.c_int64, ctypes.c_size_t), ctypes.c_void_p
+_shim.inferpool_torch_map_file.argtypes = (ctypes.c_int, ctypes.c_size_t)
+_shim.inferpool_torch_map_file.restype = ctypes.c_void_p
+_shim.inferpool_torch_offer_mapping.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 
 _loads: WeakKeyDictionary[object, int] = WeakKeyDictionary()
 # Memory that another thread took hold of just as it was replaced, by the storage that had it.
@@ -76,16 +78,14 @@ def _share(store: Store, name: str, storages: Sequence[Loaded]) -> None:
     build = partial(_write, storages, digest)
     source = f"{name} ({len(sizes)} tensors, {format_size(total)})"
     entry = store.obtain(Recipe(["torch", digest], "torch", source, total, total, build))
-    with (entry / _WEIGHTS).open("rb") as file:
-        offset = 0
-        for loaded, size, writes_before in zip(storages, sizes, writes, strict=True):
-            mapped = _mapped_storage(file.fileno(), offset, size)
-            if loaded.writes() == writes_before and not loaded.is_held_elsewhere():
-                loaded.storage._swap_data_ptr_(mapped)
-                if loaded.is_held_elsewhere():
-                    _still_read.setdefault(loaded.storage, []).append(mapped)
-            offset += size + _padding(size)
-            del mapped
+    replacements = _mapped_storages(entry / _WEIGHTS, sizes)
+    for loaded, writes_before in zip(storages, writes, strict=True):
+        other = replacements.pop(0)
+        if loaded.writes() == writes_before and not loaded.is_held_elsewhere():
+            loaded.storage._swap_data_ptr_(other)
+            if loaded.is_held_elsewhere():
+                _still_read.setdefault(loaded.storage, []).append(other)
+        del other
     # The point is to save this memory now, before the next worker needs it.
     default_pool().trim()
 
@@ -110,14 +110,23 @@ def _write(storages: Sequence[Loaded], digest: str, draft: Path) -> None:
             raise NotSharedError("they changed while they were being stored")
 
 
-def _mapped_storage(file: int, offset: int, size: int) -> Any:
-    address = _offer(file, offset, size)
-    if not address:
+def _mapped_storages(path: Path, sizes: Sequence[int]) -> list[Any]:
+    *offsets, total = accumulate((size + _padding(size) for size in sizes), initial=0)
+    with path.open("rb") as file:
+        start = _shim.inferpool_torch_map_file(file.fileno(), total)
+    if not start:
         raise NotSharedError("this process cannot map any more files")
+    # Each part is offered even after one has failed, since that is what unmaps it in the end.
+    storages = [_storage_at(start + at, size) for at, size in zip(offsets, sizes, strict=True)]
+    if any(storage is None for storage in storages):
+        raise NotSharedError("this process cannot map any more tensors")
+    return storages
+
+
+def _storage_at(address: int, size: int) -> Any:
+    _shim.inferpool_torch_offer_mapping(address, size)
     try:
         storage = torch.UntypedStorage(size, device="cpu")
     finally:
         _shim.inferpool_torch_end_offer()
-    if storage.data_ptr() != address:
-        raise NotSharedError("PyTorch's storages no longer come from the pool")
-    return storage
+    return storage if storage.data_ptr() == address else None

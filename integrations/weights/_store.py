@@ -8,6 +8,7 @@ v1/unshared/          why models were loaded as usual
 
 from __future__ import annotations
 
+import mmap
 import os
 import shutil
 import tempfile
@@ -15,7 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from inferpool._units import format_size
 from inferpool.integrations.weights import _memory
@@ -27,6 +28,7 @@ from inferpool.integrations.weights._trust import require_closed
 VERSION = 1
 _MANIFEST = "entry.json"
 _KEY_LENGTH = 32
+_MADV_POPULATE_READ = 22
 _RECORDS_KEPT = {"digests": 1000, "unshared": 20}
 _LEAST_PATIENCE_SECONDS = 20
 _SLOWEST_BYTES_PER_SECOND = 10 << 20
@@ -135,7 +137,7 @@ class Store:
     def _digest(self, path: Path) -> str:
         with path.open("rb") as file:
             require_closed(os.fstat(file.fileno()), f"an entry of {self._name}")
-            return _memory.recall(self.digests, file, _memory.digest_of_file)
+            return _memory.recall(self.digests, file, _digest_in_huge_pages)
 
     def _build(self, recipe: Recipe, folder: Path) -> None:
         for leftover in (folder, *self._folder.glob(f"{folder.name}.*.draft")):
@@ -152,7 +154,7 @@ class Store:
         try:
             refusal = recipe.build(draft)
             for path in list(draft.iterdir()):
-                _remove(path) if refusal else path.chmod(0o400)
+                _remove(path) if refusal else _finish(path)
             if (size := _bytes_in(draft)) > size_limit():
                 raise self._too_large(size)
             time.sleep(_memory.SETTLING_SECONDS)  # or the digests could not be remembered
@@ -191,6 +193,22 @@ class Store:
     def _forget_all_but(self, name: str, kept: int) -> None:
         for path in self._newest_first(name)[kept:]:
             _remove(path)
+
+
+def _finish(path: Path) -> None:
+    """Writing leaves small pages in the cache, which must go before huge ones can be read in."""
+    path.chmod(0o400)
+    with path.open("rb") as file:
+        os.fdatasync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _digest_in_huge_pages(file: BinaryIO) -> str:
+    """A file's first reader decides the size of its pages for all who map it later."""
+    with suppress(OSError, ValueError), mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as whole:
+        whole.madvise(mmap.MADV_HUGEPAGE)
+        whole.madvise(_MADV_POPULATE_READ)
+    return _memory.digest_of_file(file)
 
 
 def _bytes_in(folder: Path) -> int:

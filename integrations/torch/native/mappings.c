@@ -64,23 +64,24 @@ void *mappings_take(size_t size) {
     return start;
 }
 
-/* Maps part of a file for this thread's next request of that size. NULL if it cannot. */
-EXPORTED void *inferpool_torch_offer_mapping(int file, int64_t offset, size_t size) {
-    void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, offset);
-    if (start == MAP_FAILED) {
-        return NULL;
-    }
-    if (!enlist(start, size)) {
-        munmap(start, size);
-        return NULL;
-    }
-    offer.start = start;
-    offer.size = size;
-    open_offers++;
-    return start;
+/* One mapping for all of a model's storages, so that huge pages can span them. NULL on failure. */
+EXPORTED void *inferpool_torch_map_file(int file, size_t size) {
+    void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
+    return start == MAP_FAILED ? NULL : start;
 }
 
-/* Follows each offer that was made, whether or not it was taken. */
+/* Gives part of it to this thread's next request of that size, or unmaps that part if it cannot. */
+EXPORTED void inferpool_torch_offer_mapping(void *start, size_t size) {
+    if (enlist(start, size)) {
+        offer.start = start;
+        offer.size = size;
+    } else {
+        munmap(start, size);
+    }
+    open_offers++;
+}
+
+/* Follows each offer, whether or not it was taken. */
 EXPORTED void inferpool_torch_end_offer(void) {
     mappings_release(offer.start);
     offer.start = NULL;

@@ -9,10 +9,14 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
 import inferpool
 from inferpool.integrations.onnxruntime import _saved_model
+from inferpool.integrations.onnxruntime._weight_layout import Span, places
+from support import MIB
 from support.onnx_models import random_floats, serialize
 from support.onnx_sessions import VERSION, since
 from support.packed_models import packed_models
@@ -76,8 +80,19 @@ def test_every_stored_tensor_is_aligned(tmp_path):
     store = turn_on(tmp_path)
     check_shared(store, *packed_models()["GRU"])
     graph = onnx.load(entries(store)[0] / "model.onnx", load_external_data=False).graph
-    places = [{pair.key: pair.value for pair in each.external_data} for each in graph.initializer]
-    assert [int(place["offset"]) % 64 for place in places] == [0, 0]
+    data = [{pair.key: pair.value for pair in each.external_data} for each in graph.initializer]
+    assert [int(place["offset"]) % 64 for place in data] == [0, 0]
+
+
+@given(st.lists(st.tuples(st.integers(1, 5 * MIB), st.booleans()), max_size=30))
+def test_new_places_do_not_overlap_and_large_ones_start_a_huge_page(tensors):
+    is_read = {Span(at, size): read for at, (size, read) in enumerate(tensors)}
+    end = 0
+    for span, start in sorted(places(is_read).items(), key=lambda pair: pair[1]):
+        assert start >= end
+        assert start % (2 * MIB if is_read.pop(span) and span.size >= 2 * MIB else 64) == 0
+        end = start + span.size
+    assert not is_read
 
 
 def _with_branches(seed=0):
