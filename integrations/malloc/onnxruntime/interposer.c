@@ -125,9 +125,9 @@ EXPORTED const void *OrtGetApiBase(void) {
 /* In dlsym's place. A program that has no ONNX Runtime must not be told that it has. */
 static void *look_up_entry(void *handle, const char *name) {
     kit_library caller = kit_library_at((uintptr_t)__builtin_return_address(0));
-    Entry *entry = handle == RTLD_DEFAULT ? entry_for(caller) : (Entry *)next_dlsym()(handle, name);
+    Entry *entry = (Entry *)next_dlsym()(handle, name);
     if (kit_library_holds(own_library(), (uintptr_t)entry)) {
-        entry = (Entry *)next_dlsym()(RTLD_NEXT, name);
+        entry = handle == RTLD_DEFAULT ? entry_for(caller) : (Entry *)next_dlsym()(RTLD_NEXT, name);
     }
     if (entry) {
         hook(entry);

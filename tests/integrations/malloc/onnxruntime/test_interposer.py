@@ -34,3 +34,9 @@ def test_a_program_without_the_runtime_finds_none_and_gets_no_cpp():
     """
     done = run_python(source, env=preload_variables())
     assert (done.stdout, done.stderr) == ("True\n" * 3 + "True False\n", "")
+
+
+def test_a_program_finds_the_runtime_that_is_built_into_it(tmp_path):
+    program = tmp_path / "program"
+    run(["cc", "-D_GNU_SOURCE", "-rdynamic", Path(__file__).with_name("built_in.c"), "-o", program])
+    assert "1.17 or later" in run([program], env=preload_variables()).stderr
