@@ -9,6 +9,7 @@ shared_library(
   malloc_sources,
   c_args: ['-fno-plt', '-fno-builtin'],
   dependencies: malloc_dependencies,
+  include_directories: core_internals,
   gnu_symbol_visibility: 'hidden',
   link_args: never_unload + ['-Wl,-z,now'],
   link_language: 'c',

@@ -3,6 +3,7 @@
 #include "inferpool_host.h"
 #include "kit/libraries.h"
 #include "libc.h"
+#include "pool/interruptions.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -21,34 +22,28 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
     _Atomic(void *) put_off; /* blocks that were freed meanwhile, linked by their first word */
 } this_thread;
 
-typedef struct Visit {
-    int kept_errno;
-    bool was_inside;
-} Visit;
-
 static void *block_of(void *data) {
     return (char *)data - lead_of(data);
 }
 
-static Visit enter(void) {
-    Visit visit = {errno, this_thread.inside};
+static int enter(void) {
     this_thread.inside = true;
-    return visit;
+    return errno;
 }
 
-static void leave(const Visit *visit) {
-    while (!visit->was_inside && this_thread.put_off) {
+static void leave(const int *kept_errno) {
+    while (this_thread.put_off) {
         for (void *data = atomic_exchange(&this_thread.put_off, NULL), *next; data; data = next) {
             next = *(void **)data;
             inferpool_free(pool, block_of(data));
         }
     }
-    this_thread.inside = visit->was_inside;
-    errno = visit->kept_errno;
+    this_thread.inside = false;
+    errno = *kept_errno;
 }
 
 /* Until the end of the enclosing block. */
-#define INSIDE_POOL() __attribute__((cleanup(leave), unused)) Visit visit = enter()
+#define INSIDE_POOL() __attribute__((cleanup(leave), unused)) int kept_errno = enter()
 
 void pooled_open(void) {
     is_open = true;
@@ -111,6 +106,9 @@ void *pooled_allocate(size_t size, size_t alignment, bool zeroed, const void *ca
 }
 
 void *pooled_resize(void *data, size_t size, const void *caller) {
+    if (this_thread.inside) {
+        return NULL;
+    }
     INSIDE_POOL();
     this_thread.caller = caller;
     if (!libc_holds(caller)) {
@@ -135,13 +133,18 @@ void pooled_free(void *data) {
 }
 
 size_t pooled_usable_size(void *data) {
-    INSIDE_POOL();
-    size_t capacity = inferpool_usable_size(pool, block_of(data));
+    size_t capacity = inferpool_private_held_size(pool, block_of(data));
     return capacity ? capacity - lead_of(data) : 0;
 }
 
-bool pooled_is_interrupted(void) {
-    return this_thread.inside;
+bool pooled_pause(void) {
+    bool was_inside = this_thread.inside;
+    this_thread.inside = true;
+    return !was_inside;
+}
+
+void pooled_resume(void) {
+    leave(&(int){errno});
 }
 
 bool inferpool_private_malloc_is_serving(const void *code) {

@@ -35,7 +35,9 @@ void *pooled_resize(void *data, size_t size, const void *caller);
 void pooled_free(void *data);
 size_t pooled_usable_size(void *data);
 
-/* Whether a signal handler has interrupted this thread in one of those. */
-bool pooled_is_interrupted(void);
+/* Keeps this thread's calls away from the pool, so that it can hold the pool's locks. False if
+ * they are kept away already, as in a signal handler that has interrupted one of them. */
+bool pooled_pause(void);
+void pooled_resume(void);
 
 #endif

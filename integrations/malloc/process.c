@@ -1,11 +1,14 @@
 /* The calls that a program would find changed by the pool's threads and locks. */
 #include "inferpool_host.h"
 #include "libc.h"
+#include "pool/interruptions.h"
 #include "pooled.h"
 
 #include <dlfcn.h>
 #include <grp.h>
+#include <limits.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* libc's version of the enclosing function. */
@@ -26,13 +29,36 @@ EXPORTED int __register_atfork(void (*before)(void), void (*in_parent)(void),
     return NEXT(__register_atfork)(before, in_parent, in_child, library);
 }
 
+void _IO_list_lock(void);
+void _IO_list_unlock(void);
+void _IO_list_resetlock(void);
+
+/* A fork takes the lock of all streams. Its holder may be waiting for a stream whose user is in
+ * malloc, so it comes before the pool's locks, as it does before those of glibc's own malloc. */
+bool inferpool_private_malloc_before_fork(void) {
+    if (!pooled_pause()) {
+        return false;
+    }
+    _IO_list_lock();
+    return true;
+}
+
+void inferpool_private_malloc_after_fork(bool in_child) {
+    in_child ? _IO_list_resetlock() : _IO_list_unlock();
+    pooled_resume();
+}
+
 #define WITHOUT_POOL_THREADS(name, parameters, arguments)                                          \
     EXPORTED int name parameters {                                                                 \
         __typeof__(name) *call = NEXT(name);                                                       \
-        bool stopped = !pooled_is_interrupted() && inferpool_private_stop_threads();               \
+        bool paused = pooled_pause();                                                              \
+        bool stopped = paused && inferpool_private_stop_threads();                                 \
         int result = call arguments;                                                               \
         if (stopped) {                                                                             \
             inferpool_private_resume_threads();                                                    \
+        }                                                                                          \
+        if (paused) {                                                                              \
+            pooled_resume();                                                                       \
         }                                                                                          \
         return result;                                                                             \
     }
@@ -53,4 +79,19 @@ WITHOUT_POOL_THREADS(setregid, (gid_t real, gid_t effective), (real, effective))
 WITHOUT_POOL_THREADS(setresgid, (gid_t real, gid_t effective, gid_t saved),
                      (real, effective, saved))
 WITHOUT_POOL_THREADS(setgroups, (size_t count, const gid_t *groups), (count, groups))
-WITHOUT_POOL_THREADS(initgroups, (const char *user, gid_t group), (user, group))
+
+/* glibc's does not come through the setgroups above. The look-up must run with no lock held, since
+ * a name service may do anything, and take long. */
+EXPORTED int initgroups(const char *user, gid_t group) {
+    gid_t *groups = NULL;
+    int found = -1;
+    for (int room = 0, wanted = 64; found < 0 && wanted > room;) {
+        room = wanted;
+        free(groups);
+        groups = malloc((size_t)room * sizeof *groups);
+        found = groups ? getgrouplist(user, group, groups, &wanted) : -1;
+    }
+    int result = found < 0 ? -1 : setgroups(found < NGROUPS_MAX ? found : NGROUPS_MAX, groups);
+    free(groups);
+    return result;
+}

@@ -68,7 +68,11 @@ static void under_gvisor(void *folder) {
     EXPECT(chdir(folder) == 0 && mkdir("proc", 0700) == 0 && mkdir("proc/self", 0700) == 0);
     EXPECT(mkdir("memory", 0700) == 0);
     write_file("proc/self/cgroup", "6:memory:/\n");
-    write_file("proc/self/mountinfo", "9 8 0:9 / /memory rw - cgroup none rw,memory\n");
+    /* An image of many layers has a line that is longer than any buffer. */
+    static char mounts[10000];
+    (void)snprintf(mounts, sizeof mounts, "8 7 0:8 / / rw - overlay none lowerdir=%09000d\n%s", 0,
+                   "9 8 0:9 / /memory rw - cgroup none rw,memory\n");
+    write_file("proc/self/mountinfo", mounts);
     write_file("memory/memory.limit_in_bytes", "419430400\n");
     write_file("memory/memory.usage_in_bytes", "293601280\n");
     inferpool_private_set_cgroup_root(folder);

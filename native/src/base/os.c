@@ -2,12 +2,15 @@
 
 #include "base/bits.h"
 #include "base/cancellation.h"
+#include "base/error.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <malloc.h>
 #include <sched.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -195,6 +198,71 @@ bool os_read_file(const char *path, char *text, size_t size) {
     close(file);
     text[filled] = '\0';
     return got >= 0;
+}
+
+struct Lines {
+    int file;
+    bool in_long_line;
+    size_t start, end; /* of what has been read and not yet handed out */
+    char text[4096];
+};
+
+Lines *os_open_lines(const char *path) {
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    Lines *lines = file < 0 ? NULL : calloc(1, sizeof *lines);
+    if (lines)
+        lines->file = file;
+    else if (file >= 0)
+        close(file);
+    return lines;
+}
+
+/* Returns false at the end of the file, or of the room. */
+static bool read_more(Lines *lines) {
+    lines->end -= lines->start;
+    memmove(lines->text, lines->text + lines->start, lines->end);
+    lines->start = 0;
+    ssize_t got;
+    do
+        got = read(lines->file, lines->text + lines->end, sizeof lines->text - 1 - lines->end);
+    while (got < 0 && errno == EINTR);
+    lines->end += got > 0 ? (size_t)got : 0;
+    return got > 0;
+}
+
+char *os_next_line(Lines *lines) {
+    for (;;) {
+        char *newline = memchr(lines->text + lines->start, '\n', lines->end - lines->start);
+        if (!newline && read_more(lines))
+            continue;
+        if (lines->start == lines->end)
+            return NULL;
+        char *line = lines->text + lines->start;
+        *(newline ? newline : lines->text + lines->end) = '\0';
+        lines->start = newline ? (size_t)(newline + 1 - lines->text) : lines->end;
+        bool is_rest = lines->in_long_line;
+        lines->in_long_line = !newline;
+        if (!is_rest)
+            return line;
+    }
+}
+
+void os_close_lines(Lines *lines) {
+    close(lines->file);
+    free(lines);
+}
+
+int os_move_descriptor_aside(int descriptor) {
+    if (descriptor < 0 || descriptor >= LOWEST_KEPT_DESCRIPTOR)
+        return descriptor;
+    int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, LOWEST_KEPT_DESCRIPTOR);
+    if (moved < 0 && descriptor > STDERR_FILENO)
+        return descriptor;
+    if (moved < 0)
+        moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    KEEP_ERRNO();
+    close(descriptor);
+    return moved;
 }
 
 uint64_t os_clock_ns(clockid_t clock) {

@@ -53,6 +53,20 @@ OsOutcome os_map_afresh(uintptr_t start, size_t size);
 
 /* Reads up to `size` - 1 bytes and ends them with a NUL. */
 bool os_read_file(const char *path, char *text, size_t size);
+
+/* Not stdio, whose locks a thread that is allocating may hold. */
+typedef struct Lines Lines;
+/* NULL if the file cannot be read. The caller defers cancellation until it has closed it. */
+Lines *os_open_lines(const char *path);
+/* Without its newline, or NULL after the last. Of a very long line, only the start. */
+char *os_next_line(Lines *lines);
+void os_close_lines(Lines *lines);
+
+/* Clear of the numbers that programs and scripts count on, and in the kernel's first table. */
+#define LOWEST_KEPT_DESCRIPTOR 47
+/* Up there if it can. Returns -1 for -1, or if only a standard stream's number is to be had. */
+int os_move_descriptor_aside(int descriptor);
+
 uint64_t os_clock_ns(clockid_t clock);
 uint64_t os_now_ns(void);
 /* The kernel goes on counting a thread for a moment after it has ended. */

@@ -5,7 +5,7 @@
 #include "base/machine.h"
 #include "base/os.h"
 
-#include <stdio.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 static pid_t noted_id;
+static atomic_size_t own_threads;
 
 ProcessMemory process_memory(void) {
     char text[160], *next = text;
@@ -32,13 +33,13 @@ static size_t bytes_after(const char *line, const char *label) {
  * a process cannot open once it has changed its user. */
 bool process_pages_within(Overlap overlap, const void *owner, ProcessPages *pages) {
     DEFER_CANCELLATION();
-    FILE *mappings = fopen("/proc/self/smaps", "re");
+    Lines *mappings = os_open_lines("/proc/self/smaps");
     if (!mappings)
         return false;
-    char line[512], *rest;
+    char *rest;
     size_t owned = 0;
     *pages = (ProcessPages){0};
-    while (fgets(line, sizeof line, mappings)) {
+    for (const char *line; (line = os_next_line(mappings));) {
         uintptr_t start = strtoull(line, &rest, 16);
         if (*rest == '-')
             owned = overlap(owner, start, excess_over(strtoull(rest + 1, NULL, 16), start));
@@ -46,7 +47,7 @@ bool process_pages_within(Overlap overlap, const void *owner, ProcessPages *page
         pages->shared +=
             smaller(owned, bytes_after(line, "Shared_Clean:") + bytes_after(line, "Shared_Dirty:"));
     }
-    (void)fclose(mappings);
+    os_close_lines(mappings);
     return true;
 }
 
@@ -79,14 +80,20 @@ size_t process_thread_count(void) {
     return count_threads(&ignored);
 }
 
-bool process_is_last_thread(void) {
-    /* The first thread is counted until the process ends. */
+void process_count_own_thread(bool begins) {
+    own_threads += begins ? 1 : (size_t)-1;
+}
+
+bool process_has_only_own_threads(void) {
     bool first_has_ended = false;
-    return count_threads(&first_has_ended) == 2 && first_has_ended;
+    size_t own = own_threads;
+    /* The first thread is counted until the process ends. */
+    return count_threads(&first_has_ended) == own + 1 && first_has_ended && own == own_threads;
 }
 
 void process_note_id(void) {
     noted_id = getpid();
+    own_threads = 0;
 }
 
 bool process_is_unannounced_child(void) {

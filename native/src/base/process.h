@@ -33,8 +33,10 @@ typedef struct Activity {
 Activity process_others_activity(void);
 /* 0 if it cannot be told. */
 size_t process_thread_count(void);
-/* For a thread other than the first. */
-bool process_is_last_thread(void);
+/* Each of the core's threads calls this as it begins and as it ends. */
+void process_count_own_thread(bool begins);
+/* A program ends with its last thread, so the core's must then end too. */
+bool process_has_only_own_threads(void);
 
 /* On loading, and in a forked child. */
 void process_note_id(void);

@@ -18,6 +18,7 @@
 #define V1_UNLIMITED (UINT64_C(1) << 62)
 /* Lambda's own virtual machine has a little more memory than the function. */
 #define LAMBDA_MACHINE_EXTRA (UINT64_C(512) << 20)
+#define TEXT_BYTES 4096
 
 static char root[CGROUP_PATH_MAX / 2];
 
@@ -25,10 +26,10 @@ void inferpool_private_set_cgroup_root(const char *folder) {
     (void)snprintf(root, sizeof root, "%s", folder);
 }
 
-static FILE *open_proc(const char *process, const char *name) {
+static Lines *open_proc(const char *process, const char *name) {
     char path[CGROUP_PATH_MAX];
     (void)snprintf(path, sizeof path, "%s/proc/%s/%s", root, process, name);
-    return fopen(path, "re");
+    return os_open_lines(path);
 }
 
 static bool lists_memory(char *commas) {
@@ -40,13 +41,11 @@ static bool lists_memory(char *commas) {
 
 /* Lines are "id:controllers:path". Where both versions are mounted, memory is v1's if listed. */
 static bool read_membership(const char *process, char *member, bool *v2) {
-    FILE *file = open_proc(process, "cgroup");
+    Lines *file = open_proc(process, "cgroup");
     if (!file)
         return false;
     bool found = false;
-    char line[CGROUP_PATH_MAX];
-    while (fgets(line, sizeof line, file)) {
-        char *rest = line;
+    for (char *rest; (rest = os_next_line(file));) {
         strsep(&rest, ":");
         char *controllers = strsep(&rest, ":");
         if (!rest)
@@ -54,11 +53,11 @@ static bool read_membership(const char *process, char *member, bool *v2) {
         bool unified = !*controllers;
         if (unified ? found : !lists_memory(controllers))
             continue;
-        (void)snprintf(member, CGROUP_PATH_MAX, "%s", strsep(&rest, "\n"));
+        (void)snprintf(member, CGROUP_PATH_MAX, "%s", rest);
         *v2 = unified;
         found = true;
     }
-    (void)fclose(file);
+    os_close_lines(file);
     return found;
 }
 
@@ -86,8 +85,7 @@ static bool parse_mount(char *line, bool v2, char **mounted_root, char **point) 
     tail += strlen(" - ");
     const char *type = strsep(&tail, " ");
     strsep(&tail, " ");
-    char *options = strsep(&tail, "\n");
-    if (strcmp(type, v2 ? "cgroup2" : "cgroup") != 0 || (!v2 && !lists_memory(options)))
+    if (strcmp(type, v2 ? "cgroup2" : "cgroup") != 0 || (!v2 && !lists_memory(tail)))
         return false;
     for (int skipped = 0; skipped < 3; skipped++)
         strsep(&line, " ");
@@ -108,13 +106,15 @@ static const char *below(const char *member, const char *mounted_root) {
 
 /* 0 if the file cannot be read. */
 static uint64_t hash_listing(void) {
-    char path[CGROUP_PATH_MAX], listing[4096];
-    int length = snprintf(path, sizeof path, "%s/proc/self/cgroup", root);
-    if (length < 0 || !os_read_file(path, listing, sizeof listing))
+    DEFER_CANCELLATION();
+    Lines *listing = open_proc("self", "cgroup");
+    if (!listing)
         return 0;
     uint64_t hash = 1;
-    for (const char *next = listing; *next; next++)
-        hash = hash * 1000003 + (unsigned char)*next;
+    for (const char *next; (next = os_next_line(listing));)
+        while (*next)
+            hash = hash * 1000003 + (unsigned char)*next++;
+    os_close_lines(listing);
     return hash;
 }
 
@@ -122,13 +122,13 @@ static void locate(const char *process, Cgroup *group) {
     DEFER_CANCELLATION();
     *group = (Cgroup){0};
     uint64_t listing = hash_listing();
-    char member[CGROUP_PATH_MAX], line[4 * CGROUP_PATH_MAX], *mounted_root, *point;
-    FILE *mounts =
+    char member[CGROUP_PATH_MAX], *line, *mounted_root, *point;
+    Lines *mounts =
         read_membership(process, member, &group->v2) ? open_proc("self", "mountinfo") : NULL;
     if (!mounts)
         return;
     group->listing = listing;
-    for (const char *rest = NULL; !rest && fgets(line, sizeof line, mounts);) {
+    for (const char *rest = NULL; !rest && (line = os_next_line(mounts));) {
         if (!parse_mount(line, group->v2, &mounted_root, &point))
             continue;
         /* A container may see only its own group, under a name that does not match. */
@@ -139,7 +139,7 @@ static void locate(const char *process, Cgroup *group) {
         if ((size_t)length >= sizeof group->path)
             group->path[0] = '\0';
     }
-    (void)fclose(mounts);
+    os_close_lines(mounts);
 }
 
 void cgroup_locate(Cgroup *group) {
@@ -178,13 +178,26 @@ static size_t parent_level(const Cgroup *group, size_t level) {
 typedef struct Reading {
     const Cgroup *group;
     size_t level;
-    bool failed;     /* a file that exists could not be read */
-    char text[4096]; /* the latest file, behind a newline so that every key follows one */
+    bool failed; /* a file that exists could not be read */
+    char *text;  /* the latest file, behind a newline so that every key follows one */
 } Reading;
 
+static void end_reading(Reading *reading) {
+    free(reading->text);
+}
+
+/* Until the end of the enclosing block. A malloc on a small stack may be what takes the look. */
+#define READING_OF(of)                                                                             \
+    __attribute__((cleanup(end_reading))) Reading reading = {of, strlen((of)->path), false,        \
+                                                             malloc(TEXT_BYTES)}
+
 static const char *read_path(Reading *reading, const char *path) {
+    if (!reading->text) {
+        reading->failed = true;
+        return NULL;
+    }
     reading->text[0] = '\n';
-    if (!os_read_file(path, reading->text + 1, sizeof reading->text - 1)) {
+    if (!os_read_file(path, reading->text + 1, TEXT_BYTES - 1)) {
         reading->failed |= errno != ENOENT && errno != EACCES;
         reading->text[1] = '\0';
     }
@@ -198,7 +211,7 @@ static const char *read_level(Reading *reading, const char *name) {
 }
 
 static uint64_t value_of(const char *lines, const char *key) {
-    const char *found = strstr(lines, key);
+    const char *found = lines ? strstr(lines, key) : NULL;
     return found ? strtoull(found + strlen(key), NULL, 10) : 0;
 }
 
@@ -290,7 +303,7 @@ static uint64_t lambda_limit(void) {
 
 uint64_t cgroup_limit(const Cgroup *group) {
     uint64_t lowest = lambda_limit();
-    Reading reading = {.group = group, .level = strlen(group->path)};
+    READING_OF(group);
     for (; reading.level; reading.level = parent_level(group, reading.level))
         lowest = smaller(lowest, read_limit(&reading));
     return lowest;
@@ -298,7 +311,7 @@ uint64_t cgroup_limit(const Cgroup *group) {
 
 uint64_t cgroup_identity(const Cgroup *group, bool by_limit) {
     size_t own = strlen(group->path);
-    Reading reading = {.group = group, .level = own};
+    READING_OF(group);
     while (by_limit && reading.level && read_limit(&reading) == INFERPOOL_NO_LIMIT)
         reading.level = parent_level(group, reading.level);
     char folder[CGROUP_PATH_MAX];
@@ -334,7 +347,7 @@ static CgroupRoom machine_room(const Meminfo *info) {
 }
 
 CgroupRoom cgroup_tightest(const Cgroup *group) {
-    Reading reading = {.group = group, .level = strlen(group->path)};
+    READING_OF(group);
     Meminfo info = read_meminfo(&reading);
     CgroupRoom tightest = machine_room(&info);
     for (; reading.level; reading.level = parent_level(group, reading.level)) {

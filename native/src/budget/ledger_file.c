@@ -1,6 +1,7 @@
 #include "budget/ledger_file.h"
 
 #include "base/error.h"
+#include "base/os.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -21,15 +22,8 @@ static const char *folder(void) {
 }
 
 static int open_path(const LedgerFile *file) {
-    int descriptor = open(file->path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (descriptor < 0 || descriptor > STDERR_FILENO)
-        return descriptor;
-    /* Or a program that has closed a standard stream would print into the ledger. */
-    int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    int error = moved < 0 ? errno : 0;
-    close(descriptor);
-    errno = error;
-    return moved;
+    return os_move_descriptor_aside(
+        open(file->path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
 }
 
 static bool is_same(const LedgerFile *file, const struct stat *status) {

@@ -4,6 +4,7 @@
 #include "pool/beacon.h"
 
 #include "base/cancellation.h"
+#include "base/os.h"
 #include "budget/admission.h"
 #include "pool/registry.h"
 
@@ -16,9 +17,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-/* Clear of the numbers that programs and scripts count on, and in the kernel's first table. */
-#define LOWEST_DESCRIPTOR 47
-
 /* Under the set-up lock. */
 static inferpool_pool *shown_pool;
 static int descriptor;
@@ -30,7 +28,7 @@ static int new_file(void) {
         file = memfd_create("inferpool", MFD_CLOEXEC);
     if (file < 0)
         return -1;
-    int moved = fcntl(file, F_DUPFD_CLOEXEC, LOWEST_DESCRIPTOR);
+    int moved = fcntl(file, F_DUPFD_CLOEXEC, LOWEST_KEPT_DESCRIPTOR);
     close(file);
     return moved;
 }

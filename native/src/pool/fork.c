@@ -6,11 +6,19 @@
 #include "inferpool_host.h"
 #include "pool/beacon.h"
 #include "pool/heritage.h"
+#include "pool/interruptions.h"
 #include "pool/libc_trim.h"
 #include "pool/reaper.h"
 #include "pool/registry.h"
 
+/* Those under way that the handlers leave alone. Their children are unannounced. */
+static _Thread_local unsigned unguarded_forks;
+
 static void before_fork(void) {
+    if (inferpool_private_malloc_before_fork && !inferpool_private_malloc_before_fork()) {
+        unguarded_forks++;
+        return;
+    }
     DEFER_CANCELLATION();
     libc_trim_on_growth(0, 0);
     mutex_lock(&setup_lock, LOCK_SETUP);
@@ -39,9 +47,15 @@ static void before_fork(void) {
 }
 
 static void after_fork(bool in_child) {
+    if (unguarded_forks) {
+        unguarded_forks--;
+        return;
+    }
     DEFER_CANCELLATION();
-    if (in_child)
+    if (in_child) {
+        process_note_id();
         beacon_after_fork_in_child();
+    }
     membership_after_fork(in_child);
     reaper_unlock();
     FOR_EACH_POOL (pool)
@@ -67,6 +81,8 @@ static void after_fork(bool in_child) {
     reaper_resume(in_child);
     trace_after_fork(in_child);
     mutex_unlock(&setup_lock, LOCK_SETUP);
+    if (inferpool_private_malloc_after_fork)
+        inferpool_private_malloc_after_fork(in_child);
 }
 
 static void after_fork_in_parent(void) {
@@ -74,7 +90,6 @@ static void after_fork_in_parent(void) {
 }
 
 static void after_fork_in_child(void) {
-    process_note_id();
     after_fork(true);
 }
 

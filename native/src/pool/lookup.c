@@ -1,5 +1,7 @@
 #include "pool/lookup.h"
 
+#include "pool/interruptions.h"
+
 bool inferpool_owns(const inferpool_pool *pool, const void *address) {
     return large_owns(&pool->large, (uintptr_t)address) ||
            depot_slab_at(&pool->small.depot, (uintptr_t)address);
@@ -39,6 +41,11 @@ size_t inferpool_usable_size(inferpool_pool *pool, const void *block) {
     if (!pool_describe(pool, (uintptr_t)block, &found))
         return 0;
     return found.guarded ? found.size : found.capacity;
+}
+
+size_t inferpool_private_held_size(inferpool_pool *pool, const void *block) {
+    const Extent *held = large_find(&pool->large, (uintptr_t)block);
+    return !held ? 0 : held->guarded ? held->requested : held->size;
 }
 
 inferpool_status pool_report_misuse(inferpool_pool *pool, const char *action, uintptr_t address) {

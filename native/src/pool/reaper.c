@@ -81,17 +81,18 @@ static bool sleep_until(uint64_t deadline_ns) {
 static void *reap(void *unused) {
     reaper.thread_id = (pid_t)syscall(SYS_gettid);
     pthread_setname_np(pthread_self(), "inferpool");
+    process_count_own_thread(true);
     outside_forget();
     uint64_t next_head_count = 0;
     for (uint64_t next = 0; sleep_until(next);) {
         uint64_t now = os_now_ns();
         next = upkeep_all(now);
-        /* A program ends with its last thread, and this one must not be that. */
         if (now >= next_head_count) {
             next_head_count = now + LONGEST_SLEEP;
-            next = process_is_last_thread() ? NEVER : next;
+            next = process_has_only_own_threads() ? NEVER : next;
         }
     }
+    process_count_own_thread(false);
     return unused;
 }
 

@@ -1,6 +1,8 @@
 #include "trace/claim.h"
 
+#include "base/cancellation.h"
 #include "base/error.h"
+#include "base/os.h"
 #include "trace/format.h"
 
 #include <errno.h>
@@ -15,6 +17,10 @@
 #define OPEN_FLAGS (O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)
 
 typedef enum Occupant { VACANT, LIVE_RECORDING, OLD_RECORDING, SOMETHING_ELSE } Occupant;
+
+static int open_aside(const char *path, int flags) {
+    return os_move_descriptor_aside(open(path, OPEN_FLAGS | flags, 0666));
+}
 
 static inferpool_status cannot_open(const char *path) {
     return fail(INFERPOOL_ERROR_CONFIG, "cannot record to %.300s: %s", path, strerror(errno));
@@ -43,7 +49,7 @@ static Occupant occupant_of(int descriptor) {
 static inferpool_status open_sibling(const char *path, bool announce, int *descriptor) {
     char name[PATH_MAX + 32];
     (void)snprintf(name, sizeof name, "%s.%d", path, (int)getpid());
-    for (unsigned repeat = 2; (*descriptor = open(name, OPEN_FLAGS | O_EXCL, 0666)) < 0; repeat++) {
+    for (unsigned repeat = 2; (*descriptor = open_aside(name, O_EXCL)) < 0; repeat++) {
         if (errno != EEXIST)
             return cannot_open(name);
         (void)snprintf(name, sizeof name, "%s.%d-%u", path, (int)getpid(), repeat);
@@ -55,11 +61,13 @@ static inferpool_status open_sibling(const char *path, bool announce, int *descr
 }
 
 inferpool_status claim_sibling(const char *path, int *descriptor) {
+    DEFER_CANCELLATION();
     return open_sibling(path, false, descriptor);
 }
 
 inferpool_status claim_file(const char *path, int *descriptor, bool *is_sibling) {
-    *descriptor = open(path, OPEN_FLAGS, 0666);
+    DEFER_CANCELLATION();
+    *descriptor = open_aside(path, 0);
     if (*descriptor < 0)
         return cannot_open(path);
     Occupant occupant = occupant_of(*descriptor);

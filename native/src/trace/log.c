@@ -2,6 +2,7 @@
 
 #include "base/bits.h"
 #include "base/bus_guard.h"
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "base/os.h"
 
@@ -52,6 +53,7 @@ static void unmap_window(void) {
 }
 
 static void let_go(void) {
+    DEFER_CANCELLATION();
     struct stat now;
     unmap_window();
     if (owns_descriptor(&now))
@@ -59,8 +61,13 @@ static void let_go(void) {
     file.open = false;
 }
 
+static ssize_t write_at(const void *bytes, size_t size, uint64_t place) {
+    DEFER_CANCELLATION();
+    return pwrite(file.descriptor, bytes, size, (off_t)place);
+}
+
 static bool write_header(void) {
-    return pwrite(file.descriptor, &file.header, sizeof file.header, 0) == sizeof file.header;
+    return write_at(&file.header, sizeof file.header, 0) == sizeof file.header;
 }
 
 /* So that a reader can tell if the file is cut short. Returns the bytes that hold them. */
@@ -96,8 +103,7 @@ static uint64_t largest_file(void) {
 static int fill_with_zeros(uint64_t from, uint64_t to) {
     static char zeros[64 << 10];
     while (from < to) {
-        ssize_t written =
-            pwrite(file.descriptor, zeros, smaller(sizeof zeros, to - from), (off_t)from);
+        ssize_t written = write_at(zeros, smaller(sizeof zeros, to - from), from);
         if (written > 0)
             from += (uint64_t)written;
         else if (written == 0 || errno != EINTR)
@@ -227,7 +233,7 @@ void log_add_digest(const Digest *digest) {
     if (!file.open)
         return;
     errno = ESTALE;
-    if (!is_intact() || pwrite(file.descriptor, digest, sizeof *digest, (off_t)place) < 0)
+    if (!is_intact() || write_at(digest, sizeof *digest, place) < 0)
         end(ENDING_WRITE_ERROR, errno);
 }
 

@@ -123,23 +123,23 @@ static void read_line(Walk *walk, const char *line) {
     add_if(line, "Anonymous:", &walk->mapping.anonymous);
 }
 
-typedef struct Lines {
+typedef struct PartLine {
     size_t length;
     char line[256]; /* of a longer one, the start is enough */
-} Lines;
+} PartLine;
 
-static void read_lines(Walk *walk, Lines *lines, const char *text, const char *end) {
+static void read_lines(Walk *walk, PartLine *part, const char *text, const char *end) {
     while (text < end) {
         const char *newline = memchr(text, '\n', (size_t)(end - text));
         size_t length = (size_t)((newline ? newline : end) - text);
-        length = smaller(length, sizeof lines->line - 1 - lines->length);
-        memcpy(lines->line + lines->length, text, length);
-        lines->length += length;
+        length = smaller(length, sizeof part->line - 1 - part->length);
+        memcpy(part->line + part->length, text, length);
+        part->length += length;
         if (!newline)
             return;
-        lines->line[lines->length] = '\0';
-        read_line(walk, lines->line);
-        lines->length = 0;
+        part->line[part->length] = '\0';
+        read_line(walk, part->line);
+        part->length = 0;
         text = newline + 1;
     }
 }
@@ -159,7 +159,7 @@ bool survey_mappings(Overlap overlap, const void *pool, bool (*is_cancelled)(voi
     if (descriptor < 0 || fstat(descriptor, &opened) != 0)
         return false;
     Walk walk = {.overlap = overlap, .pool = pool, .survey = survey};
-    Lines lines = {0};
+    PartLine part = {0};
     char text[4096];
     ssize_t got = -1;
     uint64_t clock = os_clock_ns(CLOCK_THREAD_CPUTIME_ID);
@@ -167,7 +167,7 @@ bool survey_mappings(Overlap overlap, const void *pool, bool (*is_cancelled)(voi
         got = pread(descriptor, text, sizeof text, offset);
         if (got <= 0)
             break;
-        read_lines(&walk, &lines, text, text + got);
+        read_lines(&walk, &part, text, text + got);
         uint64_t took = os_clock_ns(CLOCK_THREAD_CPUTIME_ID) - clock;
         clock += took;
         cost->total_ns += took;

@@ -399,7 +399,8 @@ __attribute__((destructor)) static void finish_at_exit(void) {
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec++;
-    if (traced_pool && pthread_mutex_timedlock(&recorder.lock, &deadline) == 0) {
+    if (traced_pool && !process_is_unannounced_child() &&
+        pthread_mutex_timedlock(&recorder.lock, &deadline) == 0) {
         end_file();
         pthread_mutex_unlock(&recorder.lock);
     }

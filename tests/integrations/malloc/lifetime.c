@@ -2,7 +2,11 @@
 #include "cases.h"
 
 #include <dirent.h>
+#include <fcntl.h>
+#include <grp.h>
 #include <limits.h>
+#include <malloc.h>
+#include <nss.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -137,6 +141,8 @@ CASE(the_last_thread_ends_the_process) {
 static void *allocate_when_cancelled(void *survived) {
     pthread_cancel(pthread_self());
     use_a_block(40 * MIB);
+    for (int round = 0; round < 5000; round++) /* until a recording's file has to grow */
+        free(malloc(LARGE));
     *(bool *)survived = true;
     pthread_testcancel();
     return NULL;
@@ -164,9 +170,24 @@ CASE(the_first_block_on_the_smallest_stack) {
     pthread_join(thread, NULL);
 }
 
+static void allocate_until_interrupted(void (*handler)(int), int times) {
+    EXPECT(signal(SIGALRM, handler) != SIG_ERR);
+    for (size_t step = 0; signals_handled < times;) {
+        int handled = signals_handled;
+        setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {0, 200}}, NULL);
+        while (signals_handled == handled)
+            free(malloc(LARGE + step++ % 50 * 4096));
+    }
+}
+
+/* As the destructors do that run when a handler calls exit. */
 static void replace_a_block(int number) {
     (void)number;
-    free(atomic_exchange(&slots[signals_handled++ % SLOTS], malloc(LARGE)));
+    size_t *block = slots[signals_handled % SLOTS];
+    EXPECT(!block || malloc_usable_size(block) >= LARGE);
+    EXPECT(!block || is_filled(block = realloc(block, 2 * LARGE), 5, LARGE));
+    free(block);
+    slots[signals_handled++ % SLOTS] = memset(malloc(LARGE), 5, LARGE);
 }
 
 /* glibc's own calls do not survive this, so the program makes none meanwhile. */
@@ -174,14 +195,98 @@ CASE(a_signal_handler_interrupts_the_pool) {
     if (!pool_if_preloaded())
         return;
     start_release_thread();
-    EXPECT(signal(SIGALRM, replace_a_block) != SIG_ERR);
-    setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL);
-    for (size_t step = 0; signals_handled < 300; step++)
-        free(malloc(LARGE + step % 50 * 4096));
-    signal(SIGALRM, SIG_IGN);
+    allocate_until_interrupted(replace_a_block, 300);
     for (int nth = 0; nth < SLOTS; nth++)
         free(slots[nth]);
     EXPECT(pooled_bytes() == 0);
+}
+
+static void start_a_worker(int number) {
+    (void)number;
+    pid_t child = fork();
+    if (child == 0)
+        _exit(0);
+    await(child);
+    signals_handled++;
+}
+
+/* glibc allows this to a program with one thread, but not what early.c does in each fork. */
+CASE(a_signal_handler_forks) {
+    if (pool_if_preloaded())
+        allocate_until_interrupted(start_a_worker, 40);
+}
+
+static void *read_long_lines(void *unused) {
+    static char text[4 * LARGE];
+    FILE *stream = fmemopen(memset(text, 'a', sizeof text), sizeof text, "r");
+    while (!stopping) {
+        size_t size = LARGE;
+        char *line = malloc(size);
+        rewind(stream);
+        EXPECT(getline(&line, &size, stream) == sizeof text);
+        free(line);
+    }
+    return unused;
+}
+
+static void *flush_all_streams(void *unused) {
+    while (!stopping)
+        EXPECT(fflush(NULL) == 0);
+    return unused;
+}
+
+/* getline grows its block under a stream's lock, fflush waits for that under the lock of all
+ * streams, and a fork needs that one. */
+CASE(forks_beside_busy_streams) {
+    pthread_t reader, flusher;
+    EXPECT(pthread_create(&reader, NULL, read_long_lines, NULL) == 0);
+    EXPECT(pthread_create(&flusher, NULL, flush_all_streams, NULL) == 0);
+    while (signals_handled < 20)
+        start_a_worker(0);
+    stopping = true;
+    pthread_join(reader, NULL), pthread_join(flusher, NULL);
+}
+
+static void *allocate_until_done(void *unused) {
+    for (size_t size = MIB; size < 100 * MIB; size *= 2)
+        free(malloc(size));
+    return unused;
+}
+
+static ssize_t await_an_allocation(void *cookie, const char *text, size_t length) {
+    (void)text;
+    pthread_t thread;
+    EXPECT(pthread_create(&thread, NULL, allocate_until_done, cookie) == 0);
+    pthread_join(thread, NULL);
+    return (ssize_t)length;
+}
+
+CASE(malloc_does_not_wait_for_streams) {
+    FILE *stream = fopencookie(NULL, "w", (cookie_io_functions_t){.write = await_an_allocation});
+    EXPECT(fputc('a', stream) == 'a' && fflush(NULL) == 0);
+}
+
+/* early.c is a name service, as those of LDAP and systemd are. */
+CASE(a_name_service_allocates) {
+    gid_t groups[2];
+    EXPECT(__nss_configure_lookup("group", "early") == 0);
+    EXPECT(__nss_configure_lookup("initgroups", "early") == 0);
+    if (initgroups("someone", 7) == 0)
+        EXPECT(getgroups(2, groups) == 2 && groups[0] == 7 && groups[1] == 8);
+    else
+        EXPECT(errno == EPERM);
+}
+
+/* Scripts and daemons count on these numbers, and may write to one that they find open. */
+CASE(low_descriptors_stay_free) {
+    for (int file = 3; file < 10; file++)
+        close(file);
+    close(STDIN_FILENO);
+    use_a_block(MIB);
+    /* The pool's threads open files too, but only for a moment. */
+    for (int file = 0, tries = 0; file < 10; file = file ? file + 1 : 3)
+        while (fcntl(file, F_GETFD) != -1)
+            EXPECT(tries++ < 1000 && usleep(1000) == 0);
 }
 
 /* This changes nothing, but the kernel refuses it to a process with two threads. */
