@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 from hypothesis import settings
@@ -13,6 +14,9 @@ os.environ |= {
     "ORT_DISABLE_TELEMETRY": "1",
     "DO_NOT_TRACK": "1",
 }
+
+# A shell starts background jobs with Ctrl-C ignored, which children would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

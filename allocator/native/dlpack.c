@@ -100,8 +100,8 @@ PyObject *dlpack_read(PyObject *Py_UNUSED(module), PyObject *capsule) {
                             "the array is on DLPack device type %d: copy it to the CPU first",
                             view->device_type);
     }
-    return Py_BuildValue("KNNii", (unsigned long long)((uintptr_t)view->data + view->byte_offset),
-                         dims_as_tuple(view->dims, view->rank),
+    unsigned long long address = (uintptr_t)view->data + view->byte_offset;
+    return Py_BuildValue("KNNii", address, dims_as_tuple(view->dims, view->rank),
                          view->strides ? dims_as_tuple(view->strides, view->rank)
                                        : Py_NewRef(Py_None),
                          view->type_lanes == 1 ? view->type_code : -1, view->type_bits);
