@@ -84,9 +84,9 @@ def _list(peers: Sequence[Path], as_json: bool) -> None:
     for title, items in listing.items():
         click.echo(f"{title.capitalize().replace('_', ' ')}:")
         for item in items:
-            click.echo(f"  {item['name']:<17}{item['description']}")
+            click.echo(f"  {item['name']:<19} {item['description']}")
             if item["missing"]:
-                click.echo(f"  {'':<17}  {item['missing']}")
+                click.echo(f"  {'':<19}   {item['missing']}")
 
 
 def _measure(planners: Sequence[_Planner], method: Method, destinations: Destinations) -> Results:

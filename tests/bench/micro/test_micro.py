@@ -16,10 +16,13 @@ HERE = Path(__file__).parent
 
 
 def test_the_microbenchmarks_run(tmp_path):
-    files = [path for path in HERE.glob("*.py") if not path.name.startswith("test_")]
+    files = [
+        HERE / f"{name}.py" for name in ("admission", "allocation", "onednn_calls", "python_calls")
+    ]
     report = tmp_path / "report.json"
     briefly = ["--benchmark-max-time=0.01", "-k", "not allocate_and_free or (64B and written)"]
-    run([sys.executable, "-m", "pytest", *files, *briefly, f"--benchmark-json={report}"])
+    command = [sys.executable, "-m", "pytest", *files, *briefly, f"--benchmark-json={report}"]
+    run(command, env={"PYTEST_XDIST_WORKER": None})  # which would turn the timing off
     cases = {case["name"]: case["stats"] for case in json.loads(report.read_text())["benchmarks"]}
     assert "test_allocate_and_free[pool-64B-written-2threads]" in cases
     assert "test_allocate_and_free[default-64B-written-1thread]" in cases
