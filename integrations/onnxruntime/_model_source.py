@@ -50,12 +50,17 @@ class Source:
             raise NotSharedError("it is not a regular file")
         self._folder = Path(model).parent if isinstance(model, str) else Path(data_folder or ".")
         with self._open(_COPY) as file:
-            if file.read(8)[4:] == b"ORTM" or (isinstance(model, str) and model.endswith(".ort")):
+            is_named_ort = isinstance(model, str) and model.lower().endswith(".ort")
+            if file.read(8)[4:] == b"ORTM" or is_named_ort:
                 raise NotSharedError("it is in the .ort format")
             self.bytes = file.seek(0, os.SEEK_END)
             file.seek(0)
             found = recall(digests, file, survey) if isinstance(model, str) else survey(file)
         self.digests: dict[str, str] = {_COPY: found["digest"]}
+        for location in found["locations"]:
+            # An older runtime would follow it from the copy, and store data that is not in the key.
+            if location.startswith("/") or ".." in Path(location).parts:
+                raise NotSharedError(f"it names data outside its folder ({location})")
         for location in filter(self._is_data_file, found["locations"]):
             with self._open(location) as file:
                 self.digests[location] = recall(digests, file, digest_of_file)
@@ -84,7 +89,7 @@ class Source:
     def _is_data_file(self, location: str) -> bool:
         """ONNX Runtime refuses a file outside the model's folder, which a copy would hide."""
         path = self._folder / location
-        if location.startswith("/") or ".." in Path(location).parts or not os.path.isfile(path):  # noqa: PTH113
+        if not os.path.isfile(path):  # noqa: PTH113
             return False
         homes = [self._folder.resolve()]
         if isinstance(self._model, str):  # in Hugging Face's cache, both are links to one folder

@@ -2,6 +2,7 @@
 
 import gc
 import os
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 import inferpool
 from inferpool.integrations.onnxruntime import _saved_model
@@ -178,6 +180,22 @@ def test_links_as_in_hugging_faces_cache(tmp_path):
     assert len(entries(store)) == 2
 
 
+@in_new_process
+def test_data_outside_the_models_folder_is_never_stored(tmp_path):
+    store, data = turn_on(tmp_path), tmp_path / "w"
+    model = onnx.load_from_string(dense())
+    weight = model.graph.initializer.add(name="far", data_type=1, dims=[SIDE, SIDE])
+    weight.data_location = TensorProto.EXTERNAL
+    location = weight.external_data.add(key="location")
+    model.graph.node[1].CopyFrom(helper.make_node("MatMul", ["a", "far"], ["y"]))
+    data.write_bytes(random_floats(SIDE, SIDE, seed=1).tobytes())
+    for location.value in (str(data), "../" * 30 + str(data)):
+        with suppress(Fail):  # a newer runtime refuses it
+            load(saved(tmp_path, model.SerializeToString()), enable_fallback=0)
+        assert "outside its folder" in why_not_shared()
+    assert not entries(store)
+
+
 @since(1, 32)
 @in_new_process
 def test_a_model_that_would_not_load_gives_the_same_error(tmp_path):
@@ -336,6 +354,8 @@ def test_sessions_that_cannot_be_shared_load_as_usual(tmp_path):
     check_not_shared(store, "optimized_model_filepath", dense(), saving)
     check_not_shared(store, ".ort format", compact)
     check_not_shared(store, ".ort format", Path(compact).read_bytes())
+    with pytest.raises(Exception, match="ORT model"):
+        load(saved(tmp_path, dense(), "MISNAMED.ORT"))
     small = serialize([helper.make_node("Neg", ["x"], ["y"])], ["x"], ["y"])
     check_not_shared(store, "smaller than", small)
     assert not entries(store)
