@@ -64,6 +64,9 @@ def _figures(workers: list[Worker]) -> list[str]:
 
 def _command(worker: Worker) -> str:
     program, *arguments = worker.command
+    # A script's folder would fill the column.
+    if arguments and arguments[0].startswith("/"):
+        arguments[0] = PurePath(arguments[0]).name
     # A process may have put a title there, which is no path.
     return " ".join([PurePath(program).name if arguments else program or worker.name, *arguments])
 

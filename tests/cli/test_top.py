@@ -5,15 +5,18 @@ import signal
 import sys
 import textwrap
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from subprocess import PIPE
 
 import psutil
 import pytest
+from rich.console import Console
 
 import inferpool
 from inferpool._ffi import lib
-from inferpool.cli._sightings import survey
+from inferpool.cli._sightings import Survey, survey
+from inferpool.cli._top_view import view
 from support import MIB, run, run_cli
 from support.children import CLI, started
 from support.service import wait_until
@@ -183,6 +186,15 @@ def test_the_live_view_redraws_keeps_names_as_text_and_ends_on_ctrl_c():
     assert "[red]:smile:\\x1b]0;title\\x07\\x9b\\n\ufffd[/x]" in shown.decode(errors="ignore")
     assert b"\x1b]" not in shown
     assert str(worker.pid).encode() in shown
+
+
+def test_a_narrow_view_names_the_script_and_not_its_folder():
+    with running("take(1)") as worker:
+        seen = replace(sighted(worker.pid), command=["/usr/bin/python", f"/{'a' * 80}/gunicorn"])
+    console = Console(width=80)
+    with console.capture() as shown:
+        console.print(view(Survey([seen]), console.width))
+    assert "python gunicorn" in shown.get()
 
 
 def test_the_headroom_is_that_of_the_workers_own_cgroup(tmp_path):
