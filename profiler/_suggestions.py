@@ -50,12 +50,9 @@ def run_trials(traffic: Traffic, hints: Hints) -> list[dict[str, Any]]:
     if (tight := _tight_limits(traffic, ample)).total < ample.total:
         candidates.append(("take_turns", tight, "a tenth above what the largest request needs"))
     if hints.usual_peak is not None:
-        peak = max(each.live.peak for each in traffic.demands)
-        midway = (hints.usual_peak + peak) // 2 // MIB * MIB
-        own = max(min(round_up(hints.usual_peak * _POOL_HEADROOM), midway), MIB)
-        shared = ample.shared and min(ample.shared, own * traffic.most_pools)
+        usual = _usual_limits(traffic, ample, hints.usual_peak)
         reason = f"serves the usual requests ({format_size(hints.usual_peak)} live)"
-        candidates.append(("refuse_oversized", Limits(own, shared), reason))
+        candidates.append(("refuse_oversized", usual, reason))
     return [_trial(traffic, hints, *candidate) for candidate in candidates]
 
 
@@ -103,6 +100,19 @@ def _tight_limits(traffic: Traffic, ample: Limits) -> Limits:
     return Limits(own, ample.shared and max(round_up(total * _TIGHT_HEADROOM), own))
 
 
+def _usual_limits(traffic: Traffic, ample: Limits, usual: int) -> Limits:
+    """Room for the usual requests in all workers at once."""
+    midway = (usual + max(each.live.peak for each in traffic.demands)) // 2 // MIB * MIB
+    own = max(min(round_up(usual * _POOL_HEADROOM), midway), MIB)
+    if not ample.shared:
+        return Limits(own, None)
+    at_once = traffic.while_alive(
+        lambda each: max(min(each.live.peak, usual) - each.inherited.peak, 0)
+    )
+    total = round_up(int(max(at_once.max(), traffic.live_up_to(usual).max())) * _POOL_HEADROOM)
+    return Limits(own, min(max(total, own), ample.shared, own * traffic.most_pools))
+
+
 def _trial(
     traffic: Traffic, hints: Hints, name: str, limits: Limits, reason: str
 ) -> dict[str, Any]:
@@ -116,7 +126,10 @@ def _trial(
     cache, prealloc = _cache_settings(traffic, hints, limits)
     settings += [*_patience(outcome), *cache, Setting("INFERPOOL_ENABLE", "1", "turns the pool on")]
     peak = max(outcome.peak_live + int(traffic.while_alive(_overhead).max()), prealloc)
-    if not outcome.waits and not any(each.prealloc for each in traffic.demands):
+    is_as_recorded = not outcome.waits and all(
+        each.live.peak <= limits.own and not each.prealloc for each in traffic.demands
+    )
+    if is_as_recorded:
         peak = max(peak, int(traffic.resident.max()))  # one worker's cache beside another's peak
     return {
         "name": name,

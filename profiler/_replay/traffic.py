@@ -32,6 +32,10 @@ class Traffic:
     def cells_at(self, times: Floats) -> Ints:
         return np.searchsorted(self.grid, times, side="right") - 1
 
+    def live_up_to(self, most: int) -> Ints:
+        """As `live`, had no pool gone above `most`."""
+        return self._pools(lambda each: Steps(each.live.time, each.live.value.clip(max=most)))
+
     def while_alive(self, value: Callable[[Demand], int]) -> Ints:
         """The sum of one figure over the processes that run in each cell."""
         return self._sum(lambda each: Steps(each.live.time[[0, -1]], np.array([value(each), 0])))

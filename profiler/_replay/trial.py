@@ -43,7 +43,7 @@ def try_limits(traffic: Traffic, limits: Limits) -> Outcome:
     is_refused |= together + turns.need > limits.total
     waits, promised = _take_turns(traffic, limits, together)
     waits = waits[waits >= _LEAST_WAIT]
-    peak = int(traffic.live.max())
+    peak = int(traffic.live_up_to(limits.own).max())
     if len(waits):
         # Requests seldom peak at the same instant, so their sum is an upper bound.
         peak = min(peak, int(max((together + promised).max(), traffic.standing.max())))

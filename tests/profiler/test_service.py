@@ -62,6 +62,21 @@ def test_workers_that_cannot_wait_get_room_to_peak_at_once(script):
     assert report_of(script.path)["trials"][0]["shared_limit_bytes"] == 256 * MIB
 
 
+def test_refusing_the_oversized_needs_less_for_forks_too(script):
+    script.block(0, None, 400 * MIB)
+    serve(script)
+    for pid in 101, 102:
+        worker = script.worker(pid, inherited=400 * MIB)
+        worker.survey(0, process=450 * MIB, proportional=150 * MIB, inherited=400 * MIB)
+        if pid == 101:
+            worker.request(25.6, 25.9, 600 * MIB, can_wait=False)
+        serve(worker)
+    everything, refusing = report_of(script.path)["trials"]
+    assert (refusing["name"], refusing["refusals"]) == ("refuse_oversized", 1)
+    assert (refusing["limit_bytes"], refusing["shared_limit_bytes"]) == (512 * MIB, 544 * MIB)
+    assert refusing["container_bytes"] < everything["container_bytes"] - 600 * MIB
+
+
 def test_a_restart_is_not_a_second_worker(script):
     alone = report_of(serve(script))
     serve(script.worker(101, start=86400))
