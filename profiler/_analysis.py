@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from inferpool.profiler._header import ProfileError, siblings_of
+from inferpool.profiler._header import Header, ProfileError, siblings_of
 from inferpool.profiler._model import Marks, Profile
 from inferpool.profiler._peak import Peak, find_peak
 from inferpool.profiler._reader import read_profile
@@ -26,16 +26,29 @@ class Analysis:
 
 
 def analyse(path: Path) -> Analysis:
+    return _analyse(path, siblings_of(path).values())
+
+
+def _analyse(path: Path, others: Iterable[Header]) -> Analysis:
     profile, notes = split_notes(read_profile(path))
     requests = find_requests(profile)
-    peak, findings = find_peak(profile, requests), judge(profile, requests)
-    return Analysis(profile, requests, peak, findings, notes)
+    findings = judge(profile, requests, _first_fork(profile, others))
+    return Analysis(profile, requests, find_peak(profile, requests), findings, notes)
+
+
+def _first_fork(profile: Profile, others: Iterable[Header]) -> int | None:
+    own = profile.header
+    forks = (each for each in others if each.parent_pid == own.pid and each.inherited_bytes)
+    times = (each.started_unix_ns - own.started_unix_ns for each in forks)
+    # A container that restarts gives out the same ids again.
+    return min((time for time in times if 0 <= time <= profile.duration), default=None)
 
 
 def with_siblings(analysis: Analysis) -> Iterator[Analysis]:
     """One at a time, so that a service takes no more memory to report than two of its workers."""
     yield analysis
-    for sibling in siblings_of(analysis.profile.path):
+    siblings = siblings_of(analysis.profile.path)
+    for sibling in siblings:
         # It may have been replaced by a new recording since it was listed.
         with suppress(ProfileError, FileNotFoundError):
-            yield analyse(sibling)
+            yield _analyse(sibling, siblings.values())

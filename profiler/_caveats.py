@@ -36,7 +36,7 @@ def find_caveats(analysis: Analysis) -> list[str]:
     if profile.ending == "unfinished" and not profile.marks.finished.all():
         names = profile.names_of(profile.marks.where(np.flatnonzero(~profile.marks.finished)[-5:]))
         notes.append("Under way at the end: " + ", ".join(f'"{name}"' for name in names) + ".")
-    if start := int(profile.time[0]):
+    if (start := int(profile.time[0])) >= SECOND:
         notes.append(
             f"This is a flight recording. Its events cover the last "
             f"{(profile.duration - start) / SECOND:,.1f} s, and before them it has a digest."

@@ -79,7 +79,7 @@ def is_being_recorded(path: Path) -> bool:
     return False
 
 
-def siblings_of(path: Path) -> list[Path]:
+def siblings_of(path: Path) -> dict[Path, Header]:
     """The files that other processes wrote because `path` was taken, oldest first."""
     name = re.compile(re.escape(path.name) + r"\.([0-9]+)(-[0-9]+)?")
     found = []
@@ -89,8 +89,8 @@ def siblings_of(path: Path) -> list[Path]:
                 with suppress(ProfileError):
                     header = read_header(candidate)
                     if header.is_sibling and header.pid == int(match[1]):
-                        found.append((header.started_unix_ns, candidate))
-    return [candidate for _, candidate in sorted(found)]
+                        found.append((header.started_unix_ns, candidate, header))
+    return {candidate: header for _, candidate, header in sorted(found)}
 
 
 def make_way(path: Path) -> None:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from inferpool._mark_notes import REQUEST_DEPTH
-from inferpool.profiler._model import Marks, Profile, Waits
+from inferpool.profiler._model import Blocks, Marks, Profile, Waits
 from inferpool.profiler._records import Ints
 
 # Fewer than this cannot show what is usual.
@@ -33,6 +34,16 @@ class Requests:
     @property
     def are_comparable(self) -> bool:
         return len(self) >= _ENOUGH_REQUESTS
+
+    def outlast(self, blocks: Blocks) -> NDArray[np.bool_]:
+        """For each block, whether it came and went within one request of its thread."""
+        if not self.are_comparable:
+            return np.zeros(len(blocks), bool)
+        marks = self.marks.where(np.argsort(self.marks.thread, kind="stable"))
+        keys = blocks.thread.astype(np.int64) << 38 | blocks.born
+        rows = np.searchsorted(marks.thread << 38 | marks.begin, keys) - 1
+        is_own = (rows >= 0) & (marks.thread[rows] == blocks.thread)
+        return np.asarray(is_own & (blocks.died <= marks.end[rows]))
 
 
 def split_notes(profile: Profile) -> tuple[Profile, Marks]:

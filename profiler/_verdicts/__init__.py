@@ -12,12 +12,12 @@ from inferpool.profiler._verdicts.outside import find_outside_growth
 from inferpool.profiler._verdicts.oversized import find_oversized_request, find_refusal
 
 
-def judge(profile: Profile, requests: Requests) -> list[Finding]:
-    """Every finding, gravest first; never none."""
+def judge(profile: Profile, requests: Requests, forked_at: int | None) -> list[Finding]:
+    """Every finding, gravest first; never none. `forked_at` is when a fork began to record."""
     findings = [
         find_leak(profile, requests),
-        find_outside_growth(profile, requests),
-        find_copying(profile),
+        find_outside_growth(profile, requests, forked_at or 0),
+        find_copying(profile, forked_at is not None),
         refusal := find_refusal(profile),
         find_retained_cache(profile),
         None if refusal else find_oversized_request(profile, requests),

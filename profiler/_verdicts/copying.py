@@ -6,7 +6,7 @@ import numpy as np
 
 from inferpool._units import format_size
 from inferpool.profiler._model import Profile
-from inferpool.profiler._records import MAX_BYTES
+from inferpool.profiler._records import MAX_BYTES, Ints
 from inferpool.profiler._verdicts.finding import MIB, Finding
 
 _LEAST_COPIED = 32 * MIB
@@ -15,7 +15,8 @@ _LEAST_COPIED = 32 * MIB
 _LEAST_SHARE_AT_ONCE = 0.25
 
 
-def find_copying(profile: Profile) -> Finding | None:
+def find_copying(profile: Profile, has_recorded_forks: bool) -> Finding | None:
+    """A parent also sees what its forks copy, but cannot tell that from their shutdown."""
     breakdowns = profile.breakdowns
     if profile.exit_time is not None:  # Python's shutdown writes to every object
         breakdowns = breakdowns.where(breakdowns.time <= profile.exit_time)
@@ -35,11 +36,12 @@ def find_copying(profile: Profile) -> Finding | None:
     unshared = np.minimum(-inherited, private).clip(0)
     # Pages also become private when the other process ends, but at once and with no faults here.
     new = (inherited + private - pool).clip(0)
-    copied = int(np.minimum(unshared, (faulted - new).clip(0)).sum())
-    if 2 * unshared.max() < unshared.sum():
-        copied = max(copied, int(unshared.sum() - unshared.max()))
-    elif copied < _LEAST_SHARE_AT_ONCE * breakdowns.process.max():
-        return None
+    written = np.minimum(unshared, (faulted - new).clip(0))
+    steps = np.array([written if has_recorded_forks else unshared, written])
+    # Each new fork shares everything again.
+    generations = np.split(steps, np.flatnonzero(inherited[1:] > MIB) + 1, axis=1)
+    least_at_once = _LEAST_SHARE_AT_ONCE * int(breakdowns.process.max())
+    copied = max(_count_copied(each[0], each[1], least_at_once) for each in generations)
     if copied < _LEAST_COPIED:
         return None
     return Finding(
@@ -56,3 +58,9 @@ def find_copying(profile: Profile) -> Finding | None:
         ],
         size=copied,
     )
+
+
+def _count_copied(unshared: Ints, written: Ints, least_at_once: float) -> int:
+    if 2 * unshared.max() < unshared.sum():
+        return int(max(written.sum(), unshared.sum() - unshared.max()))
+    return int(written.sum()) if written.sum() >= least_at_once else 0

@@ -34,12 +34,12 @@ _MOST_SUSPECTS = 8
 
 def find_leak(profile: Profile, requests: Requests) -> Finding | None:
     for window in [] if has_lost_its_start(profile) else work_windows(profile, requests):
-        if finding := _piling_up(profile, window) or _ever_larger(profile, window):
+        if finding := _piling_up(profile, requests, window) or _ever_larger(profile, window):
             return finding
-    return _in_history(profile)
+    return _in_history(profile, requests)
 
 
-def _piling_up(profile: Profile, window: Window) -> Finding | None:
+def _piling_up(profile: Profile, requests: Requests, window: Window) -> Finding | None:
     """Blocks are judged origin by origin, so that a large cache cannot hide a small leak."""
     blocks, edges = profile.blocks, window.edges
     closing = max(window.end, moment_of(profile, shutdown_time(profile)))
@@ -52,6 +52,8 @@ def _piling_up(profile: Profile, window: Window) -> Finding | None:
         return (some.born <= int(edges[-1])) & (makes_way | (some.died > closing))
 
     lasting = blocks.chosen(lasts)
+    # What a slow request frees before it ends made way for nothing.
+    lasting = lasting.where((lasting.died > closing) | ~requests.outlast(lasting))
     labels = _with_lines_shared(profile, lasting)
     is_new = (lasting.died > closing) & (lasting.born > edges[0])
     least = _LEAST_GROWTH + _prior_live(profile, int(edges[0])) - _prior_live(profile, window.end)
@@ -131,12 +133,12 @@ def _ever_larger(profile: Profile, window: Window) -> Finding | None:
     return _describe(profile, growth, seconds, kept, window.end)
 
 
-def _in_history(profile: Profile) -> Finding | None:
+def _in_history(profile: Profile, requests: Requests) -> Finding | None:
     """For what a flight recording's events do not show: its start, and small blocks."""
     history = profile.history
     least = max(2 * _LEAST_GROWTH, _LEAST_SHARE_IN_DIGESTS * history.most_live.max(initial=0))
     closing = moment_of(profile, shutdown_time(profile))
-    for window in history_windows(profile):
+    for window in history_windows(profile, requests):
         growth = steady_growth(history.least_live, window)
         times = window.mapped(history.time.take)
         moments = times.rows_in(profile.time)

@@ -47,19 +47,19 @@ _SUSPECTS = {
 _GROWING_PARTS = sorted({part for parts in _SUSPECTS.values() for part in parts})
 
 
-def find_outside_growth(profile: Profile, requests: Requests) -> Finding | None:
+def find_outside_growth(profile: Profile, requests: Requests, forked_at: int) -> Finding | None:
     if not len(profile.samples):
         return None
     least = max(_LEAST_GROWTH, int(_LEAST_SHARE_OF_PROCESS * _undroppable(profile).max()))
     history = profile.history
     if has_lost_its_start(profile):
-        for window in history_windows(profile):
+        for window in history_windows(profile, requests):
             growth = steady_growth(history.least_outside, window)
             if growth >= least and not _is_importing(history.imports[window.edges]):
                 return _describe(profile, growth, history.time[window.edges])
         return None
     at_work = [window.mapped(profile.time.take) for window in work_windows(profile, requests)]
-    for window in at_work + _windows_after_work(profile):
+    for window in at_work + _windows_after_work(profile, forked_at):
         growth = _lasting_growth(profile, window)
         imports = np.searchsorted(profile.import_times, window.edges)
         if growth >= least and not _is_importing(imports):
@@ -119,9 +119,10 @@ def _is_importing(imports_at_edges: Ints) -> bool:
     return bool(np.count_nonzero(np.diff(imports_at_edges)) > 1)
 
 
-def _windows_after_work(profile: Profile) -> list[Window]:
+def _windows_after_work(profile: Profile, forked_at: int) -> list[Window]:
     """By the clock, if the pool is idle for much of the time: there is no work to measure by."""
     idle = int(profile.time[moments_at(profile, END_OF_WORK) if len(profile.blocks) else 0])
+    idle = max(idle, forked_at)  # what a parent builds for its workers is no growth
     end = profile.duration if profile.exit_time is None else profile.exit_time
     windows = []
     for start in idle, int(profile.import_times[profile.import_times < end].max(initial=idle)):

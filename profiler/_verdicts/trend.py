@@ -17,7 +17,7 @@ from inferpool.profiler._columns import zeros
 from inferpool.profiler._model import Profile
 from inferpool.profiler._records import Ints
 from inferpool.profiler._requests import Requests
-from inferpool.profiler._verdicts.finding import SECOND
+from inferpool.profiler._verdicts.finding import MIB, SECOND
 
 STRETCHES = 4
 # Where the first stretch begins: after warming up, and late for growth that sets in late.
@@ -32,6 +32,8 @@ _LEAST_OF_FIRST = 1 / 3
 _SHUTDOWN = SECOND // 4
 _SHUTDOWN_OF_UNKNOWN_START = SECOND
 _LEAST_DIGESTS = 10
+# Loading keeps this share of what it allocates or more, and this many bytes a second.
+_LEAST_KEPT_BY_LOADING, _SLOWEST_LOADING = 1 / 5, 10 * MIB
 
 
 class Window(NamedTuple):
@@ -73,7 +75,7 @@ def floors_of(values: Ints, window: Window) -> Ints:
 def work_windows(profile: Profile, requests: Requests) -> list[Window]:
     """In moments: by requests where they are most of the work, and else by bytes allocated."""
     blocks = profile.blocks
-    if not len(blocks):
+    if not len(blocks) or loading_ends(profile, requests):
         return []
     allocated = int(blocks.size.sum())
     ends = np.sort(requests.marks.end)
@@ -86,12 +88,29 @@ def work_windows(profile: Profile, requests: Requests) -> list[Window]:
     return windows if allocated >= 20 * int(profile.live.max()) else windows[:1]
 
 
+def loading_ends(profile: Profile, requests: Requests) -> int:
+    """The time, for a process that loaded and has rested since, and 0 for any other.
+
+    Such are a server's master, and a worker that no request has reached.
+    """
+    blocks = profile.blocks
+    if requests.are_comparable or not len(blocks):
+        return 0
+    first, last = moments_at(profile, [_WARM, END_OF_WORK])
+    seconds, closing = (profile.time[last] - profile.time[first]) / SECOND, shutdown_time(profile)
+    if (closing - profile.time[last]) / SECOND < max(seconds, 1):
+        return 0
+    kept = int(blocks.live_at(moment_of(profile, closing)).size.sum())
+    least = max(_LEAST_KEPT_BY_LOADING * int(blocks.size.sum()), _SLOWEST_LOADING * seconds)
+    return int(profile.time[last]) if kept >= least else 0
+
+
 def has_lost_its_start(profile: Profile) -> bool:
     """Whether a flight recording's digests go well back beyond its events."""
     return bool(np.searchsorted(profile.history.time, profile.time[0]) >= _LEAST_DIGESTS)
 
 
-def history_windows(profile: Profile) -> list[Window]:
+def history_windows(profile: Profile, requests: Requests) -> list[Window]:
     """In rows of a flight recording's digests."""
     history = profile.history
     if len(history) < _LEAST_DIGESTS:
@@ -100,7 +119,9 @@ def history_windows(profile: Profile) -> list[Window]:
     by_work = _windows(lambda shares: np.searchsorted(work, shares * work[-1] - 0.5), 1, 1)
     by_time = _windows(lambda shares: (shares * (len(history) - 1)).astype(int), 1, 1)
     last = int(np.searchsorted(history.time, shutdown_time(profile), side="right")) - 1
-    return [window._replace(end=max(window.end, last)) for window in by_work + by_time]
+    loaded = loading_ends(profile, requests)
+    windows = [each for each in by_work + by_time if history.time[each.edges[-2]] > loaded]
+    return [window._replace(end=max(window.end, last)) for window in windows]
 
 
 def _windows(

@@ -26,7 +26,7 @@ def test_a_command_and_its_children_are_recorded_and_a_rerun_replaces_them(tmp_p
     processes = (report, *report["other_processes"])
     assert [process["peak_live_bytes"] // MIB for process in processes] == [20, 8]
 
-    backup.write_bytes(siblings_of(path)[0].read_bytes())
+    backup.write_bytes(next(iter(siblings_of(path))).read_bytes())
     assert profile(tmp_path, path.name, "no-such-program").returncode == 127
     assert report_of(path)["pid"] == report["pid"]
 

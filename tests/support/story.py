@@ -91,6 +91,14 @@ class Story:
     def imports(self):
         self._put(Kind.IMPORT)
 
+    def forks(self, *, is_recorded):
+        """All that it has is shared from now on."""
+        self.inherited, self.heap = self.inherited + self.heap, 0
+        if is_recorded:
+            header = Header(0, 2, 1, 1, 0, self._time, 0, 0, NO_LIMIT, 0, self.inherited)
+            self.path.with_name(f"{self.path.name}.2").write_bytes(header.pack())
+        self.wait(0.025)
+
     def exits(self):
         """As Python does: what is still live goes afterwards, and that takes a while."""
         self._put(Kind.EXIT)

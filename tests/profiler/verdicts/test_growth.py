@@ -92,3 +92,41 @@ def test_pages_that_a_fork_shared_become_private(tmp_path, steps, each, faults, 
             story.heap += each * MIB
             story.faulted += each * MIB * faults
     assert titles(story.exits()) == [title]
+
+
+@pytest.mark.parametrize(
+    ("generations", "each", "faults", "is_recorded", "title"),
+    [
+        (30, 1, 1, True, "Healthy"),
+        (30, 1, 0, False, "Healthy"),
+        (1, 8, 0, True, "Healthy"),
+        (1, 8, 0, False, "Growth by copy-on-write"),
+        (1, 8, 1, True, "Growth by copy-on-write"),
+    ],
+)
+def test_a_master_answers_only_for_what_no_worker_can(
+    tmp_path, generations, each, faults, is_recorded, title
+):
+    story = Story(tmp_path)
+    story.heap = 200 * MIB
+    story.serve(10)
+    for _ in range(generations):
+        story.forks(is_recorded=is_recorded)
+        for _ in range(10):
+            story.inherited -= each * MIB
+            story.heap += each * MIB
+            story.faulted += each * MIB * faults
+            story.wait(0.025)
+    assert titles(story.exits()) == [title]
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_what_a_parent_builds_before_it_forks_is_no_growth(tmp_path, goes_on):
+    story = Story(tmp_path)
+    story.free(story.allocate(MIB))
+    for step in range(240):
+        if step == 200:
+            story.forks(is_recorded=True)
+        story.heap += MIB * (step < 200 or goes_on)
+        story.wait(0.025)
+    assert titles(story.exits()) == ["Growth outside the pool" if goes_on else "Healthy"]

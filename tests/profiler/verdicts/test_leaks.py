@@ -115,6 +115,42 @@ def test_loading_is_no_leak_even_where_it_is_most_of_the_bytes(tmp_path):
     assert kinds(story.exits()) == ["healthy"]
 
 
+@pytest.mark.parametrize("is_ring", [False, True])
+@pytest.mark.parametrize(
+    ("size", "passing", "rest", "leaks"),
+    [(MIB, 1, 20, False), (MIB, 1, 1, True), (MIB, 9, 20, True), (MIB // 8, 0, 20, True)],
+    ids=["a master that preloads", "no rest", "work without marks", "too slow for a load"],
+)
+def test_a_process_that_only_loads(tmp_path, is_ring, size, passing, rest, leaks):
+    story = Story(tmp_path)
+    for _ in range(400):
+        story.free(*[story.allocate(size) for _ in range(passing)])
+        story.allocate(size, LEAK)
+        story.heap += size
+        story.wait(0.025)
+    story.wait(rest)
+    kept = [(second, min(second, 10) * 40 * size) for second in range(1, 10 + rest)]
+    digests = [(second * SECOND, *[live] * 5, live * (1 + passing), 0) for second, live in kept]
+    findings = kinds(story.findings(digests * is_ring))
+    assert findings == (["tensor_leak", "outside_growth"] if leaks else ["healthy"])
+
+
+def test_a_slow_request_hides_no_leak(tmp_path):
+    story, chance = Story(tmp_path), random.Random(0)
+
+    def serve(count):
+        for _ in story.requests(count):
+            story.allocate(100 * KIB + chance.randrange(KIB), LEAK)
+
+    serve(80)
+    with story.mark(thread=2):
+        working = story.allocate(8 * MIB, LEAK, thread=2)
+        serve(18)
+        story.free(working)
+    serve(2)
+    assert blamed(story.findings())[:1] == expected(True)
+
+
 @pytest.mark.parametrize(
     ("live", "outside", "verdict"),
     [(MIB, 0, "tensor_leak"), (0, MIB, "outside_growth"), (0, 0, "healthy")],
