@@ -6,6 +6,7 @@ import fcntl
 import os
 import re
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -81,16 +82,27 @@ def is_being_recorded(path: Path) -> bool:
 
 def siblings_of(path: Path) -> dict[Path, Header]:
     """The files that other processes wrote because `path` was taken, oldest first."""
+    found = [
+        (header.started_unix_ns, candidate, header)
+        for candidate, pid, header in _named_as_siblings(path)
+        if header and header.is_sibling and header.pid == pid
+    ]
+    return {candidate: header for _, candidate, header in sorted(found)}
+
+
+def unreadable_siblings_of(path: Path) -> list[Path]:
+    return sorted(candidate for candidate, _, header in _named_as_siblings(path) if not header)
+
+
+def _named_as_siblings(path: Path) -> Iterator[tuple[Path, int, Header | None]]:
     name = re.compile(re.escape(path.name) + r"\.([0-9]+)(-[0-9]+)?")
-    found = []
     with suppress(OSError):
         for candidate in path.parent.iterdir():
             if match := name.fullmatch(candidate.name):
+                header = None
                 with suppress(ProfileError):
                     header = read_header(candidate)
-                    if header.is_sibling and header.pid == int(match[1]):
-                        found.append((header.started_unix_ns, candidate, header))
-    return {candidate: header for _, candidate, header in sorted(found)}
+                yield candidate, int(match[1]), header
 
 
 def make_way(path: Path) -> None:

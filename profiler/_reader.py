@@ -53,7 +53,8 @@ def read_profile(path: Path, chunk_records: int = CHUNK_RECORDS) -> Profile:
         breakdowns, bounds = build_breakdowns(notes[Kind.SURVEY]), notes[Kind.BOUNDS]
         is_damaged = stream.damaged or bool(ring and ring.is_damaged)
         is_damaged |= stream.has_gap and not is_being_recorded(path)
-        ending = _ending(path, header, on_disk if ring else stream.count, is_damaged)
+        is_cut = (on_disk if ring else stream.count) < header.record_count
+        ending = _ending(path, header, is_cut or bool(ring and ring.is_cut), is_damaged)
         exits, rooms = notes[Kind.EXIT]["time"], notes[Kind.ROOM][["time", "a", "b"]]
         return Profile(
             path=path,
@@ -116,10 +117,10 @@ def _texts(file: BinaryIO, notes: Records) -> list[tuple[Records, str]]:
     return [(note, read_text(file, int(note["record"]), int(note["b"]))) for note in notes]
 
 
-def _ending(path: Path, header: Header, record_count: int, is_damaged: bool) -> str:
+def _ending(path: Path, header: Header, is_cut: bool, is_damaged: bool) -> str:
     if is_damaged or header.ending >= len(ENDINGS):
         return "damaged"
-    if record_count < header.record_count:
+    if is_cut:
         return "truncated"
     if ENDINGS[header.ending] == "unfinished" and is_being_recorded(path):
         return "recording"

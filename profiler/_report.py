@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from inferpool.profiler._analysis import Analysis, analyse, with_siblings
+from inferpool.profiler._header import unreadable_siblings_of
 from inferpool.profiler._process_report import Data, describe_process
 from inferpool.profiler._replay.demand import Demand, find_demand
 from inferpool.profiler._replay.traffic import Traffic
@@ -69,6 +70,7 @@ def build_report(analysis: Analysis) -> Data:
         "savings": find_savings([worker.holdings for worker in together]),
         "scaling": _scaling(workers, trials[0]["limit_bytes"]) if trials else None,
         "other_processes": processes[1:],
+        "unreadable_files": list(map(str, unreadable_siblings_of(analysis.profile.path))),
     }
 
 

@@ -20,13 +20,17 @@ class Ring(NamedTuple):
     prior_live: int
     history: History
     is_damaged: bool
+    is_cut: bool
 
 
 def unroll(file: BinaryIO) -> Ring:
     file.seek(0)
     front = file.read(SEGMENT_BYTES)
     segments, is_damaged = {}, False
+    # The recorder fills a segment with zeros before it writes to it.
+    is_cut = len(front) < SEGMENT_BYTES and any(front[LAYOUT.size :])
     while data := file.read(SEGMENT_BYTES):
+        is_cut = len(data) < SEGMENT_BYTES and any(data)
         records = np.frombuffer(data, RECORD, len(data) // RECORD.itemsize)
         records = records[: np.append(records["head"], 0).argmin()]
         if len(records) and kinds_of(records)[0] == Kind.SEGMENT:
@@ -38,7 +42,7 @@ def unroll(file: BinaryIO) -> Ring:
     start, prior_live = (max(int(run[0][name][0]), 0) if run else 0 for name in ("time", "a"))
     contents = b"".join([front[: LAYOUT.size], *(records.data for records in run)])
     history = read_history(front[LAYOUT.size :])
-    return Ring(contents, start, min(prior_live, MAX_BYTES), history, is_damaged)
+    return Ring(contents, start, min(prior_live, MAX_BYTES), history, is_damaged, is_cut)
 
 
 def _longest_run(segments: dict[int, Records]) -> list[Records]:

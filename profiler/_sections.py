@@ -186,4 +186,6 @@ def notes(report: Data) -> list[str]:
     worst, *others = processes_of(report)
     cut_short = [each for each in others if each["ending"] not in _CLEAN_ENDINGS and each["notes"]]
     elsewhere = [f"Process {each['pid']}: {each['notes'][0]}" for each in cut_short[:1]]
+    if files := report["unreadable_files"]:
+        elsewhere.append(f"Left out, as damaged or not readable: {', '.join(files)}.")
     return [*worst["notes"], *elsewhere]

@@ -73,3 +73,9 @@ def test_a_lost_segment_costs_no_more_than_its_side_of_the_ring(killed, tmp_path
     assert profile.ending == "damaged"
     assert len(profile.blocks)
     assert (np.diff(profile.blocks.size[:-1]) == 1).all()
+
+
+@pytest.mark.parametrize("size", [200, SEGMENT_BYTES + 4096])
+def test_a_cut_is_not_taken_for_the_kill(killed, tmp_path, size):
+    (tmp_path / "cut").write_bytes(killed.read_bytes()[:size])
+    assert report_of(tmp_path / "cut")["ending"] == "truncated"

@@ -42,6 +42,15 @@ def test_an_idle_master_does_not_decide(script):
     assert report_of(script.path)["verdict"] == "healthy"
 
 
+@pytest.mark.parametrize("damage", [lambda data: data[:60], lambda data: bytes(16) + data[16:]])
+def test_a_worker_whose_file_cannot_be_read_is_named(script, damage):
+    lost = serve(script.worker(101), kept=MIB)
+    lost.write_bytes(damage(lost.read_bytes()))
+    report = report_of(serve(script))
+    assert report["unreadable_files"] == [str(lost)]
+    assert str(lost) in render_text(report)
+
+
 def test_what_forks_share_counts_once(script):
     script.block(0, None, 400 * MIB)
     family = [script, *(script.worker(pid, inherited=400 * MIB) for pid in (101, 102, 103))]
