@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from importlib import import_module
 
@@ -22,6 +23,12 @@ _COMMANDS = (
 )
 
 
+def _stay_off_the_pool() -> None:
+    """In a service's environment, its own NumPy would be limited and recorded as a worker."""
+    if os.environ.get("INFERPOOL_ENABLE"):
+        import_module("inferpool.integrations._activation").uninstall()
+
+
 def _load(name: str) -> click.Command:
     command: click.Command = import_module(f"inferpool.cli._{name}").command
     return command
@@ -34,10 +41,13 @@ class _LazyGroup(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in ("report", "replay"):
+            _stay_off_the_pool()
         return _load(cmd_name) if cmd_name in _COMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Wraps each summary, where click would cut it short."""
+        _stay_off_the_pool()
         rows = [(name, _load(name).get_short_help_str(limit=sys.maxsize)) for name in _COMMANDS]
         with formatter.section("Commands"):
             formatter.write_dl(rows)

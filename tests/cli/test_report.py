@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from inferpool.cli import main
-from support import MIB
+from support import MIB, run_cli
 from support.profiles import record
 from support.scripted_profile import Script
 
@@ -33,6 +33,16 @@ def recorded(tmp_path_factory):
 
 def report(*arguments):
     return CliRunner().invoke(main, ["report", *map(str, arguments)], catch_exceptions=False)
+
+
+def test_in_the_services_environment_no_command_becomes_a_worker(tmp_path):
+    script = Script(tmp_path / "run.ipool")
+    script.block(0, 1, MIB)
+    path = script.save()
+    env = {"INFERPOOL_ENABLE": "1", "INFERPOOL_TRACE": str(path), "INFERPOOL_LIMIT": "2MiB"}
+    for command in ["report", path], ["replay", path], ["top", "--once"], ["--help"]:
+        run_cli(*command, env=env)
+        assert list(tmp_path.iterdir()) == [path], command
 
 
 def test_the_verdict_comes_first_and_names_stay_text(recorded):
