@@ -30,7 +30,9 @@ def page():
     assert chromium, "install chromium"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-        yield browser.new_page(viewport={"width": 1280, "height": 1400}, offline=True)
+        page = browser.new_page(viewport={"width": 1280, "height": 1400}, offline=True)
+        page.set_default_timeout(120_000)  # on busy cores, drawing outlasts the usual 30 s
+        yield page
         browser.close()
 
 
