@@ -7,12 +7,14 @@ import numpy as np
 from inferpool._units import format_size
 from inferpool.profiler._model import Profile
 from inferpool.profiler._records import MAX_BYTES, Ints
-from inferpool.profiler._verdicts.finding import MIB, Finding
+from inferpool.profiler._verdicts.finding import MIB, SECOND, Finding
 
 _LEAST_COPIED = 32 * MIB
 # Every Python worker copies some pages once, in its first collection. Copying that comes all at
 # once counts only as this share of the process.
 _LEAST_SHARE_AT_ONCE = 0.25
+# Exit handlers, which may run a collection, come before the recorder hears of the exit.
+_EXIT_HANDLERS = 2 * SECOND
 
 
 def find_copying(profile: Profile, has_recorded_forks: bool) -> Finding | None:
@@ -37,11 +39,14 @@ def find_copying(profile: Profile, has_recorded_forks: bool) -> Finding | None:
     # Pages also become private when the other process ends, but at once and with no faults here.
     new = (inherited + private - pool).clip(0)
     written = np.minimum(unshared, (faulted - new).clip(0))
-    steps = np.array([written if has_recorded_forks else unshared, written])
+    steps = np.array([written if has_recorded_forks else unshared, written, written])
+    if profile.exit_time is not None:
+        last_work = int(profile.time[profile.blocks.born[-1:]].max(initial=0))
+        steps[:2, breakdowns.time > max(last_work, profile.exit_time - _EXIT_HANDLERS)] = 0
     # Each new fork shares everything again.
     generations = np.split(steps, np.flatnonzero(inherited[1:] > MIB) + 1, axis=1)
     least_at_once = _LEAST_SHARE_AT_ONCE * int(breakdowns.process.max())
-    copied = max(_count_copied(each[0], each[1], least_at_once) for each in generations)
+    copied = max(_count_copied(each, least_at_once) for each in generations)
     if copied < _LEAST_COPIED:
         return None
     return Finding(
@@ -60,7 +65,9 @@ def find_copying(profile: Profile, has_recorded_forks: bool) -> Finding | None:
     )
 
 
-def _count_copied(unshared: Ints, written: Ints, least_at_once: float) -> int:
+def _count_copied(steps: Ints, least_at_once: float) -> int:
+    unshared, written, to_the_exit = steps
+    in_all = int(to_the_exit.sum()) * bool(to_the_exit.sum() >= least_at_once)
     if 2 * unshared.max() < unshared.sum():
-        return int(max(written.sum(), unshared.sum() - unshared.max()))
-    return int(written.sum()) if written.sum() >= least_at_once else 0
+        return int(max(in_all, written.sum(), unshared.sum() - unshared.max()))
+    return in_all

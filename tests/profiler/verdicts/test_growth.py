@@ -117,6 +117,19 @@ def test_a_master_answers_only_for_what_no_worker_can(
             story.heap += each * MIB
             story.faulted += each * MIB * faults
             story.wait(0.025)
+    story.wait(3)
+    assert titles(story.exits()) == [title]
+
+
+@pytest.mark.parametrize(("each", "title"), [(10, "Healthy"), (40, "Growth by copy-on-write")])
+def test_a_collection_in_an_exit_handler_is_no_growth(tmp_path, each, title):
+    story = Story(tmp_path, inherited=300 * MIB)
+    story.serve(50)
+    for _ in range(4):
+        story.inherited -= each * MIB
+        story.heap += each * MIB
+        story.faulted += each * MIB
+        story.wait(0.25)
     assert titles(story.exits()) == [title]
 
 
