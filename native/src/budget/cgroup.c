@@ -122,13 +122,16 @@ static void locate(const char *process, Cgroup *group) {
     DEFER_CANCELLATION();
     *group = (Cgroup){0};
     uint64_t listing = hash_listing();
-    char member[CGROUP_PATH_MAX], *line, *mounted_root, *point;
+    char member[CGROUP_PATH_MAX], *mounted_root, *point;
     Lines *mounts =
         read_membership(process, member, &group->v2) ? open_proc("self", "mountinfo") : NULL;
     if (!mounts)
         return;
     group->listing = listing;
-    for (const char *rest = NULL; !rest && (line = os_next_line(mounts));) {
+    for (const char *rest = NULL; !rest;) {
+        char *line = os_next_line(mounts);
+        if (!line)
+            break;
         if (!parse_mount(line, group->v2, &mounted_root, &point))
             continue;
         /* A container may see only its own group, under a name that does not match. */
@@ -182,14 +185,10 @@ typedef struct Reading {
     char *text;  /* the latest file, behind a newline so that every key follows one */
 } Reading;
 
-static void end_reading(Reading *reading) {
-    free(reading->text);
+/* The caller frees the text. It is not on the stack, which may be a small one, inside malloc. */
+static Reading begin_reading(const Cgroup *group) {
+    return (Reading){group, strlen(group->path), false, malloc(TEXT_BYTES)};
 }
-
-/* Until the end of the enclosing block. A malloc on a small stack may be what takes the look. */
-#define READING_OF(of)                                                                             \
-    __attribute__((cleanup(end_reading))) Reading reading = {of, strlen((of)->path), false,        \
-                                                             malloc(TEXT_BYTES)}
 
 static const char *read_path(Reading *reading, const char *path) {
     if (!reading->text) {
@@ -303,17 +302,19 @@ static uint64_t lambda_limit(void) {
 
 uint64_t cgroup_limit(const Cgroup *group) {
     uint64_t lowest = lambda_limit();
-    READING_OF(group);
+    Reading reading = begin_reading(group);
     for (; reading.level; reading.level = parent_level(group, reading.level))
         lowest = smaller(lowest, read_limit(&reading));
+    free(reading.text);
     return lowest;
 }
 
 uint64_t cgroup_identity(const Cgroup *group, bool by_limit) {
     size_t own = strlen(group->path);
-    READING_OF(group);
+    Reading reading = begin_reading(group);
     while (by_limit && reading.level && read_limit(&reading) == INFERPOOL_NO_LIMIT)
         reading.level = parent_level(group, reading.level);
+    free(reading.text);
     char folder[CGROUP_PATH_MAX];
     (void)snprintf(folder, sizeof folder, "%.*s", (int)(reading.level ? reading.level : own),
                    group->path);
@@ -347,7 +348,7 @@ static CgroupRoom machine_room(const Meminfo *info) {
 }
 
 CgroupRoom cgroup_tightest(const Cgroup *group) {
-    READING_OF(group);
+    Reading reading = begin_reading(group);
     Meminfo info = read_meminfo(&reading);
     CgroupRoom tightest = machine_room(&info);
     for (; reading.level; reading.level = parent_level(group, reading.level)) {
@@ -358,5 +359,6 @@ CgroupRoom cgroup_tightest(const Cgroup *group) {
         tightest = tighter(tightest, room);
     }
     tightest.unreadable = reading.failed;
+    free(reading.text);
     return tightest;
 }
