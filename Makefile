@@ -1,6 +1,6 @@
 # Every target makes the virtual environment that it needs.
 PYTHON ?= python3
-# Extra arguments for pytest, or for tox in test-matrix.
+# Extra arguments for the test runner: pytest, tox or meson.
 ARGS ?=
 # Tests that run at once. 0 runs them in pytest's own process.
 JOBS ?= 2
@@ -21,9 +21,11 @@ C_FILES := $(shell find $(PACKAGE_FOLDERS) tests $(wildcard examples) \
 	-name '*.c' -o -name '*.cpp' -o -name '*.h')
 
 in_venv = PATH="$(CURDIR)/$(1)/bin:$$PATH"
+from_debian = dpkg --status $(1) >/dev/null 2>&1 || { apt-get update -qq && \
+	DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $(1); }
 
 .PHONY: demo install editable test test-native test-all test-guest test-guest-quick test-matrix soak
-.PHONY: test-corpus test-large fuzz lint format wheel wheels clean
+.PHONY: test-corpus test-large test-large-pages fuzz lint format wheel wheels clean
 .PRECIOUS: %/bin/pip
 
 demo: $(DEMO)/.installed
@@ -41,9 +43,18 @@ test: install test-native
 
 test-native: test-plain test-asan test-tsan
 
-test-plain test-asan test-tsan test-aarch64: test-%: build/%/build.ninja
+test-plain test-asan test-tsan: test-%: build/%/build.ninja
 	$(call in_venv,$(DEV)) ninja -C build/$* --quiet
 	$(call in_venv,$(DEV)) meson test -C build/$* --print-errorlogs
+
+# The C tests under the rules of a kernel with 64 KiB pages.
+test-large-pages: build/plain/build.ninja
+	$(call in_venv,$(DEV)) ninja -C build/plain --quiet
+	echo $$((512 << 20)) >build/plain/huge_page_size
+	cc -D_GNU_SOURCE -DHUGE_PAGE_SIZE_FILE='"$(CURDIR)/build/plain/huge_page_size"' -shared -fPIC \
+		tests/native/large_pages.c -o build/plain/large_pages.so
+	$(call in_venv,$(DEV)) meson test -C build/plain --print-errorlogs \
+		--wrapper 'env LD_PRELOAD=$(CURDIR)/build/plain/large_pages.so' $(ARGS)
 
 test-all: test test-large
 
@@ -66,6 +77,8 @@ test-matrix: wheel $(MATRIX)/bin/pip
 
 test-corpus: $(ALL)/.installed
 	$(ALL)/bin/python tests/profiler/corpus/judge.py $(ARGS)
+
+include tests/aarch64/targets.mk
 
 soak: $(ALL)/.installed test-plain
 	build/plain/tests/native/test_threads 70000000
@@ -154,7 +167,6 @@ build/typed: allocator
 build/plain/build.ninja: SANITIZERS := none
 build/asan/build.ninja: SANITIZERS := address,undefined
 build/tsan/build.ninja: SANITIZERS := thread
-build/aarch64/build.ninja: SANITIZERS := none --cross-file tests/native/aarch64.ini
 build/%/build.ninja: | $(DEV)/.ready
 	$(call in_venv,$(DEV)) meson setup build/$* >/dev/null -Dnative_tests=true -Dwerror=true \
 		-Dbuildtype=debugoptimized -Db_sanitize=$(SANITIZERS)

@@ -21,7 +21,7 @@ from inferpool.integrations._runtimes import RUNTIMES, hook_of
 if TYPE_CHECKING:
     from inferpool._pool import Pool
 
-_TESTED_MACHINE = "x86_64"
+_TESTED_ON = {"x86_64": RUNTIMES, "aarch64": ("numpy", "onnxruntime", "torch")}
 
 OnError = Callable[[Exception], None]
 
@@ -66,8 +66,9 @@ def is_hooked(runtime: str) -> bool:
 
 
 def _hook(runtime: str) -> None:
-    if os.uname().machine != _TESTED_MACHINE:
-        raise HookError(f"the hook has only been tested on {_TESTED_MACHINE}")
+    machine = os.uname().machine
+    if runtime not in _TESTED_ON.get(machine, ()):
+        raise HookError(f"the hook has not been tested on {machine}")
     if effective_setting("trace").value != "none":
         from inferpool.profiler._recording import attach
 
