@@ -14,6 +14,7 @@ ALL := build/venv-all
 DEMO := build/venv-demo
 MATRIX := build/venv-matrix
 COMPILERS := build/compilers
+NEWEST := build/python-3.15
 
 PACKAGE_FOLDERS := native allocator profiler integrations bench cli
 SOURCES := $(shell find $(PACKAGE_FOLDERS) -not -path '*/__pycache__*') meson.build pyproject.toml
@@ -25,7 +26,7 @@ from_debian = dpkg --status $(1) >/dev/null 2>&1 || { apt-get update -qq && \
 	DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $(1); }
 
 .PHONY: demo install editable test test-native test-all test-guest test-guest-quick test-matrix soak
-.PHONY: test-corpus test-large test-large-pages fuzz lint format wheel wheels clean
+.PHONY: test-corpus test-large test-large-pages test-pythons fuzz lint format wheel wheels clean
 .PRECIOUS: %/bin/pip
 
 demo: $(DEMO)/.installed
@@ -74,6 +75,15 @@ test-matrix: wheel $(MATRIX)/bin/pip
 	set -e; for config in $(MATRIX_CONFIGS); do \
 		$(MATRIX)/bin/tox -c $$config --root . --workdir build/tox --installpkg dist/*.whl $(ARGS); \
 	done
+
+# The x86-64 wheel on the newest Python, and builds for musl and for a Python without the GIL.
+test-pythons: wheel-x86_64 $(NEWEST)/.ready build/python-3.14t/bin/python
+	$(call from_debian,musl-tools)
+	$(NEWEST)/bin/pip install -q --force-reinstall --no-deps dist/*_x86_64.whl
+	$(call in_venv,$(NEWEST)) pytest -n $(JOBS) -m 'matrix or not large' \
+		-k 'not onnx and not either_order' tests/packaging/test_other_builds.py \
+		tests/packaging/test_wheel.py tests/integrations/numpy/test_numpy_limit.py \
+		tests/integrations/test_activation.py tests/integrations/test_workers.py $(ARGS)
 
 test-corpus: $(ALL)/.installed
 	$(ALL)/bin/python tests/profiler/corpus/judge.py $(ARGS)
@@ -134,6 +144,14 @@ clean:
 
 $(DEMO)/.installed: $(SOURCES) | $(DEMO)/bin/pip
 	$(DEMO)/bin/pip install -q '.[bench]'
+	touch $@
+
+build/python-%/bin/python:
+	micromamba create -qy -p $(CURDIR)/build/python-$* -c conda-forge pip \
+		'python=$(subst t,,$*).*=*_cp$(subst .,,$*)'
+
+$(NEWEST)/.ready: $(NEWEST)/bin/python
+	$(@D)/bin/pip install -q --no-compile --group runtime --group runner meson ninja
 	touch $@
 
 # A wheel serves the Python that built it and all later ones, so this is the oldest.

@@ -25,10 +25,11 @@ assert inferpool.Pool().zeros(5).numpy().sum() == 0
 """
 
 
-def install(requirement, folder):
+def install(requirement, folder, *options):
     run([sys.executable, "-m", "venv", "--without-pip", folder])
     python = folder / "bin/python"
-    run([sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", requirement])
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    run([*pip, "install", "--no-compile", *options, requirement])
     return python
 
 
@@ -92,3 +93,13 @@ def test_it_runs_with_no_compiler_no_root_and_nothing_writable(wheel, tmp_path):
 def test_installing_from_git(tmp_path):
     python = install(f"git+file://{PROJECT}", tmp_path)
     run([python, "-c", PROGRAM], env={"INFERPOOL_ENABLE": "numpy"}, cwd=tmp_path)
+
+
+@pytest.mark.matrix
+def test_a_plain_editable_install_activates(tmp_path):
+    checkout = tmp_path / "checkout"
+    run(["git", "clone", "-q", PROJECT, checkout])
+    python = install(f"--editable={checkout}", tmp_path / "venv", "-Csetup-args=-Dbuildtype=plain")
+    with (checkout / "allocator/__init__.py").open("a") as source:
+        source.write("edited = True\n")
+    run([python, "-c", PROGRAM + "inferpool.edited"], env={"INFERPOOL_ENABLE": "1"}, cwd=tmp_path)
