@@ -21,7 +21,7 @@ from inferpool.integrations._runtimes import RUNTIMES, hook_of
 if TYPE_CHECKING:
     from inferpool._pool import Pool
 
-_TESTED_ON = {"x86_64": RUNTIMES, "aarch64": ("numpy", "onnxruntime", "torch")}
+_TESTED_MACHINES = ("x86_64", "aarch64")
 
 OnError = Callable[[Exception], None]
 
@@ -67,7 +67,7 @@ def is_hooked(runtime: str) -> bool:
 
 def _hook(runtime: str) -> None:
     machine = os.uname().machine
-    if runtime not in _TESTED_ON.get(machine, ()):
+    if machine not in _TESTED_MACHINES:
         raise HookError(f"the hook has not been tested on {machine}")
     if effective_setting("trace").value != "none":
         from inferpool.profiler._recording import attach

@@ -9,7 +9,7 @@ ARM_PIP := $(DEV)/bin/pip install -q --upgrade --only-binary :all: \
 	--python-version 3.11 --target $(ARM_PYTHON)/lib/python3.11/site-packages \
 	$(foreach minor,$(shell seq 17 28),--platform manylinux_2_$(minor)_aarch64) \
 	--platform manylinux2014_aarch64
-ARM_HOOK_TESTS := $(addprefix test-aarch64-,numpy onnxruntime torch malloc)
+ARM_HOOK_TESTS := $(addprefix test-aarch64-,numpy onnxruntime torch tensorflow malloc)
 
 .PHONY: test-aarch64 test-aarch64-core test-aarch64-hooks $(ARM_HOOK_TESTS)
 test-aarch64: test-aarch64-core test-aarch64-hooks
@@ -57,7 +57,7 @@ $(ARM_EMULATOR)/execute: tests/aarch64/execute.c $(ARM_EMULATOR)/.ready
 $(ARM_PYTHON)/.ready: | $(DEV)/bin/pip
 	micromamba create -qy -p $(CURDIR)/$(@D) -c conda-forge --platform linux-aarch64 \
 		python=3.11 libstdcxx
-	$(ARM_PIP) --group runtime --group runner onnx onnxruntime
+	$(ARM_PIP) --group runtime --group runner onnx onnxruntime tensorflow
 	$(ARM_PIP) --no-deps torch==2.9.1
 	touch $@
 

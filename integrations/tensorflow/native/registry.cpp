@@ -11,6 +11,29 @@
 
 #include "symbols.h"
 
+/* GetStats builds its result in the caller's memory. No C++ type describes it, since its size
+ * varies, so its address is passed by hand: as the first argument on x86-64, in x8 on aarch64. */
+extern "C" {
+[[gnu::visibility("hidden")]] void *write_stats(unsigned char *result);
+#ifdef __aarch64__
+[[gnu::visibility("hidden")]] void call_for_result(void *result, Slot method);
+[[gnu::visibility("hidden")]] void get_stats();
+asm(".pushsection .text\n"
+    ".p2align 2\n"
+    "call_for_result: bti c; mov x8, x0; mov x0, xzr; mov x16, x1; br x16\n"
+    "get_stats: bti c; mov x0, x8; b write_stats\n"
+    ".popsection");
+#else
+static void call_for_result(void *result, Slot method) {
+    reinterpret_cast<void *(*)(void *, void *)>(method)(result, nullptr);
+}
+
+static void *get_stats(unsigned char *result, void *) {
+    return write_stats(result);
+}
+#endif
+}
+
 namespace {
 
 /* The offset of the only byte that differs, if exactly one does. */
@@ -25,7 +48,7 @@ size_t find_stats_flag(Slot base_get_stats) {
     alignas(16) std::array<unsigned char, 1024> before, after;
     before.fill(UCHAR_MAX);
     after = before;
-    reinterpret_cast<void *(*)(void *, void *)>(base_get_stats)(after.data(), nullptr);
+    call_for_result(after.data(), base_get_stats);
     ptrdiff_t flag = only_change(before, after);
     if (flag < ptrdiff_t{sizeof(Usage)})
         unknown_layout("the allocator's statistics differ");
@@ -34,14 +57,6 @@ size_t find_stats_flag(Slot base_get_stats) {
 
 size_t stats_flag;
 Usage (*read_usage)();
-
-void *get_stats(unsigned char *result, void *) {
-    Usage usage = read_usage();
-    std::memset(result, 0, stats_flag);
-    std::memcpy(result, &usage, sizeof usage);
-    result[stats_flag] = true;
-    return result;
-}
 
 void never_destroy(void *) {
 }
@@ -104,6 +119,14 @@ void require_no_choice_yet(void *registry) {
 }
 
 } // namespace
+
+[[gnu::used]] void *write_stats(unsigned char *result) {
+    Usage usage = read_usage();
+    std::memset(result, 0, stats_flag);
+    std::memcpy(result, &usage, sizeof usage);
+    result[stats_flag] = true;
+    return result;
+}
 
 void register_allocator(const AllocatorMethods &methods) {
     auto *add_factory = function<void(void *, const char *, int, const std::string &, int, void *)>(
