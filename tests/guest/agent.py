@@ -3,7 +3,7 @@
 import json
 import sys
 
-from guest import scenarios
+from guest import scenarios, weight_charges
 from guest.cgroups import Cgroup
 
 from support.guest import REPLY
@@ -11,7 +11,8 @@ from support.workers import FORK, PATIENCE_SECONDS
 
 
 def play(name):
-    process = FORK.Process(target=getattr(scenarios, name))
+    step = name.removeprefix("weight_charges.")
+    process = FORK.Process(target=getattr(scenarios if step == name else weight_charges, step))
     with Cgroup.for_scenario() as outermost:
         process.start()
         process.join(PATIENCE_SECONDS)

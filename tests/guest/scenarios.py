@@ -9,6 +9,8 @@ import numpy as np
 from guest.cgroups import V2, Cgroup
 
 import inferpool
+from inferpool._ffi import lib
+from inferpool.integrations.weights._store import Recipe, opened
 from support import MIB
 from support.workers import FORK, Worker, eventually, take, write
 
@@ -155,6 +157,36 @@ def mapped_weights_are_not_room():
     assert weights[::4096]
     assert take(98) is None
     assert take(70) is not None
+
+
+def _stored(mebibytes):
+    """Maps an entry of the store on the guest's disk and reads it, as a request would."""
+
+    def write_weights(draft):
+        with (draft / "weights").open("wb") as file:
+            file.writelines(bytes(MIB) for _ in range(mebibytes))
+
+    size = mebibytes * MIB
+    with opened("/dev/scratch/store") as store:
+        entry = store.obtain(Recipe(size, "none", "zeros", size, size, write_weights))
+        with (entry / "weights").open("rb") as file:
+            weights = mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE)
+    lib.inferpool_private_count_stored_weights(size)
+    assert weights[::4096]
+    return weights
+
+
+def stored_weights_count_once_even_past_half_the_limit():
+    contained(160)
+    for _ in ("built here", "read from the disk"):
+        workers = [Worker(stored=_stored) for _ in range(3)]
+        for worker in workers:
+            worker("weights = stored(110)")
+        assert workers[0]("take(45) is None")
+        assert workers[0]("take(12) is not None")
+        for worker in workers:
+            worker.kill()
+        Path("/proc/sys/vm/drop_caches").write_text("1")
 
 
 def kernel_caches_are_room():

@@ -1,6 +1,7 @@
 """Plays scenarios.py under a real kernel, once for each version of cgroups."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -10,12 +11,14 @@ from support.guest import booted
 pytestmark = pytest.mark.guest
 
 CONTROL = "the_kernel_kills_without_a_limit"
+SLOW = "stored_weights_count_once_even_past_half_the_limit"
 ONLY_V2 = {"memory_high_is_a_limit"}
 # Read and not imported: it is for the guest alone.
 SCENARIOS = [
     node.name
     for node in ast.parse(Path(__file__).with_name("scenarios.py").read_text()).body
-    if isinstance(node, ast.FunctionDef) and not node.name.startswith(("_", "contained", CONTROL))
+    if isinstance(node, ast.FunctionDef)
+    and not node.name.startswith(("_", "contained", CONTROL, SLOW))
 ]
 
 
@@ -40,3 +43,18 @@ def test_scenario(play, version, scenario):
         pytest.skip("v1 has no such file")
     result, output = play(scenario)
     assert result == {"exit": 0, "kills": 0}, output
+
+
+def test_shared_weights_lower_the_charge_and_count_once(tmp_path):
+    """In a guest of its own, which CI leaves out: storing weights is slow under emulation."""
+    charges = []
+    with booted(tmp_path, 2) as play:
+        for step in ("write_model", "load_unshared", "fill_store", "load_shared"):
+            result, output = play(f"weight_charges.{step}")
+            assert result == {"exit": 0, "kills": 0}, output
+            print(output)
+            charges += map(int, re.findall(r"charged (\d+) MiB", output))
+        result, output = play(SLOW)
+        assert result == {"exit": 0, "kills": 0}, output
+    unshared, _, shared = charges
+    assert shared < 0.6 * unshared
