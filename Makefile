@@ -83,6 +83,7 @@ test-pythons: wheel-x86_64 $(NEWEST)/.ready build/python-3.14t/bin/python
 	$(call in_venv,$(NEWEST)) pytest -n $(JOBS) -m 'matrix or not large' \
 		-k 'not onnx and not either_order' tests/packaging/test_other_builds.py \
 		tests/packaging/test_wheel.py tests/integrations/numpy/test_numpy_limit.py \
+		tests/integrations/numpy/test_callers.py \
 		tests/integrations/test_activation.py tests/integrations/test_workers.py $(ARGS)
 
 test-corpus: $(ALL)/.installed

@@ -63,6 +63,13 @@ static bool is_host(kit_library library) {
            kit_library_is_named(library, "libpthread.so");
 }
 
+/* Right in that folder: a search path may lead through it, as conda's does to libffi. */
+static bool is_standard(kit_library library) {
+    static const char folder[] = "/lib-dynload/";
+    const char *found = strstr(library.path, folder);
+    return found && !strchr(found + sizeof folder - 1, '/');
+}
+
 typedef struct inspection {
     bool in_python; /* whether the latest frame was the interpreter's or its standard library's */
     bool breaks_array;
@@ -74,8 +81,7 @@ static kit_verdict judge_frame(const kit_frame *frame, void *state) {
         return KIT_NO;
     }
     bool calls_python = seen->in_python;
-    seen->in_python =
-        kit_library_holds(interpreter, frame->call) || strstr(frame->library.path, "/lib-dynload/");
+    seen->in_python = kit_library_holds(interpreter, frame->call) || is_standard(frame->library);
     if (seen->in_python) {
         seen->breaks_array &= !kit_library_is_named(frame->library, "_pickle.");
         return KIT_GO_ON;
