@@ -147,7 +147,8 @@ def _service_notes(runs: list[ServiceFigures]) -> Iterator[str]:
     if first.shared_limit_bytes is None:
         taken = format_size(first.requests_peak_bytes)
         yield f"requests took {taken} at once in round 1, beside {weights} of weights"
-        yield "its oversized requests are answered 413 without being run"
+        if "413" in first.oversized:
+            yield "its oversized requests are answered 413 without being run"
         return
     room = format_size(first.shared_limit_bytes - first.standing_bytes)
     yield f"a limit of {format_size(first.shared_limit_bytes)} leaves the requests {room}"

@@ -14,9 +14,10 @@ class Policy(NamedTuple):
     is_limited: bool = True
     semaphore: Literal["worker", "group"] | None = None  # who shares it; it replaces admission
     on_request: bool = False
+    foresees: bool = False  # turns oversized requests away without running them
 
 
-UNLIMITED = Policy("no-limit", "the pool with no limit", is_limited=False)
+UNLIMITED = Policy("no-limit", "the pool with no limit", is_limited=False, foresees=True)
 POLICIES = {
     policy.name: policy
     for policy in (
@@ -24,6 +25,7 @@ POLICIES = {
         Policy("admission", "a shared limit, with requests that wait their turn"),
         Policy("semaphore", "that limit, and one request at a time in a worker", True, "worker"),
         Policy("group-lock", "that limit, and one request at a time in all", True, "group", True),
+        Policy("serve-all", "no limit, and oversized requests are served", False, on_request=True),
     )
 }
 

@@ -49,12 +49,12 @@ class _Worker:
 
     def answer(self, request: Request) -> tuple[int, int | None]:
         """A status, and the digest of the outputs."""
-        if request.is_oversized and not self._policy.is_limited:
+        if request.is_oversized and self._policy.foresees:
             return HTTPStatus.REQUEST_ENTITY_TOO_LARGE, None
         try:
             with self._turn():
                 outputs = self._run(bert_inputs((request.batch, request.length)))
-                return HTTPStatus.OK, digest(outputs)
+                return HTTPStatus.OK, None if request.is_oversized else digest(outputs)
         except Exception as error:
             if not inferpool.is_limit_error(error):
                 raise

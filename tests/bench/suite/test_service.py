@@ -61,6 +61,14 @@ def test_a_small_run(tmp_path):
 
 
 @pytest.mark.large
+def test_with_no_foresight_the_oversized_requests_are_served():
+    results = run_json("bench", "service", "--requests", 100, "--rounds", 1, "-c", "serve-all")
+    entry = entries_of(results)["serve-all"]
+    assert entry["runs"][0]["service"]["oversized"] == {"200": 1}
+    assert entry["summary"]["outputs"] == "same"
+
+
+@pytest.mark.large
 def test_the_others_fail_with_the_run_that_sets_their_limit():
     results = run_json("bench", "service", "--timeout", 0.05, "-c", "group-lock", exit_code=1)
     assert {name: entry["failure"] for name, entry in entries_of(results).items()} == {
