@@ -75,7 +75,10 @@ def preloading_gunicorn(descriptor):
 def serving(server=uvicorn, *, workers=1, **settings):
     """With settings it runs on the pool, and without any on the runtimes' own allocators."""
     with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as home:
-        options = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+        options = [
+            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+            for name, value in settings.items()
+        ]
         group = Path(home).name
         launcher = [*CLI, "run", f"--group={group}", *options, "--"] if options else []
         command = [*launcher, sys.executable, "-m", *server(listener.fileno())]

@@ -1,0 +1,97 @@
+"""The README's picture: the example service's memory before, under and after traffic.
+
+PYTHONPATH=tests python tests/bench/service_memory.py CHART [ROUNDS [SECONDS]]
+"""
+
+import random
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+from matplotlib.figure import Figure
+
+from support import MIB
+from support.service import serving
+
+WORKERS, CLIENTS = 4, 8
+WAYS = {
+    "as it comes": ({}, "#000000"),
+    "inferpool run": ({"enable": "1"}, "#0072b2"),
+    "inferpool run --share-weights": ({"share_weights": True}, "#d55e00"),
+}
+SAMPLES = 80
+
+
+def client(service, seed, start, end):
+    """Queries, and one request in ten a batch of documents. Returns how many it sent in time."""
+    draw, served = random.Random(seed), 0
+    time.sleep(max(0, start - time.monotonic()))
+    while time.monotonic() < end:
+        is_batch = served % 10 == seed
+        rows, words = (draw.randint(1, 8), (128, 400)) if is_batch else (1, (8, 48))
+        assert service.embed(["word " * draw.randint(*words)] * rows)[0] == 200
+        served += 1
+    return served
+
+
+def total_pss():
+    return sum(each.memory_full_info().pss for each in psutil.Process().children(recursive=True))
+
+
+def measure(settings, moments, traffic):
+    with serving(workers=WORKERS, **settings) as service, ThreadPoolExecutor(CLIENTS) as clients:
+        zero, memory = time.monotonic(), []
+        sent = [
+            clients.submit(client, service, seed, *(zero + at for at in traffic))
+            for seed in range(CLIENTS)
+        ]
+        for moment in moments:
+            time.sleep(max(0, zero + moment - time.monotonic()))
+            memory.append(total_pss() / MIB)
+        return memory, sum(each.result() for each in sent)
+
+
+def draw(memory, moments, traffic, path):
+    figure = Figure(figsize=(8.5, 4), layout="constrained")
+    axes = figure.add_subplot()
+    axes.axvspan(*traffic, color="#f0f0f0")
+    axes.text(np.mean(traffic), 15, f"{CLIENTS} clients send requests", ha="center", color="#555")
+    for name, runs in memory.items():
+        colour, median = WAYS[name][1], np.median(runs, axis=0)
+        axes.fill_between(moments, np.min(runs, 0), np.max(runs, 0), color=colour, alpha=0.2, lw=0)
+        axes.plot(moments, median, color=colour, linewidth=2)
+        axes.text(moments[-1], median[-1], f"  {name}", color=colour, va="center")
+    title = f"MiniLM on {WORKERS} workers: the median and range of {len(runs)} runs"
+    axes.set_title(title, loc="left")
+    axes.set(xlabel="seconds", ylabel="memory of all processes, MiB", xlim=(0, moments[-1]))
+    axes.set_ylim(bottom=0)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
+
+
+def spread(values):
+    return f"{np.median(values):,.0f} ({min(values):,.0f}-{max(values):,.0f})"
+
+
+def main(path, rounds=5, seconds=22):
+    moments, traffic = np.linspace(0, seconds, SAMPLES), (0.1 * seconds, 0.65 * seconds)
+    memory, served = {name: [] for name in WAYS}, {name: [] for name in WAYS}
+    with serving(share_weights=True):
+        pass  # fills the user's store
+    for round_ in range(rounds):
+        for name in list(WAYS)[:: -1 if round_ % 2 else 1]:
+            samples, count = measure(WAYS[name][0], moments, traffic)
+            memory[name].append(samples)
+            served[name].append(count)
+    draw(memory, moments, traffic, path)
+    for name, runs in memory.items():
+        sizes = np.array(runs)
+        loaded, peak, idle = map(spread, (sizes[:, 0], sizes.max(axis=1), sizes[:, -1]))
+        print(f"{name}: loaded {loaded}, peak {peak}, idle {idle} MiB;", end=" ")
+        print(spread(served[name]), "served")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], *map(int, sys.argv[2:]))
