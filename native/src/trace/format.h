@@ -1,4 +1,4 @@
-/* The layout of a profile. docs/profiler.md describes it; a change needs a new version. */
+/* The layout of a profile. docs/profile-reference.md describes it; a change needs a new version. */
 #ifndef TRACE_FORMAT_H
 #define TRACE_FORMAT_H
 
