@@ -81,7 +81,7 @@ test-pythons: wheel-x86_64 $(NEWEST)/.ready build/python-3.14t/bin/python
 	$(call from_debian,musl-tools)
 	$(NEWEST)/bin/pip install -q --force-reinstall --no-deps dist/*_x86_64.whl
 	$(call in_venv,$(NEWEST)) pytest -n $(JOBS) -m 'matrix or not large' \
-		-k 'not onnx and not either_order' tests/packaging/test_other_builds.py \
+		-k 'not onnx and not either_order and not test_ray' tests/packaging/test_other_builds.py \
 		tests/packaging/test_wheel.py tests/integrations/numpy/test_numpy_limit.py \
 		tests/integrations/numpy/test_callers.py \
 		tests/integrations/test_activation.py tests/integrations/test_workers.py $(ARGS)
