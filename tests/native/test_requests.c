@@ -114,8 +114,11 @@ static Progress *progress;
 
 static void serve_in_child(void *unused) {
     (void)unused;
+    /* ThreadSanitizer cannot follow the release thread that this may start after the fork. */
+#ifndef __SANITIZE_THREAD__
     inferpool_status status = serve("child", 1, MIB);
     EXPECT(status == INFERPOOL_OK || !strstr(inferpool_last_error(), "INFERPOOL_WAIT"));
+#endif
 }
 
 static inferpool_status work(void *context) {
