@@ -16,9 +16,10 @@ from blake3 import blake3
 
 from inferpool._pool import default_pool
 from inferpool._units import format_size
+from inferpool.integrations import _notices
 from inferpool.integrations._shims import load_shim
 from inferpool.integrations.torch._loaded_storages import Loaded, loaded_storages
-from inferpool.integrations.weights._attempts import attempt, say
+from inferpool.integrations.weights._attempts import attempt
 from inferpool.integrations.weights._errors import NotSharedError
 from inferpool.integrations.weights._memory import digest_of_file
 from inferpool.integrations.weights._store import Recipe, Store
@@ -64,7 +65,9 @@ def _replaceable(name: str, storages: list[Loaded]) -> list[Loaded]:
     if not free:
         raise NotSharedError(reason)
     if len(free) < len(storages):
-        say(f"{len(storages) - len(free)} tensors of {name} are not shared: {reason}")
+        _notices.print_verbose_line(
+            f"{len(storages) - len(free)} tensors of {name} are not shared: {reason}"
+        )
     return free
 
 

@@ -19,7 +19,7 @@ def attempt(folder: str, source: str, share: Callable[[Store], None]) -> bool:
     global latest_reason
     latest_reason = reason = _failure_of(folder, source, share)
     outcome = f"not shared: {reason}" if reason else f"shared through {folder}"
-    say(f"the weights of {source} are {outcome}")
+    _notices.print_verbose_line(f"the weights of {source} are {outcome}")
     return reason is None
 
 
@@ -39,10 +39,6 @@ def _failure_of(folder: str, source: str, share: Callable[[Store], None]) -> str
         _warn_once(folder, str(error))
         return str(error)
     return None
-
-
-def say(text: str) -> None:
-    _notices.print_verbose_line(text)
 
 
 def _warn_once(folder: str, reason: str) -> None:
