@@ -14,10 +14,9 @@ class Policy(NamedTuple):
     is_limited: bool = True
     semaphore: Literal["worker", "group"] | None = None  # who shares it; it replaces admission
     on_request: bool = False
-    foresees: bool = False  # turns oversized requests away without running them
 
 
-UNLIMITED = Policy("no-limit", "the pool with no limit", is_limited=False, foresees=True)
+UNLIMITED = Policy("no-limit", "the pool with no limit", is_limited=False)
 POLICIES = {
     policy.name: policy
     for policy in (

@@ -24,7 +24,7 @@ from inferpool.bench._suite import kernel
 from inferpool.bench._suite.scenarios.inputs import bert_inputs
 from inferpool.bench._suite.scenarios.onnx_session import open_session
 from inferpool.bench._suite.service.mix import WARM_UP, Request
-from inferpool.bench._suite.service.policies import POLICIES, Policy
+from inferpool.bench._suite.service.policies import POLICIES, UNLIMITED, Policy
 from inferpool.bench._suite.traffic import digest
 
 
@@ -49,7 +49,7 @@ class _Worker:
 
     def answer(self, request: Request) -> tuple[int, int | None]:
         """A status, and the digest of the outputs."""
-        if request.is_oversized and self._policy.foresees:
+        if request.is_oversized and self._policy == UNLIMITED:
             return HTTPStatus.REQUEST_ENTITY_TOO_LARGE, None
         try:
             with self._turn():
