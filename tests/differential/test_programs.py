@@ -13,7 +13,7 @@ PROGRAMS = sorted(Path(__file__).with_name("programs").glob("*.py"))
 
 
 # The others take minutes, and run under --malloc in `make test-matrix`.
-QUICK_UNDER_MALLOC = ("forked_workers", "pages_protected", "signal_waiter")
+QUICK_UNDER_MALLOC = ("forked_workers", "jax_staging_buffer", "pages_protected", "signal_waiter")
 
 
 def check_harmless(program, **env):
