@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from onnx import helper
 
-from support import run, run_python
-from support.manual import PAGES, PROJECT, blocks_of
+from support import PROJECT, run, run_python
+from support.manual import PAGES, blocks_of
 from support.onnx_models import random_floats, serialize
 
 pytestmark = pytest.mark.large

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from support.manual import PAGES, PROJECT, blocks_of, prose_of
+from support import PROJECT
+from support.manual import PAGES, blocks_of, prose_of
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 

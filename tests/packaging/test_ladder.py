@@ -6,11 +6,9 @@ from pathlib import Path
 import pytest
 
 import inferpool
-from support import run
+from support import PROJECT, run
 
 pytestmark = pytest.mark.large
-
-PROJECT = Path(__file__).parents[2]
 
 
 def lint_with(folder, file, line):

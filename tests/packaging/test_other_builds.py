@@ -6,11 +6,9 @@ from pathlib import Path
 import pytest
 
 import inferpool
-from support import run
+from support import PROJECT, run
 
 pytestmark = pytest.mark.matrix
-
-PROJECT = Path(__file__).parents[2]
 
 
 def test_no_library_searches_a_folder_of_the_machine_that_built_it():

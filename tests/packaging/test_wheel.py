@@ -4,15 +4,13 @@ import ast
 import re
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
-from support import run
+from support import PROJECT, run
 
 pytestmark = pytest.mark.large
 
-PROJECT = Path(__file__).parents[2]
 # What users import and run, and what the package loads by a name that it computes.
 ENTRY_POINTS = (
     r"_inferpool_start|inferpool\.(cli\.\w+|integrations\.([a-z]\w*(\._hook|\._shim)?|_startup))"

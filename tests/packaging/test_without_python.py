@@ -5,19 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from support import run
+from support import PROJECT, run
 from support.preload import allocations_in
 
 pytestmark = pytest.mark.matrix
 
-ROOT = Path(__file__).parents[2]
-
 
 def test_the_c_libraries_are_enough_in_any_folder(tmp_path):
-    manual = (ROOT / "docs/c-library.md").read_text()
+    manual = (PROJECT / "docs/c-library.md").read_text()
     commands = re.search(r"```sh\n(meson setup .*?)```", manual, re.DOTALL)[1]
     commands = commands.replace("build/c", f"{tmp_path}/build")
-    run(["sh", "-ec", commands.replace("/opt/inferpool", f"{tmp_path}/staged")], cwd=ROOT)
+    run(["sh", "-ec", commands.replace("/opt/inferpool", f"{tmp_path}/staged")], cwd=PROJECT)
     prefix = (tmp_path / "staged").rename(tmp_path / "copied")
     assert sorted(path.name for path in prefix.iterdir()) == ["include", "lib"]
     assert not list(prefix.rglob("*.py"))

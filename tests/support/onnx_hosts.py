@@ -3,19 +3,17 @@
 import fcntl
 import json
 import os
-from pathlib import Path
 
 from inferpool.integrations._preload import preload_variables
-from support import run
+from support import PROJECT, run
 
-ROOT = Path(__file__).parents[2]
 # The release of onnxruntime-node. The C++ host is linked with the library in that package.
 NODE_RELEASE = os.environ.get("ONNXRUNTIME_NODE", "1.31")
 
 
 def node_modules():
     """The folder with onnxruntime-node, which is installed once for all test processes."""
-    folder = ROOT / "build" / f"onnxruntime-node-{NODE_RELEASE}"
+    folder = PROJECT / "build" / f"onnxruntime-node-{NODE_RELEASE}"
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -7,8 +7,8 @@ import pytest
 
 from inferpool.integrations._preload import library_path
 from inferpool.profiler._reader import read_profile
-from support import run
-from support.onnx_hosts import ROOT, results_of, runtime_library
+from support import PROJECT, run
+from support.onnx_hosts import results_of, runtime_library
 from support.onnx_models import WIDTH, one_operator
 from support.onnx_sessions import NATIVE_TESTS, SHIM_SOURCES, SHRINK, build_library
 
@@ -26,7 +26,7 @@ def host(tmp_path_factory):
     program = tmp_path_factory.mktemp("host") / "host"
     libraries = [runtime_library(), library_path().with_name("libinferpool.so.1")]
     paths = [f"-Wl,-rpath,{library.parent}" for library in libraries]
-    headers = [f"-I{SHIM_SOURCES}", f"-I{ROOT / 'native/include'}"]
+    headers = [f"-I{SHIM_SOURCES}", f"-I{PROJECT / 'native/include'}"]
     source = Path(__file__).with_name("host.cpp")
     run(["c++", "-std=c++17", *headers, source, *libraries, *paths, "-pthread", "-o", program])
     return program
