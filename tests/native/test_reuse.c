@@ -20,8 +20,8 @@ static char *make_idle(inferpool_pool *pool, size_t size) {
     char *block = allocate(pool, size);
     EXPECT_OK(inferpool_free(pool, block));
     size_t lane = own_lane();
-    EXPECT(pool->large.shelves[lane].idle_bytes == size ||
-           pool->small.shards[lane].latest.idle == (uintptr_t)block);
+    EXPECT(pool->large.shelves[lane].count == 1 || checker_present ||
+           pool->small.shards[lane].idle_counts[size_class_of(size)] == 1);
     return block;
 }
 
@@ -63,7 +63,7 @@ static void the_block_freed_last_comes_back_first_and_without_the_shared_lock(vo
     EXPECT(times.holds == 0);
     char *third = allocate(pool, MIB);
     inferpool_private_time_lock(pool, &times);
-    EXPECT(times.holds == 2 && times.total_ns >= times.longest_ns && times.longest_ns > 0);
+    EXPECT(times.holds >= 2 && times.total_ns >= times.longest_ns && times.longest_ns > 0);
     inferpool_free(pool, low);
     inferpool_free(pool, high);
     inferpool_free(pool, third);
@@ -225,6 +225,72 @@ static void idle_blocks_are_released_with_nobody_looking(void) {
     }
 }
 
+/* The pace is set by hand, so that no test depends on the machine's speed. */
+static void *allocate_at_pace(inferpool_pool *pool, size_t size, bool hurried) {
+    pool->large.shelves[own_lane()].pace.ahead_until_ns = hurried ? NEVER / 2 : 0;
+    return allocate(pool, size);
+}
+
+#define CHURNED 100
+
+typedef struct Churn {
+    uint64_t holds;
+    size_t most_spare;
+} Churn;
+
+/* Also expects the statistics to be exact. */
+static Churn churn_random_sizes(inferpool_pool *pool, bool hurried) {
+    char *blocks[CHURNED] = {0};
+    size_t asked[CHURNED] = {0}, live = 0, peak = 0, steps = 20000;
+    uint64_t random = 1;
+    inferpool_private_lock_times times;
+    for (size_t step = 0; step < steps; step++) {
+        if (step == steps / 2)
+            inferpool_private_time_lock(pool, &times);
+        size_t i = next_random(&random) % CHURNED;
+        EXPECT_OK(inferpool_free(pool, blocks[i]));
+        live -= asked[i];
+        asked[i] = 256 * KIB + next_random(&random) % (256 * KIB);
+        blocks[i] = allocate_at_pace(pool, asked[i], hurried);
+        live += asked[i];
+        peak = larger(peak, live);
+    }
+    inferpool_private_time_lock(pool, &times);
+    inferpool_stats stats = stats_of(pool);
+    EXPECT(stats.live_bytes == live && stats.peak_live_bytes == peak && stats.allocations == steps);
+    Churn churn = {.holds = times.holds};
+    for (size_t i = 0; i < CHURNED; i++) {
+        size_t capacity = inferpool_usable_size(pool, blocks[i]);
+        EXPECT(capacity >= asked[i] && capacity <= round_up(asked[i] * 3 / 2, machine.page));
+        churn.most_spare = larger(churn.most_spare, capacity - asked[i]);
+        inferpool_free(pool, blocks[i]);
+    }
+    finish(pool);
+    return churn;
+}
+
+static void only_a_hurried_lane_with_ample_room_takes_blocks_that_are_too_large(void) {
+    if (machine.page > 4 * KIB)
+        return; /* the bins are then no coarser than the pages */
+    Churn hurried = churn_random_sizes(PLAIN_POOL(), true);
+    EXPECT(hurried.holds < 500 && hurried.most_spare > machine.page);
+    Churn calm = churn_random_sizes(PLAIN_POOL(), false);
+    EXPECT(calm.holds > 5000 && calm.most_spare < machine.page);
+    EXPECT(churn_random_sizes(POOL("limit", "50MiB"), true).most_spare < machine.page);
+}
+
+static void blocks_that_only_pile_up_hurry_nobody(void) {
+    inferpool_pool *pool = PLAIN_POOL();
+    static char *blocks[2000];
+    warm_up(pool, 100 * KIB);
+    for (size_t i = 0; i < 2000; i++)
+        blocks[i] = allocate(pool, 100 * KIB);
+    EXPECT(stats_of(pool).capacity_bytes == 2000 * round_up(100 * KIB, machine.page));
+    for (size_t i = 0; i < 2000; i++)
+        inferpool_free(pool, blocks[i]);
+    finish(pool);
+}
+
 static void allocate_a_large_block(void *pool) {
     alarm(20);
     inferpool_free(pool, allocate(pool, MIB));
@@ -250,6 +316,8 @@ int main(void) {
     RUN(a_reused_block_has_the_tag_alignment_and_guard_that_are_asked_for);
     RUN(an_idle_block_costs_no_memory_to_any_thread);
     RUN(idle_blocks_are_released_with_nobody_looking);
+    RUN(only_a_hurried_lane_with_ample_room_takes_blocks_that_are_too_large);
+    RUN(blocks_that_only_pile_up_hurry_nobody);
     RUN(a_shelf_that_was_locked_at_a_fork_is_open_in_the_child);
     return 0;
 }

@@ -33,12 +33,13 @@ static void send_parcel(uint64_t *random) {
     open_parcel(atomic_exchange(&mailboxes[next_random(random) % MAILBOXES], parcel));
 }
 
-/* The same few sizes again and again, which are reused without the shared lock. Some change hands,
+/* Much the same sizes again and again, which are reused without the shared lock. Some change hands,
  * so that blocks are also taken off another thread's shelf. */
 static void use_scratch(uint64_t *random) {
     static const size_t sizes[] = {64, 64 * KIB, 96 * KIB};
-    size_t size = sizes[next_random(random) % 3];
+    size_t least = sizes[next_random(random) % 3];
     for (int i = 0; i < 3; i++) {
+        size_t size = least + next_random(random) % 2 * (next_random(random) % (least / 8));
         void *parcel;
         if (inferpool_allocate(pool, size, 0, 0, &parcel) != INFERPOOL_OK)
             return;

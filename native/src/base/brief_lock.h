@@ -24,12 +24,26 @@ static inline void brief_lock(BriefLock *lock, LockRank rank) {
     checkers_note_lock(lock, true);
 }
 
-static inline void brief_unlock(BriefLock *lock, LockRank rank) {
+/* These two tell no checker. */
+
+static inline bool brief_try_lock(BriefLock *lock, LockRank rank) {
+    bool taken = !atomic_exchange_explicit(&lock->held, 1, memory_order_acquire);
+    if (taken)
+        lock_order_enter(rank);
+    return taken;
+}
+
+/* Returns whether brief_lock_wake must follow. */
+static inline bool brief_unlock_silently(BriefLock *lock, LockRank rank) {
     lock_order_leave(rank);
-    checkers_note_lock(lock, false);
     atomic_store_explicit(&lock->held, 0, memory_order_release);
     atomic_signal_fence(memory_order_seq_cst);
-    if (__builtin_expect(atomic_load_explicit(&lock->has_sleeper, memory_order_relaxed), false))
+    return atomic_load_explicit(&lock->has_sleeper, memory_order_relaxed);
+}
+
+static inline void brief_unlock(BriefLock *lock, LockRank rank) {
+    checkers_note_lock(lock, false);
+    if (__builtin_expect(brief_unlock_silently(lock, rank), false))
         brief_lock_wake(lock);
 }
 

@@ -27,10 +27,18 @@ static inline uint64_t thread_identity(void) {
 #endif
 }
 
-static inline size_t own_lane(void) {
+static inline _Atomic uint8_t *own_lane_entry(void) {
     uint64_t mixed = thread_identity() * UINT64_C(0x9e3779b97f4a7c15);
-    _Atomic uint8_t *entry = &lane_table[mixed >> (64 - LANE_TABLE_SHIFT)];
-    size_t dealt = atomic_load_explicit(entry, memory_order_relaxed);
+    return &lane_table[mixed >> (64 - LANE_TABLE_SHIFT)];
+}
+
+static inline size_t dealt_lane(const _Atomic uint8_t *entry) {
+    return atomic_load_explicit(entry, memory_order_relaxed);
+}
+
+static inline size_t own_lane(void) {
+    _Atomic uint8_t *entry = own_lane_entry();
+    size_t dealt = dealt_lane(entry);
     return __builtin_expect(dealt != 0, true) ? dealt - 1 : lane_deal(entry);
 }
 

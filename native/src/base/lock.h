@@ -12,6 +12,7 @@ typedef enum LockRank {
     LOCK_REGISTRY, /* its holder may take the same lock of several pools */
     LOCK_ADMISSION,
     LOCK_BUDGET,
+    LOCK_FRAMES,
     LOCK_LARGE,
     LOCK_SHARD, /* several, the lowest first */
     LOCK_DEPOT,

@@ -172,6 +172,10 @@ bool budget_checks_reuse(const Budget *budget, size_t bytes) {
            container_untouched(&budget->container, budget_holdings(budget)) >= DOUBTFUL_MIN;
 }
 
+bool budget_is_ample(const Budget *budget) {
+    return !budget_is_elastic(budget) && peek(&budget->charged) < budget->limits.own / 2;
+}
+
 bool budget_doubts_cache(Budget *budget) {
     return os_now_ns() >= budget->surveyed_ns + DOUBT_GAP &&
            room_survey(budget, (Need){1, 0}).overcommitted;

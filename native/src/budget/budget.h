@@ -105,6 +105,9 @@ static inline size_t budget_excess(const Budget *budget) {
 /* Whether a block of this size must pass the budget each time that it is used again. */
 bool budget_checks_reuse(const Budget *budget, size_t bytes);
 
+/* Whether the pool shares its room with nobody, and holds under half of it. Under a heap's lock. */
+bool budget_is_ample(const Budget *budget);
+
 static inline size_t budget_resident(const Budget *budget) {
     return smaller(peek(&budget->charged), peek(&budget->covered));
 }

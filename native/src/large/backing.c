@@ -201,12 +201,29 @@ static void replace_stale_frames(Frames *frames, Span span) {
         if (!stale.size)
             continue;
         budget_will_renew(frames->budget, stale.size);
-        if (!os_release(stale.start, stale.size))
+        if (!frames_discard(frames, stale))
             continue;
         budget_renew(frames->budget, stale.size);
         for (size_t index = first; index < end; index++)
             make_newborn(span.region, index);
     }
+}
+
+static bool is_ready(Span span, size_t index, bool fresh) {
+    const Region *region = span.region;
+    bool shared = bit_get(region->occupied, index);
+    if (bit_get(region->whole, index))
+        return shared || !fresh || bit_get(region->pristine, index);
+    return shared && bit_get(region->split, index) &&
+           !frame_unbacked_bytes(&region->frames[index], span_pages(span, index));
+}
+
+bool frames_are_ready(Span span, bool fresh) {
+    BitRun touched = span_frames(span);
+    for (size_t index = touched.first; index < touched.end; index++)
+        if (!is_ready(span, index, fresh))
+            return false;
+    return true;
 }
 
 BackingResult frames_claim(Frames *frames, Span span, BackingStyle style) {

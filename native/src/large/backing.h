@@ -20,6 +20,8 @@ typedef enum BackingResult {
 /* Whether the credit can be enough for `bytes` more under blocks. Asked before placing, which
  * makes addresses writable: mlockall and RLIMIT_DATA count those. */
 bool frames_may_afford(const Frames *frames, Credit *credit, size_t bytes);
+/* Whether a claim of this vacant span would only have to occupy it. */
+bool frames_are_ready(Span span, bool fresh);
 /* Occupies a span and puts memory behind it, or leaves it vacant. */
 BackingResult frames_claim(Frames *frames, Span span, BackingStyle style);
 /* Faults in absent frames, lowest first, until `prealloc` bytes are resident. */

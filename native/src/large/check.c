@@ -34,7 +34,7 @@ static inferpool_status check_extent(LargeHeap *heap, Extent *each, Tally *tally
         REQUIRE(each->keeper && (each->keeper == each->below || each->keeper == each->above));
         REQUIRE(each->keeper->state == EXTENT_BLOCK);
     } else if (each->state == EXTENT_BLOCK) {
-        REQUIRE(large_find(heap, each->start) == each && !each->shelf);
+        REQUIRE(large_find(heap, each->start) == each && !is_idle_ticket(peek(&each->ticket)));
         REQUIRE(each->requested <= each->size && each->size >= LARGE_MIN && each->tag < MAX_TAGS);
         REQUIRE(!ranges_lost_within(&heap->frames.ranges, each->start, each->size));
         TRY(check_block_frames(span_of(each)));

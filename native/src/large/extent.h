@@ -2,7 +2,7 @@
 #ifndef LARGE_EXTENT_H
 #define LARGE_EXTENT_H
 
-#include "base/atomics.h"
+#include "base/block.h"
 
 #include <stdint.h>
 
@@ -12,6 +12,8 @@ typedef enum ExtentState {
     EXTENT_GAP,    /* unused, but not placed on while its keeper lives: see gaps.c */
     EXTENT_RETIRED /* lost to a failed system call, and never placed on again */
 } ExtentState;
+
+#define NO_TICKET 0
 
 /* One cache line: with many blocks, a call's time goes into fetching these. */
 typedef struct Extent {
@@ -24,19 +26,27 @@ typedef struct Extent {
             struct Extent *left, *right;
         };
         struct { /* of a block */
-            size_t requested;
-            struct Shelf *shelf; /* that has it, lent or idle */
+            union {
+                size_t requested;
+                struct Extent *next_idle; /* on a shelf */
+            };
+            atomic_size_t ticket; /* see shelf.h */
         };
         const struct Extent *keeper; /* of a gap: the block beside it */
     };
     uint8_t tag;
     uint8_t state; /* an ExtentState */
     bool guarded;
-    bool needs_reset; /* of what the program may have set on its pages */
-    uint16_t born;    /* of a block: the heap's `ticks` when it was placed or resized */
-    uint16_t forks;   /* the heap's, likewise */
+    bool needs_reset;      /* of what the program may have set on its pages */
+    _Atomic uint16_t born; /* of a block: the heap's `ticks` when it was handed out or resized */
+    uint16_t forks;        /* the heap's, likewise */
 } Extent;
 
 _Static_assert(sizeof(Extent) == CACHE_LINE, "an extent fills one cache line");
+
+static inline bool has_lived_long(const Extent *block, uint16_t ticks) {
+    uint16_t born = atomic_load_explicit(&block->born, memory_order_relaxed);
+    return (uint16_t)(ticks - born) >= TICKS_PER_WINDOW;
+}
 
 #endif

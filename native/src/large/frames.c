@@ -102,8 +102,15 @@ void frames_retire(Frames *frames, Region *region, BitRun run) {
     ranges_lose(&frames->ranges, lost);
 }
 
+bool frames_discard(Frames *frames, AddressRun unused) {
+    locks_step_aside(&frames->locks, unused);
+    bool released = os_release(unused.start, unused.size);
+    locks_step_back(&frames->locks);
+    return released;
+}
+
 size_t frames_release(Frames *frames, Region *region, size_t first, size_t end) {
-    if (!os_release(frame_start(region, first), (end - first) << machine.frame_shift))
+    if (!frames_discard(frames, frame_addresses(region, (BitRun){first, end})))
         return 0;
     size_t charged = 0;
     for (size_t index = first; index < end; index++) {
@@ -140,7 +147,9 @@ bool frames_can_move(Frames *frames) {
 }
 
 OsOutcome frames_move_pages(Frames *frames, uintptr_t from, AddressRun to) {
+    locks_step_aside(&frames->locks, (AddressRun){from, to.size});
     OsOutcome outcome = os_move(from, to.start, to.size);
+    locks_step_back(&frames->locks);
     if (outcome == OS_DONE)
         frames->moved_bytes += to.size;
     else

@@ -1,15 +1,18 @@
 /* The physical memory of the large heap, tracked apart from where blocks are placed.
- * Everything here runs under the large heap's lock. */
+ * Everything here runs under the large heap's locks. */
 #ifndef LARGE_FRAMES_H
 #define LARGE_FRAMES_H
 
 #include "base/block.h"
 #include "base/os.h"
 #include "budget/budget.h"
+#include "large/locks.h"
 #include "large/region.h"
 
 typedef struct Frames {
-    Ranges ranges; /* each one's metadata is a Region */
+    /* Each one's metadata is a Region. Frees read it, so it shares no cache line with a lock. */
+    Ranges ranges;
+    LargeLocks locks;
     Budget *budget;
     size_t resident;
     size_t prealloc;
@@ -30,6 +33,8 @@ void frames_refund(Frames *frames, size_t bytes);
 size_t frames_cached_count(const Frames *frames);
 /* Finds the highest cached frame. */
 bool frames_find_cached(const Frames *frames, Region **found, size_t *index);
+/* Has the kernel take pages that hold no data, and changes no frame's state. */
+bool frames_discard(Frames *frames, AddressRun unused);
 /* Makes frames absent. Returns the bytes that they were charged, or 0 if the kernel refused. */
 size_t frames_release(Frames *frames, Region *region, size_t first, size_t end);
 /* Gives up frames that hold no data, without touching them. */

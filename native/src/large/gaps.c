@@ -4,6 +4,9 @@
 #include "large/release.h"
 #include "large/site.h"
 
+/* One model's last frame stays in use. */
+#define FRAMES_OF_GAPS_LEFT_OPEN 1
+
 typedef struct Gap {
     Span span;
     Extent *keeper; /* NULL if there is no gap */
@@ -54,48 +57,58 @@ static bool gaps_exceed(const LargeHeap *heap, size_t bytes) {
 bool gaps_age(LargeHeap *heap) {
     heap->ticks++;
     heap->settled_ticks += heap->settled_ticks < TICKS_PER_WINDOW;
-    /* Where long-lived blocks come and go, others fill the gaps. One model's last frame stays
-     * in use too. */
-    return heap->settled_ticks == TICKS_PER_WINDOW && gaps_exceed(heap, machine.frame) &&
+    /* Where long-lived blocks come and go, others fill the gaps. */
+    return heap->settled_ticks == TICKS_PER_WINDOW &&
+           gaps_exceed(heap, FRAMES_OF_GAPS_LEFT_OPEN * machine.frame) &&
            !large_addresses_are_scarce();
 }
 
-/* In one hold of the lock, or under traffic a temporary would always get in between. */
-static bool release_and_close(LargeHeap *heap, Gap gap) {
-    if (!gap.keeper)
-        return true;
-    frames_shed_edges(&heap->frames, gap.span, heap->frames.prealloc);
-    const Region *region = gap.span.region;
-    size_t index = span_frames(gap.span).first;
-    BitRun pages = span_pages(gap.span, index);
-    if (!bit_get(region->split, index) ||
-        !bits_all(region->frames[index].backed, pages.first, pages.end, false) ||
-        !placement_prepare(&heap->placement))
+static void reopen(LargeHeap *heap, Extent *neighbour, const Extent *block) {
+    if (neighbour && neighbour->state == EXTENT_GAP && neighbour->keeper == block)
+        placement_free(&heap->placement, neighbour);
+}
+
+static bool is_released(Span span) {
+    size_t index = span_frames(span).first;
+    return bit_get(span.region->split, index) &&
+           frame_unbacked_bytes(&span.region->frames[index], span_pages(span, index)) == span.size;
+}
+
+/* In that order, or under traffic a temporary would always get in between. */
+static bool close_and_release(LargeHeap *heap, Gap gap) {
+    if (!placement_prepare(&heap->placement))
         return false;
-    Extent *hole = gap.span.start > gap.keeper->start ? gap.keeper->above : gap.keeper->below;
-    Extent *closed = placement_take(&heap->placement, hole, gap.span.start, gap.span.size);
+    uintptr_t keeper_start = gap.keeper->start;
+    bool is_above = gap.span.start > keeper_start;
+    Extent *closed =
+        placement_take(&heap->placement, is_above ? gap.keeper->above : gap.keeper->below,
+                       gap.span.start, gap.span.size);
     closed->state = EXTENT_GAP;
     closed->keeper = gap.keeper;
-    return true;
+    frames_shed_edges(&heap->frames, gap.span, heap->frames.prealloc);
+    if (is_released(gap.span))
+        return true;
+    /* The keeper may have been freed during the release, which has then opened the gap. */
+    const Extent *keeper = *region_block_at(gap.span.region, keeper_start);
+    if (keeper)
+        reopen(heap, is_above ? keeper->above : keeper->below, keeper);
+    return false;
 }
 
 bool gaps_close_next(LargeHeap *heap, GapCursor *cursor) {
     for (const Extent *hole; (hole = next_hole(heap, cursor));) {
-        Gap lower = lower_gap(heap, hole), upper = upper_gap(heap, hole);
-        if (!lower.keeper && !upper.keeper)
+        Gap lower = lower_gap(heap, hole), gap = lower.keeper ? lower : upper_gap(heap, hole);
+        if (!gap.keeper)
             continue;
-        if (release_and_close(heap, lower) && release_and_close(heap, upper))
+        /* What is left of the hole may have a gap at its other end. */
+        *cursor = (GapCursor){hole->size - gap.span.size, 0};
+        if (close_and_release(heap, gap))
             return true;
         /* Memory that is locked or pre-allocated is tried once a window. */
         heap->settled_ticks = 0;
         break;
     }
     return false;
-}
-
-static void reopen(LargeHeap *heap, Extent *neighbour, const Extent *block) {
-    if (neighbour && neighbour->state == EXTENT_GAP && neighbour->keeper == block)
-        placement_free(&heap->placement, neighbour);
 }
 
 void gaps_reopen(LargeHeap *heap, const Extent *block) {

@@ -13,7 +13,7 @@ typedef struct GapCursor {
 
 /* One tick of the reaper. Returns whether it is time to close gaps. */
 bool gaps_age(LargeHeap *heap);
-/* Releases and closes the gaps of one hole, with no block idle. Returns whether to call again. */
+/* Closes and releases one gap, with no block idle. Returns whether to call again. */
 bool gaps_close_next(LargeHeap *heap, GapCursor *cursor);
 /* Before a block is freed or resized: opens the gaps that it keeps. */
 void gaps_reopen(LargeHeap *heap, const Extent *block);

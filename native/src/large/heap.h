@@ -1,5 +1,5 @@
 /* The state of the heap of large blocks: placement chooses addresses, and frames put memory behind
- * them. All of it is under `lock`. */
+ * them. All of it is under the locks in `frames`. */
 #ifndef LARGE_HEAP_H
 #define LARGE_HEAP_H
 
@@ -10,25 +10,19 @@
 #include "large/shelf.h"
 
 typedef struct LargeHeap {
-    _Alignas(CACHE_LINE) pthread_mutex_t lock;
-    /* For benchmarks: how long the lock has been held, while `timed`. */
-    bool timed;
-    uint64_t locked_at_ns;
-    inferpool_private_lock_times lock_times;
+    Frames frames;
     Placement placement;
     Usage usage;
     atomic_bool prealloc_due;
     uint8_t settled_ticks; /* of the reaper, since a long-lived block was last freed */
     uint16_t ticks, forks;
-    uint64_t stocked_lanes; /* a bit for each shelf that may have blocks */
-    Frames frames;
+    uint64_t stocked_lanes; /* a bit for each shelf that is open */
     Habits habits;
     Shelf shelves[LANE_COUNT];
 } LargeHeap;
 
 static inline bool is_long_lived(const LargeHeap *heap, const Extent *extent) {
-    return extent && extent->state == EXTENT_BLOCK &&
-           (uint16_t)(heap->ticks - extent->born) >= TICKS_PER_WINDOW;
+    return extent && extent->state == EXTENT_BLOCK && has_lived_long(extent, heap->ticks);
 }
 
 #endif

@@ -7,23 +7,8 @@
 #define FRESH_ZEROS_MIN ((size_t)16 << 20)
 
 void large_init(LargeHeap *heap, Budget *budget) {
-    mutex_init_spinning(&heap->lock);
+    locks_init(&heap->frames.locks);
     heap->frames.budget = budget;
-}
-
-void large_lock(LargeHeap *heap) {
-    mutex_lock(&heap->lock, LOCK_LARGE);
-    heap->locked_at_ns = heap->timed ? os_now_ns() : 0;
-}
-
-void large_unlock(LargeHeap *heap) {
-    if (heap->locked_at_ns) {
-        uint64_t held = os_now_ns() - heap->locked_at_ns;
-        heap->lock_times.holds++;
-        heap->lock_times.total_ns += held;
-        heap->lock_times.longest_ns = larger(heap->lock_times.longest_ns, held);
-    }
-    mutex_unlock(&heap->lock, LOCK_LARGE);
 }
 
 static void find_stale_ends(Span span, BlockGrant *grant) {
@@ -44,22 +29,69 @@ static bool takes_fresh_pages(LargeHeap *heap, const BlockRequest *request, size
            peek(&heap->usage.capacity) + request->size > heap->frames.prealloc;
 }
 
-/* Idle blocks must not make the heap add or move a frame. Other lanes keep theirs if neither
- * would happen. */
-static void take_idle_blocks_back(LargeHeap *heap, size_t lane, SiteWish wish) {
-    shelf_free_idle(heap, lane);
-    if (heap->stocked_lanes & ~(UINT64_C(1) << lane) && !large_has_warm_site(heap, wish))
-        shelves_free_idle(heap);
+static size_t least_capacity(const BlockRequest *request) {
+    return larger(request_footprint(request), LARGE_MIN);
+}
+
+static SiteWish wish_for(LargeHeap *heap, const BlockRequest *request, Reuse reuse, size_t lane) {
+    return (SiteWish){.size =
+                          shelf_make_way(heap, lane, least_capacity(request), reuse == REUSE_LOOSE),
+                      .alignment = larger(request->alignment, machine.page)};
+}
+
+static void hand_out(LargeHeap *heap, Extent *block, const BlockRequest *request,
+                     BlockGrant *grant) {
+    block->requested = request->size;
+    block->tag = (uint8_t)request->tag;
+    block->guarded = request->guarded;
+    block->needs_reset = habits_need_reset(&heap->habits, block->size);
+    large_list(heap, block);
+    large_count(heap, block);
+    heap->usage.allocations++;
+    checkers_note(block->start, block->size, true);
+    if (block->needs_reset)
+        span_reset(span_of(block));
+    habits_note_block(&heap->habits, block, request->zeroed);
+    *grant = (BlockGrant){.start = block->start, .capacity = block->size};
+    if (request->zeroed)
+        find_stale_ends(span_of(block), grant);
+}
+
+static void stock(LargeHeap *heap, size_t lane, Extent *block, Reuse reuse) {
+    if (reuse != REUSE_NONE && !block->needs_reset)
+        shelf_stock(heap, lane, block);
+}
+
+bool large_allocate_warm(LargeHeap *heap, const BlockRequest *request, Reuse reuse,
+                         BlockGrant *grant) {
+    size_t lane = own_lane();
+    bool is_plain = reuse != REUSE_NONE && !request->zeroed && request->alignment <= machine.page;
+    Extent *block = is_plain ? shelf_reuse(heap, lane, request->size, request->tag) : NULL;
+    if (block) {
+        *grant = (BlockGrant){.start = block->start, .capacity = block->size};
+        return true;
+    }
+    shelf_note_miss(heap, lane, request->size);
+    SiteWish wish = wish_for(heap, request, reuse, lane);
+    if (heap->prealloc_due)
+        return false;
+    block = large_place_warm(heap, wish, takes_fresh_pages(heap, request, wish.size));
+    if (!block)
+        return false;
+    hand_out(heap, block, request, grant);
+    stock(heap, lane, block, reuse);
+    return true;
 }
 
 inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, BackingStyle style,
-                                bool shelve, BlockGrant *grant) {
+                                Reuse reuse, BlockGrant *grant) {
     if (heap->prealloc_due)
         large_preallocate(heap, style.credit);
-    SiteWish wish = {.size = round_up(larger(request_footprint(request), LARGE_MIN), machine.page),
-                     .alignment = larger(request->alignment, machine.page)};
     size_t lane = own_lane();
-    take_idle_blocks_back(heap, lane, wish);
+    SiteWish wish = wish_for(heap, request, reuse, lane);
+    /* Idle blocks must not make the heap add or move a frame, but for a lane that is hurried. */
+    if (heap->stocked_lanes & ~(UINT64_C(1) << lane) && !large_has_warm_site(heap, wish))
+        shelves_free_idle(heap, request->size >= heap->shelves[lane].loose_below);
     if (!frames_may_afford(&heap->frames, style.credit, wish.size))
         return INFERPOOL_ERROR_LIMIT;
     style.fresh = takes_fresh_pages(heap, request, wish.size);
@@ -76,27 +108,15 @@ inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, Ba
         if (result == BACKING_SHORT)
             return INFERPOOL_ERROR_LIMIT;
     }
-    block->requested = request->size;
-    block->tag = (uint8_t)request->tag;
-    block->guarded = request->guarded;
-    block->needs_reset = habits_need_reset(&heap->habits, block->size);
-    large_list(heap, block);
-    heap->usage.allocations++;
-    checkers_note(block->start, block->size, true);
-    if (block->needs_reset)
-        span_reset(span_of(block));
-    habits_note_block(&heap->habits, block, request->zeroed);
-    *grant = (BlockGrant){.start = block->start,
-                          .capacity = block->size,
-                          .grown = excess_over(heap->frames.resident, resident)};
-    if (request->zeroed)
-        find_stale_ends(span_of(block), grant);
-    if (shelve && !block->needs_reset)
-        shelf_stock(heap, lane, block);
+    hand_out(heap, block, request, grant);
+    grant->grown = excess_over(heap->frames.resident, resident);
+    pace_note_delay(&heap->shelves[lane].pace);
+    stock(heap, lane, block, reuse);
     return INFERPOOL_OK;
 }
 
 void large_free(LargeHeap *heap, Extent *block) {
+    heap->usage.frees++;
     /* A long-lived block is freed seldom, and is the kind that gets locked or registered. */
     if (block->needs_reset || is_long_lived(heap, block))
         span_reset(span_of(block));

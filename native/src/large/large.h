@@ -1,4 +1,4 @@
-/* The heap of large blocks. Callers hold its lock. Failures set no message, and
+/* The heap of large blocks. Failures set no message, and
  * INFERPOOL_ERROR_LIMIT means that the credit, whose need is then set, is too small. */
 #ifndef LARGE_LARGE_H
 #define LARGE_LARGE_H
@@ -9,15 +9,48 @@
 #include "large/shelves.h"
 #include "large/site.h"
 
-void large_init(LargeHeap *heap, Budget *budget);
-void large_lock(LargeHeap *heap);
-void large_unlock(LargeHeap *heap);
+typedef enum Reuse {
+    REUSE_NONE,  /* the block will not go on a shelf */
+    REUSE_EXACT, /* it may, and has no page to spare */
+    REUSE_LOOSE  /* and if its lane is hurried, memory may be spent on speed */
+} Reuse;
 
-/* With `shelve`, the block may go on the calling thread's shelf. */
-inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, BackingStyle style,
-                                bool shelve, BlockGrant *grant);
+void large_init(LargeHeap *heap, Budget *budget);
+
+static inline void large_lock_blocks(LargeHeap *heap) {
+    locks_take_blocks(&heap->frames.locks);
+}
+
+static inline void large_unlock_blocks(LargeHeap *heap) {
+    locks_drop_blocks(&heap->frames.locks);
+}
+
+/* Both locks: nothing changes until large_unlock. */
+static inline void large_lock(LargeHeap *heap) {
+    locks_take_both(&heap->frames.locks, false);
+}
+
+/* The same, but others may place and free blocks during a move or a release. */
+static inline void large_lock_loosely(LargeHeap *heap) {
+    locks_take_both(&heap->frames.locks, true);
+}
+
+static inline void large_unlock(LargeHeap *heap) {
+    locks_drop_both(&heap->frames.locks);
+}
+
+/* Under the `blocks` lock at least. */
+
+/* Fails if the request takes new memory, a move or a release. */
+bool large_allocate_warm(LargeHeap *heap, const BlockRequest *request, Reuse reuse,
+                         BlockGrant *grant);
 /* For a block that is on no shelf, as with large_resize. */
 void large_free(LargeHeap *heap, Extent *block);
+
+/* Under both locks. */
+
+inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, BackingStyle style,
+                                Reuse reuse, BlockGrant *grant);
 /* In place or by moving pages. INFERPOOL_ERROR_NO_MEMORY means that it takes a copy. */
 inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, BackingStyle style,
                               BlockGrant *grant);
@@ -28,7 +61,9 @@ inferpool_status large_check(LargeHeap *heap);
 
 /* One tick of the reaper. Returns whether some spare memory is still within the window. */
 bool large_tick(LargeHeap *heap);
-/* Releases cached frames, and lets other threads in between. Returns how many bytes. */
+/* Releases cached frames, and returns how many bytes. */
+size_t large_shed(LargeHeap *heap, size_t bytes);
+/* The same in steps, between which other threads can get frames. */
 size_t large_shed_gently(LargeHeap *heap, size_t bytes);
 
 static inline bool large_owns(const LargeHeap *heap, uintptr_t address) {

@@ -2,57 +2,45 @@
 
 #include "large/gaps.h"
 
-static void show_live(const LargeHeap *heap) {
+void large_show_live(const LargeHeap *heap) {
     Beacon *beacon = heap->frames.budget->beacon;
     if (beacon)
         show(&beacon->large_live, peek(&heap->usage.live));
 }
 
+void large_count(LargeHeap *heap, const Extent *block) {
+    usage_add(&heap->usage, block->requested, block->size, block->tag);
+    large_show_live(heap);
+    heap->frames.recent_need = larger(heap->frames.recent_need, peek(&heap->usage.capacity));
+}
+
 void large_list(LargeHeap *heap, Extent *block) {
     *region_block_at(block->region, block->start) = block;
-    block->born = heap->ticks;
+    atomic_store_explicit(&block->born, heap->ticks, memory_order_relaxed);
     block->forks = heap->forks;
-    usage_add(&heap->usage, block->requested, block->size, block->tag);
-    show_live(heap);
-    heap->frames.recent_need = larger(heap->frames.recent_need, peek(&heap->usage.capacity));
 }
 
 void large_unlist(LargeHeap *heap, const Extent *block) {
     *region_block_at(block->region, block->start) = NULL;
     habits_note_end(&heap->habits, block);
     gaps_reopen(heap, block);
-    usage_remove(&heap->usage, block->requested, block->size, block->tag);
-    show_live(heap);
 }
 
 void large_remove(LargeHeap *heap, Extent *block) {
-    heap->usage.frees++;
     large_unlist(heap, block);
+    usage_remove(&heap->usage, block->requested, block->size, block->tag);
+    large_show_live(heap);
     span_vacate(span_of(block));
     placement_free(&heap->placement, block);
 }
 
-static const Region *region_of(const LargeHeap *heap, uintptr_t address) {
-    int slot = ranges_find(&heap->frames.ranges, address);
-    return slot < 0 ? NULL : heap->frames.ranges.metadata[slot];
-}
-
 Extent *large_find(const LargeHeap *heap, uintptr_t address) {
-    const Region *region = region_of(heap, address);
-    if (!region)
-        return NULL;
-    /* A free needs the frame and the neighbours next, and these misses can overlap. */
-    __builtin_prefetch(&region->frames[(address - region->start) >> machine.frame_shift]);
-    Extent *block = *region_block_at(region, address);
-    if (!block || block->start != address)
-        return NULL;
-    __builtin_prefetch(block->below);
-    __builtin_prefetch(block->above);
-    return block;
+    Extent *block = large_block_near(heap, address);
+    return block && block->start == address ? block : NULL;
 }
 
 const Extent *large_find_around(const LargeHeap *heap, uintptr_t address) {
-    const Region *region = region_of(heap, address);
+    const Region *region = large_region_of(heap, address);
     for (const Extent *each = region ? region->lowest : NULL; each; each = each->above)
         if (address - each->start < each->size)
             return each->state == EXTENT_BLOCK ? each : NULL;

@@ -4,8 +4,9 @@
 #include "large/hole_tree.h"
 
 #define EXTENTS_PER_CHUNK 255
-/* Taking from the middle of a hole makes three extents of one. */
-#define EXTENTS_PER_CHANGE 2
+/* Taking from the middle of a hole makes three extents of one. One more always stays, so that a
+ * growth which fails can be undone. */
+#define EXTENTS_PER_CHANGE 3
 
 typedef struct ExtentChunk {
     struct ExtentChunk *next;
@@ -116,7 +117,7 @@ Extent *placement_take(Placement *placement, Extent *hole, uintptr_t start, size
         hole_tree_insert(&placement->holes, hole);
     }
     block->state = EXTENT_BLOCK;
-    block->shelf = NULL;
+    block->ticket = NO_TICKET;
     cut_to(placement, block, size);
     return block;
 }

@@ -18,8 +18,8 @@ size_t frames_shed_cached(Frames *frames, size_t bytes, size_t keep) {
     size_t released = 0;
     FOR_EACH_REGION (region, frames) {
         /* From the top, since placement comes back to low addresses first. */
-        const uint64_t *unused = region_unused_frames(region);
         for (size_t end = region->writable; released < bytes;) {
+            const uint64_t *unused = region_unused_frames(region);
             end = bits_end_of_last(unused, end);
             size_t first = end;
             while (first > 0 && bit_get(unused, first - 1))
@@ -43,6 +43,19 @@ static void leave_shared_huge_page(Region *region, size_t index) {
     frame->forked = false;
 }
 
+/* Returns the page at which the kernel refused, or the frame's end. */
+static size_t discard_pages(uintptr_t frame, const uint64_t *pages, bool may_be_huge) {
+    for (BitRun run = {0, 0}; bits_next_run(pages, machine.pages_per_frame, &run);) {
+        uintptr_t start = frame + (run.first << machine.page_shift);
+        if (may_be_huge)
+            os_split_huge_page(start);
+        may_be_huge = false;
+        if (!os_release(start, run_length(run) << machine.page_shift))
+            return run.first;
+    }
+    return machine.pages_per_frame;
+}
+
 static size_t release_spare_pages(Frames *frames, Region *region, size_t index, size_t keep) {
     uint64_t spare[PAGE_WORDS];
     size_t spare_bytes = frame_spare_pages(region, index, spare) << machine.page_shift;
@@ -50,18 +63,13 @@ static size_t release_spare_pages(Frames *frames, Region *region, size_t index, 
         return 0;
     if (bit_get(region->whole, index) && !frames_split(frames, region, index))
         return 0;
-    uintptr_t start = frame_start(region, index);
-    size_t released = 0;
-    for (BitRun run = {0, 0}; bits_next_run(spare, machine.pages_per_frame, &run);) {
-        uintptr_t first_page = start + (run.first << machine.page_shift);
-        size_t size = (run.end - run.first) << machine.page_shift;
-        if (frame_charge(region, index) == machine.frame)
-            os_split_huge_page(first_page);
-        if (!os_release(first_page, size))
-            break;
+    bool may_be_huge = frame_charge(region, index) == machine.frame;
+    locks_step_aside(&frames->locks, frame_addresses(region, (BitRun){index, index + 1}));
+    size_t end = discard_pages(frame_start(region, index), spare, may_be_huge);
+    locks_step_back(&frames->locks);
+    for (BitRun run = {0, 0}; bits_next_run(spare, end, &run);)
         bits_put(region->frames[index].backed, run.first, run.end, false);
-        released += size;
-    }
+    size_t released = bits_count(spare, 0, end) << machine.page_shift;
     if (region->frames[index].forked && frame_charge(region, index) <= machine.frame / 2)
         leave_shared_huge_page(region, index);
     frames_refund(frames, released);
@@ -141,7 +149,10 @@ bool frames_release_idle(Frames *frames, ReleaseCursor *cursor) {
 
 static void map_afresh(Frames *frames, Region *region, BitRun run) {
     AddressRun fresh = frame_addresses(region, run);
-    if (os_map_afresh(fresh.start, fresh.size) == OS_LOST)
+    locks_step_aside(&frames->locks, fresh);
+    OsOutcome outcome = os_map_afresh(fresh.start, fresh.size);
+    locks_step_back(&frames->locks);
+    if (outcome == OS_LOST)
         frames_retire(frames, region, run);
     else if (frames->always_huge)
         frames_advise(frames, region, run, true);

@@ -1,11 +1,11 @@
-/* Giving the large heap's memory back, under its lock. `keep` is the resident size not to go
+/* Giving the large heap's memory back, under its locks. `keep` is the resident size not to go
  * below. */
 #ifndef LARGE_RELEASE_H
 #define LARGE_RELEASE_H
 
 #include "large/frames.h"
 
-/* Background releases take this many frames in one hold of the lock. */
+/* Background releases take this many frames in one hold of the locks. */
 #define FRAMES_PER_STEP 8
 /* The reaper breaks up a huge page that is in use only for this share of it or more. */
 #define WORTH_SPLITTING_SHARE 8

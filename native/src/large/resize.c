@@ -23,15 +23,19 @@ static inferpool_status resize_in_place(LargeHeap *heap, Extent *block, size_t c
         ranges_lost_within(&heap->frames.ranges, added.start, added.size) ||
         !region_make_writable(block->region, span_frames(added).end))
         return INFERPOOL_ERROR_NO_MEMORY;
-    BackingResult result = frames_claim(&heap->frames, added, style);
-    if (result != BACKING_DONE)
-        return status_of(result);
-    vacate_if_any(added);
-    if (capacity < block->size)
-        span_reset((Span){block->region, block->start + capacity, block->size - capacity});
-    span_vacate(span_of(block));
-    checkers_note(block->start, block->size, false);
+    Span before = span_of(block);
+    /* First, or another block could be placed there while frames are on their way. */
     placement_resize(&heap->placement, block, capacity);
+    BackingResult result = frames_claim(&heap->frames, added, style);
+    if (result != BACKING_DONE) {
+        placement_resize(&heap->placement, block, before.size);
+        return status_of(result);
+    }
+    vacate_if_any(added);
+    if (capacity < before.size)
+        span_reset((Span){block->region, block->start + capacity, before.size - capacity});
+    span_vacate(before);
+    checkers_note(before.start, before.size, false);
     span_occupy(span_of(block));
     checkers_note(block->start, block->size, true);
     return INFERPOOL_OK;
@@ -136,6 +140,7 @@ inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, Backi
     if (capacity > block->size &&
         !frames_may_afford(&heap->frames, style.credit, capacity - block->size))
         return INFERPOOL_ERROR_LIMIT;
+    size_t requested = block->requested;
     large_unlist(heap, block);
     if (capacity > placement_room(block))
         gaps_make_room(heap, block);
@@ -152,6 +157,8 @@ inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, Backi
                               .capacity = block->size,
                               .grown = excess_over(heap->frames.resident, resident)};
     }
+    usage_remove(&heap->usage, requested, before, block->tag);
+    large_count(heap, block);
     large_list(heap, block);
     return status;
 }

@@ -2,90 +2,127 @@
 
 #include "large/listing.h"
 
-static size_t position_in(const BlockStack *stack, const Extent *block) {
-    size_t index = 0;
-    while (index < stack->count && stack->blocks[index] != block)
-        index++;
-    return index;
-}
+#define FOR_EACH_STOCKED_SHELF(name, heap)                                                         \
+    for (uint64_t lanes = (heap)->stocked_lanes; lanes; lanes &= lanes - 1)                        \
+        for (Shelf * (name) = &(heap)->shelves[lowest_bit(lanes)]; (name); (name) = NULL)
 
-static void forget_lent(Shelf *shelf, size_t index) {
-    shelf->lent.blocks[index]->shelf = NULL;
-    stack_remove(&shelf->lent, index);
+static void settle(LargeHeap *heap, Shelf *shelf) {
+    bump(&heap->usage.live, -peek(&shelf->freed_bytes));
+    /* Last, for large_live. */
+    atomic_store_explicit(&shelf->freed_bytes, 0, memory_order_release);
+    large_show_live(heap);
 }
 
 static void free_idle(LargeHeap *heap, Shelf *shelf) {
-    for (; shelf->idle.count; shelf->idle.count--) {
-        Extent *block = shelf->idle.blocks[shelf->idle.count - 1];
-        block->shelf = NULL;
-        large_remove(heap, block);
+    settle(heap, shelf);
+    for (; shelf->filled_bins; shelf->filled_bins &= shelf->filled_bins - 1) {
+        for (Extent **bin = &shelf->bins[lowest_bit(shelf->filled_bins)], *block; (block = *bin);) {
+            *bin = block->next_idle;
+            block->requested = 0;
+            large_remove(heap, block);
+        }
     }
-    /* Last, for large_live. */
-    atomic_store_explicit(&shelf->idle_bytes, 0, memory_order_release);
+    shelf->count = 0;
 }
 
-void shelf_free_idle(LargeHeap *heap, size_t lane) {
+Extent *shelf_reuse(LargeHeap *heap, size_t lane, size_t size, inferpool_tag tag) {
     Shelf *shelf = &heap->shelves[lane];
-    if (!peek(&shelf->idle_bytes))
-        return;
     brief_lock(&shelf->lock, LOCK_SHELF);
-    free_idle(heap, shelf);
+    Extent *block = shelf_lend(shelf, size, tag);
+    brief_unlock(&shelf->lock, LOCK_SHELF);
+    if (block) {
+        bump(&heap->usage.live, size);
+        large_show_live(heap);
+    }
+    return block;
+}
+
+void shelf_note_miss(LargeHeap *heap, size_t lane, size_t size) {
+    Shelf *shelf = &heap->shelves[lane];
+    brief_lock(&shelf->lock, LOCK_SHELF);
+    shelf->loose_below = pace_note_miss(&shelf->pace, shelf->frees, size);
     brief_unlock(&shelf->lock, LOCK_SHELF);
 }
 
-void shelves_free_idle(LargeHeap *heap) {
-    for (uint64_t lanes = heap->stocked_lanes; lanes; lanes &= lanes - 1)
-        shelf_free_idle(heap, lowest_bit(lanes));
+size_t shelf_make_way(LargeHeap *heap, size_t lane, size_t size, bool may_hurry) {
+    Shelf *shelf = &heap->shelves[lane];
+    brief_lock(&shelf->lock, LOCK_SHELF);
+    if (!may_hurry)
+        shelf->loose_below = 0;
+    if (size >= shelf->loose_below || shelf->count == SHELF_BLOCKS)
+        free_idle(heap, shelf);
+    size_t capacity = shelf_capacity_for(shelf, size);
+    brief_unlock(&shelf->lock, LOCK_SHELF);
+    return capacity;
 }
 
-void shelves_clear(LargeHeap *heap) {
-    for (; heap->stocked_lanes; heap->stocked_lanes &= heap->stocked_lanes - 1) {
-        Shelf *shelf = &heap->shelves[lowest_bit(heap->stocked_lanes)];
+void shelves_free_idle(LargeHeap *heap, bool hurried_too) {
+    FOR_EACH_STOCKED_SHELF (shelf, heap) {
+        if (shelf->loose_below && !hurried_too)
+            continue;
         brief_lock(&shelf->lock, LOCK_SHELF);
         free_idle(heap, shelf);
-        while (shelf->lent.count)
-            forget_lent(shelf, 0);
-        heap->usage.allocations += shelf->reuses;
-        heap->usage.frees += shelf->reuses;
-        shelf->reuses = 0;
         brief_unlock(&shelf->lock, LOCK_SHELF);
     }
 }
 
+void shelves_settle(LargeHeap *heap) {
+    FOR_EACH_STOCKED_SHELF (shelf, heap) {
+        if (!peek(&shelf->freed_bytes))
+            continue;
+        brief_lock(&shelf->lock, LOCK_SHELF);
+        settle(heap, shelf);
+        brief_unlock(&shelf->lock, LOCK_SHELF);
+    }
+}
+
+static void hand_over_counts(LargeHeap *heap, Shelf *shelf) {
+    heap->usage.allocations += shelf->allocations;
+    heap->usage.frees += shelf->frees;
+    shelf->pace.frees_seen -= shelf->frees;
+    shelf->allocations = shelf->frees = 0;
+    for (size_t tag = 0; tag < MAX_TAGS; tag++) {
+        heap->usage.live_by_tag[tag] += shelf->live_by_tag[tag];
+        shelf->live_by_tag[tag] = 0;
+    }
+}
+
+void shelves_clear(LargeHeap *heap) {
+    FOR_EACH_STOCKED_SHELF (shelf, heap) {
+        brief_lock(&shelf->lock, LOCK_SHELF);
+        free_idle(heap, shelf);
+        hand_over_counts(heap, shelf);
+        shelf->is_open = false;
+        shelf->loose_below = 0;
+        brief_unlock(&shelf->lock, LOCK_SHELF);
+    }
+    heap->stocked_lanes = 0;
+}
+
 void shelf_stock(LargeHeap *heap, size_t lane, Extent *block) {
+    atomic_store_explicit(&block->ticket, live_ticket(lane), memory_order_relaxed);
+    if (bit_get(&heap->stocked_lanes, lane))
+        return;
     Shelf *shelf = &heap->shelves[lane];
     brief_lock(&shelf->lock, LOCK_SHELF);
-    /* Another thread of the lane may have put some back meanwhile. */
-    free_idle(heap, shelf);
-    if (shelf->lent.count == SHELF_BLOCKS)
-        forget_lent(shelf, heap->usage.allocations % SHELF_BLOCKS);
-    block->shelf = shelf;
-    stack_push(&shelf->lent, block);
+    shelf->is_open = true;
+    shelf->ticks = heap->ticks;
+    shelf->forks = heap->forks;
     brief_unlock(&shelf->lock, LOCK_SHELF);
     bit_put(&heap->stocked_lanes, lane, true);
 }
 
-bool shelf_withdraw(Extent *block) {
-    Shelf *shelf = block->shelf;
-    if (!shelf)
+bool shelf_withdraw(LargeHeap *heap, Extent *block) {
+    size_t ticket = peek(&block->ticket);
+    if (ticket == NO_TICKET)
         return true;
+    Shelf *shelf = &heap->shelves[lane_of_ticket(ticket)];
     brief_lock(&shelf->lock, LOCK_SHELF);
-    size_t index = position_in(&shelf->lent, block);
-    bool lent = index < shelf->lent.count;
-    if (lent)
-        forget_lent(shelf, index);
+    bool is_live = !is_idle_ticket(peek(&block->ticket));
+    if (is_live)
+        atomic_store_explicit(&block->ticket, NO_TICKET, memory_order_relaxed);
     brief_unlock(&shelf->lock, LOCK_SHELF);
-    return lent;
-}
-
-bool shelf_has_idle(const Extent *block) {
-    Shelf *shelf = block->shelf;
-    if (!shelf)
-        return false;
-    brief_lock(&shelf->lock, LOCK_SHELF);
-    bool idle = position_in(&shelf->idle, block) < shelf->idle.count;
-    brief_unlock(&shelf->lock, LOCK_SHELF);
-    return idle;
+    return is_live;
 }
 
 void shelves_after_fork_in_child(LargeHeap *heap) {
@@ -96,8 +133,8 @@ void shelves_after_fork_in_child(LargeHeap *heap) {
 
 size_t large_live(const LargeHeap *heap) {
     /* With the smaller total, a block that comes or goes meanwhile never counts. */
-    size_t before = heap->usage.live, idle = 0;
+    size_t before = heap->usage.live, freed = 0;
     for (size_t lane = 0; lane < LANE_COUNT; lane++)
-        idle += heap->shelves[lane].idle_bytes;
-    return excess_over(smaller(before, heap->usage.live), idle);
+        freed += heap->shelves[lane].freed_bytes;
+    return excess_over(smaller(before, heap->usage.live), freed);
 }

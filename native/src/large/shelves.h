@@ -1,16 +1,25 @@
-/* The heap's side of the shelves. */
+/* The heap's side of the shelves. Under its `blocks` lock at least. */
 #ifndef LARGE_SHELVES_H
 #define LARGE_SHELVES_H
 
 #include "large/heap.h"
 
+/* An idle block for a request that the shelf could not pay for by itself, or NULL. */
+Extent *shelf_reuse(LargeHeap *heap, size_t lane, size_t size, inferpool_tag tag);
+/* Once for each request that no idle block fits. */
+void shelf_note_miss(LargeHeap *heap, size_t lane, size_t size);
+/* Before it is placed: frees the lane's idle blocks, unless that is hurried and `may_hurry`.
+ * Returns the capacity to give the request. */
+size_t shelf_make_way(LargeHeap *heap, size_t lane, size_t size, bool may_hurry);
+/* Lets a new block be put on the lane's shelf when it is freed. */
 void shelf_stock(LargeHeap *heap, size_t lane, Extent *block);
-/* Takes a block off its shelf, if it is on one. Returns false, and leaves it, if it is idle. */
-bool shelf_withdraw(Extent *block);
-bool shelf_has_idle(const Extent *block);
-void shelf_free_idle(LargeHeap *heap, size_t lane);
-void shelves_free_idle(LargeHeap *heap);
-/* Also forgets the lent blocks, and brings `usage` up to date. */
+/* Keeps a block from going onto a shelf. Returns false, and leaves it, if it is idle on one. */
+bool shelf_withdraw(LargeHeap *heap, Extent *block);
+/* Those of all lanes, or of all that are not hurried. */
+void shelves_free_idle(LargeHeap *heap, bool hurried_too);
+/* Brings the heap's live bytes up to date. */
+void shelves_settle(LargeHeap *heap);
+/* Frees all idle blocks, closes the shelves, and brings all of `usage` up to date. */
 void shelves_clear(LargeHeap *heap);
 void shelves_after_fork_in_child(LargeHeap *heap);
 

@@ -1,6 +1,7 @@
 #include "large/site.h"
 
 #include "base/checkers.h"
+#include "large/backing.h"
 #include "large/release.h"
 
 /* Regions start small and grow: a process may have thousands of pools, or set `ulimit -v` late. */
@@ -59,8 +60,12 @@ static void close_unused_top(Frames *frames, Region *region) {
     region->writable = end;
 }
 
+bool large_is_under_rlimits(void) {
+    return machine_limits_data() || large_addresses_are_scarce();
+}
+
 void large_yield_to_rlimits(LargeHeap *heap) {
-    if (machine_limits_data() || large_addresses_are_scarce()) {
+    if (large_is_under_rlimits()) {
         frames_shed_cached(&heap->frames, SIZE_MAX, heap->frames.prealloc);
         large_tidy(heap);
     }
@@ -113,6 +118,10 @@ static bool has_absent_frame(Span span) {
     return false;
 }
 
+static bool is_warm(const LargeHeap *heap, Span site) {
+    return !has_absent_frame(site) && !is_in_transit(&heap->frames.locks, site.start, site.size);
+}
+
 static Span site_in(const Extent *hole, SiteWish wish) {
     uintptr_t start = round_up(hole->start - wish.phase, wish.alignment) + wish.phase;
     return (Span){hole->region, start, wish.size};
@@ -123,7 +132,7 @@ static Span site_in(const Extent *hole, SiteWish wish) {
 static Extent *choose_hole(const LargeHeap *heap, SiteWish wish, size_t room) {
     Extent *best = placement_best_fit(&heap->placement, room), *hole = best;
     for (int tried = 0; hole && tried < HOLES_TRIED; tried++) {
-        if (!has_absent_frame(site_in(hole, wish)))
+        if (is_warm(heap, site_in(hole, wish)))
             return hole;
         hole = placement_next_fit(&heap->placement, hole);
     }
@@ -136,7 +145,18 @@ static size_t room_for(SiteWish wish) {
 
 bool large_has_warm_site(const LargeHeap *heap, SiteWish wish) {
     const Extent *hole = choose_hole(heap, wish, room_for(wish));
-    return hole && !has_absent_frame(site_in(hole, wish));
+    return hole && is_warm(heap, site_in(hole, wish));
+}
+
+Extent *large_place_warm(LargeHeap *heap, SiteWish wish, bool fresh) {
+    Extent *hole = choose_hole(heap, wish, room_for(wish));
+    if (!hole || !placement_prepare(&heap->placement))
+        return NULL;
+    Span site = site_in(hole, wish);
+    if (!is_warm(heap, site) || !frames_are_ready(site, fresh))
+        return NULL;
+    span_occupy(site);
+    return placement_take(&heap->placement, hole, site.start, site.size);
 }
 
 /* Under `ulimit -v`, empty regions that are too small stand in the way of everything else. */

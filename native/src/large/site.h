@@ -11,12 +11,15 @@ typedef struct SiteWish {
 
 /* Places a block on writable addresses, with no memory behind it yet. NULL if there are none. */
 Extent *large_place(LargeHeap *heap, SiteWish wish);
+/* Places a block and occupies its span, if that takes no system call. Otherwise NULL. */
+Extent *large_place_warm(LargeHeap *heap, SiteWish wish, bool fresh);
 bool large_has_warm_site(const LargeHeap *heap, SiteWish wish);
 bool large_addresses_are_scarce(void);
 bool large_add_region(LargeHeap *heap, size_t needed);
 /* After a release: gives back the mappings, and under `ulimit -v` or `-d` the addresses, left
  * empty. */
 void large_tidy(LargeHeap *heap);
+bool large_is_under_rlimits(void);
 /* Under those two the cache goes as well, or the program's next malloc could fail for it. */
 void large_yield_to_rlimits(LargeHeap *heap);
 /* Gives back all memory and addresses of a heap with no blocks, which stays usable. */

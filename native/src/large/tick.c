@@ -1,4 +1,4 @@
-/* Releases in the background, which hold the lock for one step at a time. */
+/* Releases that no allocation is waiting for. */
 #include "large/gaps.h"
 #include "large/large.h"
 
@@ -7,17 +7,17 @@
 static void let_others_in(LargeHeap *heap) {
     large_unlock(heap);
     sched_yield();
-    large_lock(heap);
+    large_lock_loosely(heap);
 }
 
 bool large_tick(LargeHeap *heap) {
-    large_lock(heap);
+    large_lock_loosely(heap);
     shelves_clear(heap);
     bool waiting = frames_age(&heap->frames);
     if (gaps_age(heap))
         for (GapCursor cursor = {0, 0}; gaps_close_next(heap, &cursor);) {
             let_others_in(heap);
-            shelves_free_idle(heap);
+            shelves_free_idle(heap, true);
         }
     for (ReleaseCursor cursor = {0, SIZE_MAX}; frames_release_idle(&heap->frames, &cursor);)
         let_others_in(heap);
@@ -26,15 +26,19 @@ bool large_tick(LargeHeap *heap) {
     return waiting;
 }
 
+size_t large_shed(LargeHeap *heap, size_t bytes) {
+    large_lock_loosely(heap);
+    shelves_free_idle(heap, true);
+    size_t released = frames_shed_cached(&heap->frames, bytes, heap->frames.prealloc);
+    large_unlock(heap);
+    return released;
+}
+
 size_t large_shed_gently(LargeHeap *heap, size_t bytes) {
     size_t released = 0;
-    large_lock(heap);
-    shelves_free_idle(heap);
     for (size_t step = 1; step && released < bytes; released += step) {
-        step = smaller(bytes - released, FRAMES_PER_STEP * machine.frame);
-        step = frames_shed_cached(&heap->frames, step, heap->frames.prealloc);
-        let_others_in(heap);
+        step = large_shed(heap, smaller(bytes - released, FRAMES_PER_STEP * machine.frame));
+        sched_yield();
     }
-    large_unlock(heap);
     return released;
 }

@@ -3,6 +3,7 @@
 #include "pool/cache.h"
 #include "pool/debug.h"
 #include "pool/heritage.h"
+#include "pool/reaper.h"
 #include "pool/stats.h"
 
 #include <string.h>
@@ -16,14 +17,36 @@ static inferpool_status attempt_small(inferpool_pool *pool, Job *job) {
     return INFERPOOL_OK;
 }
 
+/* Under one of the large heap's locks, so that the limits stand still. */
+static Reuse reuse_of(const inferpool_pool *pool, const BlockRequest *request) {
+    if (!pool_may_keep_idle(pool) || request->guarded || request->size < LARGE_MIN ||
+        budget_checks_reuse(&pool->budget, request->size))
+        return REUSE_NONE;
+    return budget_is_ample(&pool->budget) && !peek(&pool->pressed_jobs) ? REUSE_LOOSE : REUSE_EXACT;
+}
+
 static inferpool_status attempt_large(inferpool_pool *pool, Job *job) {
-    bool shelve = pool_may_keep_idle(pool) && !job->request.guarded &&
-                  job->request.size >= LARGE_MIN &&
-                  !(job->credit.locked && budget_checks_reuse(&pool->budget, job->request.size));
-    TRY(large_allocate(&pool->large, &job->request, job_backing(pool, job), shelve, &job->grant));
+    TRY(large_allocate(&pool->large, &job->request, job_backing(pool, job),
+                       reuse_of(pool, &job->request), &job->grant));
     pool_note_large_live(pool);
     pool_cap_large_cache(pool, (Span){0});
     return INFERPOOL_OK;
+}
+
+/* Memory that is charged already needs no credit, and so no lock that is held over a move. */
+static bool obtain_warm(inferpool_pool *pool, Job *job) {
+    KEEP_ERRNO();
+    large_lock_blocks(&pool->large);
+    bool served = !budget_excess(&pool->budget) && !peek(&pool->pressed_jobs) &&
+                  !budget_checks_reuse(&pool->budget, job->request.size) &&
+                  large_allocate_warm(&pool->large, &job->request, reuse_of(pool, &job->request),
+                                      &job->grant);
+    if (served)
+        pool_note_large_live(pool);
+    large_unlock_blocks(&pool->large);
+    if (served)
+        reaper_watch(pool);
+    return served;
 }
 
 static void prepare_contents(const BlockRequest *request, BlockGrant *grant) {
@@ -42,7 +65,8 @@ inferpool_status pool_obtain(inferpool_pool *pool, Job *job) {
     request->alignment = larger(request->alignment, MIN_ALIGNMENT);
     request->guarded = atomic_load_explicit(&pool->debug, memory_order_acquire);
     job->shard = is_small(request) ? &pool->small.shards[own_lane()] : NULL;
-    TRY(job_carry_out(pool, job, job->shard ? attempt_small : attempt_large));
+    if (job->shard || !obtain_warm(pool, job))
+        TRY(job_carry_out(pool, job, job->shard ? attempt_small : attempt_large));
     prepare_contents(request, &job->grant);
     if (pool_is_traced(pool))
         trace_event(TRACE_ALLOCATE, (void *)job->grant.start, request->size, request->tag);
@@ -73,11 +97,10 @@ inferpool_status inferpool_allocate_zeroed(inferpool_pool *pool, size_t size, si
     return pool_allocate(pool, size, alignment, tag, INFERPOOL_ZEROED, block, NULL);
 }
 
-bool pool_free_large(inferpool_pool *pool, uintptr_t address) {
-    KEEP_ERRNO();
-    large_lock(&pool->large);
+static bool free_and_release(inferpool_pool *pool, uintptr_t address) {
+    large_lock_loosely(&pool->large);
     Extent *block = large_find(&pool->large, address);
-    bool live = block && shelf_withdraw(block);
+    bool live = block && shelf_withdraw(&pool->large, block);
     if (live) {
         Span freed = span_of(block);
         heritage_includes(pool, block) ? heritage_free(pool, block)
@@ -88,4 +111,21 @@ bool pool_free_large(inferpool_pool *pool, uintptr_t address) {
     }
     large_unlock(&pool->large);
     return live;
+}
+
+static bool may_release(const inferpool_pool *pool, const Extent *block) {
+    return heritage_includes(pool, block) || pool_is_capped(pool) ||
+           (block->size >= ALWAYS_MAPPED_BYTES && large_is_under_rlimits());
+}
+
+bool pool_free_large(inferpool_pool *pool, uintptr_t address) {
+    KEEP_ERRNO();
+    large_lock_blocks(&pool->large);
+    Extent *block = large_find(&pool->large, address);
+    bool live = block && shelf_withdraw(&pool->large, block);
+    bool releases = live && may_release(pool, block);
+    if (live && !releases)
+        large_free(&pool->large, block);
+    large_unlock_blocks(&pool->large);
+    return releases ? free_and_release(pool, address) : live;
 }

@@ -2,6 +2,8 @@
 
 #include "pool/stats.h"
 
+#include <sched.h>
+
 /* Each heap keeps this much cache however the other grows, so that small swings cost nothing. */
 #define EXCHANGE_MIN ((size_t)8 << 20)
 
@@ -14,8 +16,9 @@ size_t pool_shed(inferpool_pool *pool, size_t bytes, bool keep_prealloc) {
 }
 
 size_t inferpool_trim(inferpool_pool *pool) {
+    size_t released = large_shed(&pool->large, SIZE_MAX);
     pool_lock(pool);
-    size_t released = pool_shed(pool, SIZE_MAX, true);
+    released += pool_shed(pool, SIZE_MAX, true);
     large_tidy(&pool->large);
     pool_unlock(pool);
     os_trim_libc();
@@ -64,23 +67,43 @@ void pool_cap_large_cache(inferpool_pool *pool, Span changed) {
 }
 
 void pool_cap_small_cache(inferpool_pool *pool, Slab *freed_in) {
-    if (pool_cache_excess(pool))
-        small_shed_slab(&pool->small, freed_in);
+    if (pool_cache_excess(pool) && !small_shed_slab(&pool->small, freed_in))
+        pool_shed_depot(pool, SLAB_SIZE);
+}
+
+/* Slabs are on no list during their release. The frames' lock keeps pool_lock out meanwhile, and no
+ * allocation that has its memory needs it. */
+
+size_t pool_shed_depot(inferpool_pool *pool, size_t bytes) {
+    pthread_mutex_t *lock = &pool->large.frames.locks.frames;
+    mutex_lock(lock, LOCK_FRAMES);
+    size_t released = small_shed_depot(&pool->small, bytes);
+    mutex_unlock(lock, LOCK_FRAMES);
+    return released;
+}
+
+bool pool_tick_small(inferpool_pool *pool) {
+    pthread_mutex_t *lock = &pool->large.frames.locks.frames;
+    bool waiting = small_age(&pool->small);
+    for (bool more = true; more;) {
+        mutex_lock(lock, LOCK_FRAMES);
+        more = small_release_due(&pool->small);
+        mutex_unlock(lock, LOCK_FRAMES);
+        if (more)
+            sched_yield();
+    }
+    return waiting;
 }
 
 void pool_exchange_cache(inferpool_pool *pool, size_t grown, bool small_grew) {
     if (!small_grew) {
         size_t spare = excess_over(peek(&pool->small.depot.warm_bytes), EXCHANGE_MIN);
         if (spare)
-            small_shed_depot(&pool->small, smaller(spare, grown));
+            pool_shed_depot(pool, smaller(spare, grown));
         return;
     }
     pool->small_growth += grown;
     if (pool->small_growth < EXCHANGE_MIN)
         return;
-    Frames *frames = &pool->large.frames;
-    large_lock(&pool->large);
-    shelves_free_idle(&pool->large);
-    frames_shed_cached(frames, atomic_exchange(&pool->small_growth, 0), frames->prealloc);
-    large_unlock(&pool->large);
+    large_shed(&pool->large, atomic_exchange(&pool->small_growth, 0));
 }

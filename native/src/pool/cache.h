@@ -22,5 +22,8 @@ void pool_exchange_cache(inferpool_pool *pool, size_t grown, bool small_grew);
 void pool_drop_cache(inferpool_pool *pool);
 /* If no block is live, gives back all memory and the large heap's addresses, and returns true. */
 OFF_THE_WARM_PATH bool pool_clear_if_empty(inferpool_pool *pool);
+size_t pool_shed_depot(inferpool_pool *pool, size_t bytes);
+/* One tick of the reaper. Returns whether some spare memory is still within the window. */
+bool pool_tick_small(inferpool_pool *pool);
 
 #endif

@@ -12,7 +12,12 @@
 #define MOST_OFFERS 4
 
 static inferpool_status attempt_locked(inferpool_pool *pool, Job *job, Attempt attempt) {
-    job->shard ? small_lock(&pool->small, job->shard) : large_lock(&pool->large);
+    if (job->shard)
+        brief_lock(&job->shard->lock, LOCK_SHARD);
+    else if (job->credit.last_offer)
+        large_lock(&pool->large);
+    else
+        large_lock_loosely(&pool->large);
     inferpool_status status = attempt(pool, job);
     job->shard ? brief_unlock(&job->shard->lock, LOCK_SHARD) : large_unlock(&pool->large);
     return status;
@@ -81,18 +86,27 @@ static inferpool_status refuse(inferpool_pool *pool, const BlockRequest *request
                 budget_describe(&pool->budget).text);
 }
 
+static inferpool_status attempt_with_more_room(inferpool_pool *pool, Job *job, Attempt attempt) {
+    inferpool_status status = INFERPOOL_ERROR_LIMIT;
+    pool->pressed_jobs++;
+    for (int offers = 0; status == INFERPOOL_ERROR_LIMIT && offers < MOST_OFFERS;) {
+        if (!make_room(pool, job))
+            break;
+        /* Asking siblings is bounded by time. */
+        offers = job->credit.last_offer ? offers + 1 : 0;
+        status = attempt_locked(pool, job, attempt);
+    }
+    pool->pressed_jobs--;
+    return status;
+}
+
 static inferpool_status charge_and_place(inferpool_pool *pool, Job *job, Attempt attempt) {
     if (!is_barred(pool, job)) {
         if (job->credit.locked && !job->shard)
             prepare_large_heap(pool, job);
         inferpool_status status = attempt_locked(pool, job, attempt);
-        for (int offers = 0; status == INFERPOOL_ERROR_LIMIT && offers < MOST_OFFERS;) {
-            if (!make_room(pool, job))
-                break;
-            /* Asking siblings is bounded by time. */
-            offers = job->credit.last_offer ? offers + 1 : 0;
-            status = attempt_locked(pool, job, attempt);
-        }
+        if (status == INFERPOOL_ERROR_LIMIT)
+            status = attempt_with_more_room(pool, job, attempt);
         if (status != INFERPOOL_ERROR_LIMIT)
             return status;
     }
@@ -122,8 +136,11 @@ inferpool_status job_carry_out(inferpool_pool *pool, Job *job, Attempt attempt) 
 }
 
 void inferpool_private_refuse_nth(inferpool_pool *pool, uint64_t nth, bool persist) {
+    pool_lock(pool);
     pool->refuse_persistently = persist;
     pool->refusal_countdown = nth;
+    pool_note_detours(pool);
+    pool_unlock(pool);
 }
 
 static bool is_refused_for_test(inferpool_pool *pool) {

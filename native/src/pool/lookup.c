@@ -7,8 +7,8 @@ bool inferpool_owns(const inferpool_pool *pool, const void *address) {
            depot_slab_at(&pool->small.depot, (uintptr_t)address);
 }
 
-static bool find_small(SmallHeap *heap, Slab *slab, uintptr_t address, BlockInfo *block) {
-    Shard *owner = small_lock_owner(heap, slab);
+static bool find_small(Slab *slab, uintptr_t address, BlockInfo *block) {
+    Shard *owner = small_lock_owner(slab);
     if (!owner)
         return false;
     bool found = small_find_around(slab, address, block);
@@ -19,16 +19,16 @@ static bool find_small(SmallHeap *heap, Slab *slab, uintptr_t address, BlockInfo
 static bool find(inferpool_pool *pool, uintptr_t address, bool inside_too, BlockInfo *block) {
     Slab *slab = depot_slab_at(&pool->small.depot, address);
     if (slab)
-        return find_small(&pool->small, slab, address, block) &&
-               (inside_too || block->start == address);
-    large_lock(&pool->large);
+        return find_small(slab, address, block) && (inside_too || block->start == address);
+    /* With both locks, since a block whose frames are on their way is not described yet. */
+    inside_too ? large_lock(&pool->large) : large_lock_blocks(&pool->large);
     const Extent *found =
         inside_too ? large_find_around(&pool->large, address) : large_find(&pool->large, address);
-    found = found && !shelf_has_idle(found) ? found : NULL;
+    found = found && !is_idle_ticket(peek(&found->ticket)) ? found : NULL;
     if (found)
         *block =
             (BlockInfo){found->start, found->requested, found->size, found->tag, found->guarded};
-    large_unlock(&pool->large);
+    inside_too ? large_unlock(&pool->large) : large_unlock_blocks(&pool->large);
     return found;
 }
 

@@ -3,6 +3,7 @@
 #include "pool/outside.h"
 
 #include "base/process.h"
+#include "pool/cache.h"
 #include "pool/registry.h"
 #include "pool/stats.h"
 
@@ -52,7 +53,7 @@ static void shed_all_pools(size_t bytes) {
         if (!gives_way(pool))
             continue;
         bytes = excess_over(bytes, large_shed_gently(&pool->large, bytes));
-        bytes = excess_over(bytes, small_shed_depot(&pool->small, bytes));
+        bytes = excess_over(bytes, pool_shed_depot(pool, bytes));
     }
 }
 

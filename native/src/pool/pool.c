@@ -37,6 +37,7 @@ static inferpool_status apply_locked(inferpool_pool *pool, const Settings *next)
                          (next->release_after_ns != 0 && next->release_after_ns != UNBOUNDED);
     pool->ever_debug = pool->ever_debug || next->debug;
     pool->debug = next->debug;
+    pool_note_detours(pool);
     pool->verbose = next->verbose;
     pool->oversize = next->oversize;
     pool->prealloc = frames->prealloc = round_up(next->prealloc, machine.frame);
@@ -115,11 +116,11 @@ static size_t held_bytes(const inferpool_pool *pool) {
 }
 
 static TraceBounds bounds_of(inferpool_pool *pool) {
-    large_lock(&pool->large);
+    large_lock_blocks(&pool->large);
     const Settings *now = &pool->settings;
     TraceBounds bounds = {smaller(now->limit, now->shared_limit), now->prealloc, now->max_cached,
                           now->release_after_ns};
-    large_unlock(&pool->large);
+    large_unlock_blocks(&pool->large);
     return bounds;
 }
 
@@ -233,6 +234,7 @@ void inferpool_release(inferpool_pool *pool) {
     pool_lock(pool);
     bool empty = pool_capacity(pool) == 0;
     pool->abandoned = !empty;
+    pool_note_detours(pool);
     pool_unlock(pool);
     if (empty)
         destroy(pool);

@@ -15,6 +15,7 @@ struct inferpool_pool {
     atomic_bool polled;    /* often enough to see the process grow */
     atomic_bool abandoned; /* its last reference went while blocks were live */
     atomic_bool refuse_persistently;
+    atomic_bool has_detours;       /* from quick.c: see pool_note_detours */
     atomic_size_t unwatched_bytes; /* that may be live before the reaper is first started */
     atomic_size_t refusal_countdown;
     _Atomic double oversize;
@@ -23,6 +24,7 @@ struct inferpool_pool {
     atomic_size_t peak_live; /* since the latest reset, or the start of an interim peak */
     atomic_size_t peak_before_interim, interim_before_reset;
     atomic_size_t refusals;
+    atomic_size_t pressed_jobs; /* that are making room: no other may take it from them */
     atomic_size_t small_growth; /* since cached frames were last given up for it */
     atomic_size_t references;
     bool is_default;
@@ -41,7 +43,7 @@ struct inferpool_pool {
     char hooked[256];          /* the runtimes that are, with a space between them */
 };
 
-/* The large heap's lock and those of all shards: no block comes or goes meanwhile, and none
+/* The large heap's locks and those of all shards: no block comes or goes meanwhile, and none
  * is idle. */
 static inline void pool_lock(inferpool_pool *pool) {
     large_lock(&pool->large);
@@ -56,6 +58,12 @@ static inline void pool_unlock(inferpool_pool *pool) {
 
 static inline bool pool_is_traced(const inferpool_pool *pool) {
     return atomic_load_explicit(&traced_pool, memory_order_acquire) == pool;
+}
+
+/* Under pool_lock, after a change to what calls must look at. */
+static inline void pool_note_detours(inferpool_pool *pool) {
+    pool->has_detours = checker_present || pool->ever_debug || pool->cache_cap != UNBOUNDED ||
+                        pool->abandoned || pool->refusal_countdown;
 }
 
 /* Whether each free has to look at the cache. */

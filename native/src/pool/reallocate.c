@@ -7,9 +7,9 @@
 #include <string.h>
 
 static inferpool_status attempt_resize(inferpool_pool *pool, Job *job) {
-    shelves_clear(&pool->large);
+    shelves_free_idle(&pool->large, true);
     Extent *block = large_find(&pool->large, job->resized);
-    if (!block)
+    if (!block || !shelf_withdraw(&pool->large, block))
         return INFERPOOL_ERROR_ARGUMENT;
     TRY(large_resize(&pool->large, block, job->request.size, job_backing(pool, job), &job->grant));
     pool_note_large_live(pool);
@@ -18,7 +18,7 @@ static inferpool_status attempt_resize(inferpool_pool *pool, Job *job) {
 }
 
 static inferpool_status resize_small(inferpool_pool *pool, Slab *slab, Job *job) {
-    Shard *owner = small_lock_owner(&pool->small, slab);
+    Shard *owner = small_lock_owner(slab);
     if (!owner)
         return INFERPOOL_ERROR_ARGUMENT;
     BlockInfo block;

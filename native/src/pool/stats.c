@@ -9,10 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* A shard adds to the shared estimate of live bytes only once it has drifted this far, so that
- * threads do not fight over one cache line. The peak can miss that much for each other shard. */
-#define LIVE_DRIFT ((size_t)64 << 10)
-
 size_t pool_live(const inferpool_pool *pool) {
     size_t live = large_live(&pool->large);
     for (size_t i = 0; i < LANE_COUNT; i++)
@@ -31,18 +27,9 @@ OFF_THE_WARM_PATH static void raise_peak(inferpool_pool *pool) {
     raise_to(&pool->peak_live, smaller(pool_live(pool), peek(&pool->budget.charged)));
 }
 
-static bool is_within_peak(const inferpool_pool *pool, size_t drift) {
-    return peek(&pool->large.usage.live) + peek(&pool->small_live) + drift <=
-           peek(&pool->peak_live);
-}
-
 static void note_peak(inferpool_pool *pool, size_t drift) {
-    if (!is_within_peak(pool, drift))
+    if (!pool_peak_covers(pool, drift))
         raise_peak(pool);
-}
-
-static size_t drift_of(const Shard *shard) {
-    return peek(&shard->usage.live) - peek(&shard->live_published);
 }
 
 /* Returns the drift that is left. */
@@ -55,11 +42,12 @@ static size_t publish_drift(inferpool_pool *pool, Shard *shard) {
         return live - published;
     size_t change = (at_rest ? 0 : live) - published;
     bump(&shard->live_published, change);
+    shard->publish_below = at_rest ? 0 : larger(excess_over(live, LIVE_DRIFT), LIVE_DRIFT / 2);
     pool->small_live += change;
     Beacon *beacon = pool->budget.beacon;
     if (beacon)
         show(&beacon->lanes[shard - pool->small.shards].small_live, published + change);
-    return drift_of(shard);
+    return shard_drift(shard);
 }
 
 void pool_note_small_live(inferpool_pool *pool, Shard *shard) {
@@ -71,14 +59,10 @@ void pool_note_small_free(inferpool_pool *pool, Shard *shard) {
 }
 
 void pool_note_large_live(inferpool_pool *pool) {
-    note_peak(pool, drift_of(&pool->small.shards[own_lane()]));
-    /* Or one lane's idle blocks would keep all lanes from reusing theirs. */
-    if (!is_within_peak(pool, 0))
-        shelves_free_idle(&pool->large);
-}
-
-bool pool_peak_covers(const inferpool_pool *pool, const Shard *shard, size_t more) {
-    return is_within_peak(pool, drift_of(shard) + more);
+    note_peak(pool, shard_drift(&pool->small.shards[own_lane()]));
+    /* Or what one lane has freed would keep all lanes from reusing their blocks. */
+    if (!pool_peak_covers(pool, 0))
+        shelves_settle(&pool->large);
 }
 
 static void add_usage(const Usage *usage, inferpool_stats *stats, uint64_t *live_by_tag) {
@@ -142,10 +126,10 @@ void inferpool_reset_peak(inferpool_pool *pool) {
 }
 
 void pool_start_interim_peak(inferpool_pool *pool) {
-    large_lock(&pool->large);
+    large_lock_blocks(&pool->large);
     raise_to(&pool->peak_before_interim, atomic_exchange(&pool->peak_live, pool_live(pool)));
     pool->interim_before_reset = 0;
-    large_unlock(&pool->large);
+    large_unlock_blocks(&pool->large);
 }
 
 size_t pool_interim_peak(const inferpool_pool *pool) {
@@ -153,17 +137,18 @@ size_t pool_interim_peak(const inferpool_pool *pool) {
 }
 
 void pool_stop_interim_peak(inferpool_pool *pool) {
-    large_lock(&pool->large);
+    large_lock_blocks(&pool->large);
     raise_to(&pool->peak_live, pool->peak_before_interim);
-    large_unlock(&pool->large);
+    large_unlock_blocks(&pool->large);
 }
 
 void inferpool_private_time_lock(inferpool_pool *pool, inferpool_private_lock_times *times) {
-    large_lock(&pool->large);
-    *times = pool->large.lock_times;
-    pool->large.lock_times = (inferpool_private_lock_times){0};
-    pool->large.timed = true;
-    large_unlock(&pool->large);
+    large_lock_blocks(&pool->large);
+    LargeLocks *locks = &pool->large.frames.locks;
+    *times = locks->times;
+    locks->times = (inferpool_private_lock_times){0};
+    locks->timed = true;
+    large_unlock_blocks(&pool->large);
 }
 
 void pool_print_summary(inferpool_pool *pool) {

@@ -15,6 +15,8 @@
 /* Returns whether there is still a cache to give back if others need the room. */
 static bool yield_if_tight(inferpool_pool *pool) {
     bool tight = watch_is_tight(&pool->budget);
+    if (tight)
+        large_shed(&pool->large, SIZE_MAX);
     pool_lock(pool);
     if (tight)
         pool_shed(pool, SIZE_MAX, true);
@@ -45,11 +47,12 @@ static void answer_siblings(inferpool_pool *pool) {
     Ask ask = account_take_ask();
     if (!ask.account)
         return;
-    pool_lock(pool);
-    Frames *frames = &pool->large.frames;
-    size_t given = pool_shed(pool, ask.wanted, true);
-    given += frames_shed_cached(frames, excess_over(ask.wished, given), frames->prealloc);
-    pool_unlock(pool);
+    size_t given = large_shed(&pool->large, larger(ask.wanted, ask.wished));
+    if (given < ask.wanted) {
+        pool_lock(pool);
+        given += pool_shed(pool, ask.wanted - given, true);
+        pool_unlock(pool);
+    }
     account_answer(ask, given + watch_yield(&pool->budget, ask.wanted));
 }
 
@@ -71,7 +74,7 @@ static uint64_t release_by_time(inferpool_pool *pool, uint64_t now, uint64_t win
     pool->next_tick_ns = now + larger(window / TICKS_PER_WINDOW, MILLISECOND);
     size_t charged = pool->budget.charged;
     bool waiting = large_tick(&pool->large);
-    waiting |= small_tick(&pool->small);
+    waiting |= pool_tick_small(pool);
     if (pool->budget.charged < charged)
         libc_trim_suggest();
     /* Or else ticks and publications, out of step, would keep each other going. */

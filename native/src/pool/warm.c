@@ -1,13 +1,14 @@
 /* Allocating and freeing, where it takes no new memory and no lock that all threads share.
- * Most calls end here; the others go on to blocks.c. Each stage is a function of its own, so that
- * the first ones save no registers for the later. */
+ * The other calls go on to blocks.c. Each stage is a function of its own, so that the first ones
+ * save no registers for the later. */
+#include "pool/warm.h"
+
 #include "pool/blocks.h"
 #include "pool/cache.h"
 #include "pool/debug.h"
 #include "pool/lookup.h"
 #include "pool/reaper.h"
 #include "pool/stats.h"
-#include "small/latest.h"
 
 #define STAGE __attribute__((flatten, noinline))
 
@@ -29,63 +30,42 @@ static inferpool_status deliver(const inferpool_pool *pool, BlockGrant grant, si
 STAGE static inferpool_status allocate_small(inferpool_pool *pool, size_t size, size_t alignment,
                                              inferpool_tag tag, unsigned options, void **block,
                                              size_t *capacity) {
-    if (!tag_is_known(tag) || atomic_load_explicit(&pool->debug, memory_order_relaxed) ||
-        budget_excess(&pool->budget))
+    if (atomic_load_explicit(&pool->debug, memory_order_relaxed) || budget_excess(&pool->budget))
         return pool_allocate(pool, size, alignment, tag, options, block, capacity);
     Shard *shard = &pool->small.shards[own_lane()];
     BlockRequest request = {.size = size, .alignment = MIN_ALIGNMENT, .tag = tag};
     BlockGrant grant;
-    small_lock(&pool->small, shard);
+    brief_lock(&shard->lock, LOCK_SHARD);
     bool taken = small_take_warm(shard, &request, &grant);
-    if (taken) {
+    if (taken)
         pool_note_small_live(pool, shard);
-        if (pool_may_keep_idle(pool))
-            small_remember(shard, &request, &grant);
-    }
     brief_unlock(&shard->lock, LOCK_SHARD);
     if (!taken)
         return pool_allocate(pool, size, alignment, tag, options, block, capacity);
     return deliver(pool, grant, size, tag, block, capacity);
 }
 
-/* An idle block had a known tag and no guard, and any change of settings frees it. */
-static inferpool_status allocate(inferpool_pool *pool, size_t size, size_t alignment,
-                                 inferpool_tag tag, unsigned options, void **block,
-                                 size_t *capacity) {
-    if (!is_plain(pool, alignment) || options & ~(INFERPOOL_OVERDRAW | INFERPOOL_PRIVATE_HUGE))
+/* No block is idle in debug mode or past the limit: a change of settings or an overdraft frees it.
+ */
+STAGE inferpool_status pool_allocate_warm(inferpool_pool *pool, size_t size, size_t alignment,
+                                          inferpool_tag tag, unsigned options, void **block,
+                                          size_t *capacity) {
+    if (!is_plain(pool, alignment) || options & ~OPTIONS_FOR_NEW_MEMORY || !tag_is_known(tag))
         return pool_allocate(pool, size, alignment, tag, options, block, capacity);
+    if (size < LARGE_MIN)
+        return allocate_small(pool, size, alignment, tag, options, block, capacity);
     size_t lane = own_lane();
-    Shard *shard = &pool->small.shards[lane];
-    BlockGrant grant;
-    if (size < LARGE_MIN) {
-        if (!pool_peak_covers(pool, shard, size) || !small_take_latest(shard, size, tag, &grant))
-            return allocate_small(pool, size, alignment, tag, options, block, capacity);
-    } else if (!pool_peak_covers(pool, shard, 0) ||
-               !shelf_take(&pool->large.shelves[lane], size, tag, &grant)) {
+    const Extent *idle = pool_peak_covers(pool, shard_drift(&pool->small.shards[lane]))
+                             ? shelf_take(&pool->large.shelves[lane], size, tag)
+                             : NULL;
+    if (!idle)
         return pool_allocate(pool, size, alignment, tag, options, block, capacity);
-    }
+    BlockGrant grant = {.start = idle->start, .capacity = idle->size};
     return deliver(pool, grant, size, tag, block, capacity);
 }
 
-STAGE inferpool_status inferpool_allocate(inferpool_pool *pool, size_t size, size_t alignment,
-                                          inferpool_tag tag, void **block) {
-    return allocate(pool, size, alignment, tag, 0, block, NULL);
-}
-
-STAGE inferpool_status inferpool_allocate_at_least(inferpool_pool *pool, size_t size,
-                                                   size_t alignment, inferpool_tag tag,
-                                                   void **block, size_t *capacity) {
-    return allocate(pool, size, alignment, tag, 0, block, capacity);
-}
-
-STAGE inferpool_status inferpool_allocate_with(inferpool_pool *pool, size_t size, size_t alignment,
-                                               inferpool_tag tag, unsigned options, void **block,
-                                               size_t *capacity) {
-    return allocate(pool, size, alignment, tag, options, block, capacity);
-}
-
 STAGE static bool free_small(inferpool_pool *pool, Slab *slab, uintptr_t address) {
-    Shard *owner = small_lock_owner(&pool->small, slab);
+    Shard *owner = small_lock_owner(slab);
     if (!owner)
         return false;
     bool live = small_free(&pool->small, owner, slab, address);
@@ -98,16 +78,15 @@ STAGE static bool free_small(inferpool_pool *pool, Slab *slab, uintptr_t address
 }
 
 static bool free_block(inferpool_pool *pool, uintptr_t address) {
-    size_t lane = own_lane();
-    if (small_put_back_latest(&pool->small.shards[lane], address))
-        return true;
     Slab *slab = depot_slab_at(&pool->small.depot, address);
     if (slab)
         return free_small(pool, slab, address);
-    return shelf_put_back(&pool->large.shelves[lane], address) || pool_free_large(pool, address);
+    Extent *block = large_block_near(&pool->large, address);
+    return block &&
+           (shelf_put_back(pool->large.shelves, block, address) || pool_free_large(pool, address));
 }
 
-STAGE inferpool_status inferpool_free(inferpool_pool *pool, void *block) {
+STAGE inferpool_status pool_free(inferpool_pool *pool, void *block) {
     uintptr_t address = (uintptr_t)block;
     if (!block)
         return INFERPOOL_OK;

@@ -14,7 +14,9 @@ static inferpool_status check_slots(const Slab *slab, Usage *counted) {
         REQUIRE(bit_get(&slab->words_with_free, word) == (slab->free[word] != 0));
     for (size_t slot = 0; slot < slab->slot_count; slot++) {
         BlockInfo block;
-        if (!small_find_around(slab, slab_slot_start(slab, slot), &block))
+        bool live = small_find_around(slab, slab_slot_start(slab, slot), &block);
+        REQUIRE(live != bit_get(slab->free, slot));
+        if (!live)
             continue;
         REQUIRE(block.size <= block.capacity && block.tag < MAX_TAGS);
         usage_add(counted, block.size, block.capacity, block.tag);

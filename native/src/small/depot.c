@@ -7,7 +7,6 @@
 #define FIRST_RANGE_SIZE ((size_t)64 << 20)
 #define MOST_DOUBLINGS 8
 #define PARTS_OF_ADDRESS_LIMIT 32
-#define RECORD_BYTES (MAX_SLOTS * sizeof(SlotRecord))
 
 static SlabRange *map_records(AddressRun run) {
     size_t count = run.size >> SLAB_SHIFT;
@@ -34,12 +33,12 @@ static SlabRange *add_range(Depot *depot) {
     }
     /* One small block must not make a whole huge page resident. */
     os_advise_huge(run.start, run.size, false);
+    depot->newest = range;
     return range;
 }
 
 static Slab *open_slab(Depot *depot) {
-    size_t count = ranges_count(&depot->ranges);
-    SlabRange *range = count ? depot->ranges.metadata[count - 1] : NULL;
+    SlabRange *range = depot->newest;
     if (!range || range->opened == range->count)
         range = add_range(depot);
     if (!range)
@@ -65,24 +64,6 @@ Slab *depot_take(Depot *depot) {
 void depot_give(Depot *depot, Slab *empty) {
     bump(&depot->warm_bytes, bytes_of_pages(empty->backed));
     slab_push(empty->backed ? &depot->warm : &depot->cold, empty);
-    if (!empty->backed && RECORD_BYTES >= machine.page)
-        os_release((uintptr_t)empty->records, RECORD_BYTES);
-}
-
-size_t depot_release(Depot *depot, Budget *budget, size_t bytes, size_t idle_ticks) {
-    size_t released = 0;
-    for (Slab *each = depot->warm, *next; each && released < bytes; each = next) {
-        next = each->next;
-        if (each->idle_ticks < idle_ticks)
-            continue;
-        released += slab_release_spare(each, budget);
-        if (!each->backed) {
-            slab_unlink(&depot->warm, each);
-            depot_give(depot, each);
-        }
-    }
-    bump(&depot->warm_bytes, -released);
-    return released;
 }
 
 void depot_destroy(Depot *depot) {

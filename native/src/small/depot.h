@@ -1,5 +1,5 @@
 /* The addresses of all slabs, and the empty slabs that no shard has. Callers hold `lock`,
- * except for depot_slab_at. */
+ * except to find a slab. */
 #ifndef SMALL_DEPOT_H
 #define SMALL_DEPOT_H
 
@@ -20,15 +20,21 @@ typedef struct Depot {
     Slab *warm; /* with charged pages, the latest first */
     Slab *cold;
     atomic_size_t warm_bytes;
-    _Alignas(CACHE_LINE) Ranges ranges; /* each one's metadata is a SlabRange */
+    _Alignas(CACHE_LINE) _Atomic(SlabRange *) newest; /* and largest, or NULL */
+    Ranges ranges;                                    /* each one's metadata is a SlabRange */
 } Depot;
 
 void depot_destroy(Depot *depot);
 /* NULL if the system refuses. */
 Slab *depot_take(Depot *depot);
 void depot_give(Depot *depot, Slab *empty);
-/* Releases `bytes` or a little more, from slabs that have been idle for `idle_ticks`. */
-size_t depot_release(Depot *depot, Budget *budget, size_t bytes, size_t idle_ticks);
+
+/* Sooner than the next, but it may miss. */
+static inline Slab *depot_newest_slab_at(const Depot *depot, uintptr_t address) {
+    SlabRange *range = atomic_load_explicit(&depot->newest, memory_order_acquire);
+    size_t index = range ? (address - range->start) >> SLAB_SHIFT : 0;
+    return range && index < range->count ? &range->slabs[index] : NULL;
+}
 
 static inline Slab *depot_slab_at(const Depot *depot, uintptr_t address) {
     int slot = ranges_find(&depot->ranges, address);

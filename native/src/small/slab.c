@@ -11,6 +11,7 @@ void slab_format(Slab *slab, size_t size_class) {
     /* Exact for every offset in a slab, and spares each free a division. */
     slab->reciprocal = (uint32_t)((UINT64_C(1) << 31) / (slot_size / MIN_ALIGNMENT) + 1);
     slab->slot_count = (uint32_t)(SLAB_SIZE / slot_size);
+    slab->most_idle = (uint8_t)smaller(LARGE_MIN / slot_size, MOST_IDLE_SLOTS);
     memset(slab->free, 0, sizeof slab->free);
     bits_put(slab->free, 0, slab->slot_count, true);
     slab->words_with_free = word_mask(0, 0, words_for(slab->slot_count));
@@ -26,16 +27,30 @@ uint64_t slab_used_pages(const Slab *slab) {
     return used;
 }
 
-size_t slab_release_spare(Slab *slab, Budget *budget) {
-    uint64_t before = slab->backed, spare = before & ~slab_used_pages(slab);
-    for (BitRun run = {0, 0}; bits_next_run(&spare, WORD_BITS, &run);)
-        if (os_release(slab->start + (run.first << machine.page_shift), (run.end - run.first)
+uint64_t slab_discard(const Slab *slab, uint64_t pages) {
+    uint64_t taken = 0;
+    for (BitRun run = {0, 0}; bits_next_run(&pages, WORD_BITS, &run);)
+        if (os_release(slab->start + (run.first << machine.page_shift), run_length(run)
                                                                             << machine.page_shift))
-            slab->backed &= ~word_mask(0, run.first, run.end);
-    size_t released = bytes_of_pages(before & ~slab->backed);
+            taken |= word_mask(0, run.first, run.end);
+    return taken;
+}
+
+void slab_discard_records(const Slab *slab) {
+    if (RECORD_BYTES >= machine.page)
+        os_release((uintptr_t)slab->records, RECORD_BYTES);
+}
+
+size_t slab_refund(Slab *slab, Budget *budget, uint64_t pages) {
+    size_t released = bytes_of_pages(slab->backed & pages);
+    slab->backed &= ~pages;
     if (released)
         budget_refund(budget, released);
     return released;
+}
+
+size_t slab_release_spare(Slab *slab, Budget *budget) {
+    return slab_refund(slab, budget, slab_discard(slab, slab_spare_pages(slab)));
 }
 
 void slab_push(Slab **list, Slab *added) {

@@ -19,11 +19,17 @@ _Static_assert(MAX_SLOTS / WORD_BITS <= WORD_BITS, "one word tells which words h
 _Static_assert(SLAB_SIZE / 4096 <= WORD_BITS, "one word has a bit for each page");
 _Static_assert(LARGE_MIN - 1 <= UINT16_MAX && MAX_TAGS <= 256, "a SlotRecord holds them");
 
+#define MOST_IDLE_SLOTS 32
+
+typedef enum SlotState { SLOT_UNUSED, SLOT_LIVE, SLOT_GUARDED } SlotState;
+
 typedef struct SlotRecord {
-    uint16_t size;
+    _Alignas(uint32_t) uint16_t size;
     uint8_t tag;
-    bool guarded;
+    uint8_t state; /* a SlotState */
 } SlotRecord;
+
+#define RECORD_BYTES (MAX_SLOTS * sizeof(SlotRecord))
 
 typedef struct Slab {
     /* NULL while the depot has it. It changes only under the lock of the shard concerned. */
@@ -34,13 +40,14 @@ typedef struct Slab {
     uint64_t words_with_free; /* which words of `free` are not zero */
     uint32_t slot_size, reciprocal, slot_count, live;
     uint8_t size_class, idle_ticks;
+    uint8_t most_idle; /* blocks of its size that a shard keeps for reuse */
     struct Slab *previous, *next;
     uint64_t free[MAX_SLOTS / WORD_BITS];
 } Slab;
 
 /* For 1 to LARGE_MIN bytes. */
 static inline size_t size_class_of(size_t size) {
-    if (size <= (size_t)1 << EVEN_SHIFT)
+    if (__builtin_expect(size <= (size_t)1 << EVEN_SHIFT, true))
         return (size - 1) / MIN_ALIGNMENT;
     size_t doubling = highest_bit(size - 1);
     return EVEN_CLASSES + 4 * (doubling - EVEN_SHIFT) + (((size - 1) >> (doubling - 2)) & 3);
@@ -87,7 +94,18 @@ static inline size_t bytes_of_pages(uint64_t pages) {
 /* Divides an empty slab anew. Its pages stay as they are. */
 void slab_format(Slab *slab, size_t size_class);
 uint64_t slab_used_pages(const Slab *slab);
-/* Releases the pages under no block, and returns how many bytes. */
+
+static inline uint64_t slab_spare_pages(const Slab *slab) {
+    return slab->backed & ~slab_used_pages(slab);
+}
+
+/* Has the kernel take these pages, and returns those that it took. Needs no lock. */
+uint64_t slab_discard(const Slab *slab, uint64_t pages);
+/* The same for the records of an empty slab. */
+void slab_discard_records(const Slab *slab);
+/* Refunds pages that have been discarded, and returns how many bytes. */
+size_t slab_refund(Slab *slab, Budget *budget, uint64_t pages);
+/* Discards and refunds the pages under no block. */
 size_t slab_release_spare(Slab *slab, Budget *budget);
 
 void slab_push(Slab **list, Slab *added);

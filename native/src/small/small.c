@@ -5,53 +5,45 @@
 void small_init(SmallHeap *heap, Budget *budget) {
     heap->budget = budget;
     mutex_init_spinning(&heap->depot.lock);
+    for (size_t lane = 0; lane < LANE_COUNT; lane++)
+        heap->shards[lane].idle = heap->idle[lane];
 }
 
-/* All of a free but for the live bytes, which an idle block has already left. */
-static void vacate(SmallHeap *heap, Shard *shard, Slab *slab, const BlockInfo *block) {
+/* All of a free but for the record and the live bytes, which an idle block has already left. */
+static void vacate(SmallHeap *heap, Shard *shard, Slab *slab, size_t slot) {
     if (slab->live == slab->slot_count)
         slab_push(&shard->open[slab->size_class], slab);
-    slab_set_free(slab, slab_slot_at(slab, block->start), true);
-    bump(&shard->usage.capacity, -block->capacity);
-    shard->usage.live_by_tag[block->tag] -= block->size;
+    slab_set_free(slab, slot, true);
+    bump(&shard->usage.capacity, -(size_t)slab->slot_size);
     shard->usage.frees++;
     /* A class keeps its last slab, so that one block coming and going stays off the depot. */
     if (slab->live == 0 && (slab->previous || slab->next))
         small_return_slab(heap, shard, slab);
 }
 
-OFF_THE_WARM_PATH static void free_idle(SmallHeap *heap, Shard *shard) {
-    Latest *latest = &shard->latest;
-    BlockInfo block = {peek(&latest->idle), latest->size, latest->capacity, latest->tag, false};
-    atomic_store_explicit(&latest->idle, 0, memory_order_relaxed);
-    vacate(heap, shard, depot_slab_at(&heap->depot, block.start), &block);
-}
-
-void small_lock(SmallHeap *heap, Shard *shard) {
-    brief_lock(&shard->lock, LOCK_SHARD);
-    atomic_store_explicit(&shard->latest.lent, 0, memory_order_relaxed);
-    if (peek(&shard->latest.idle))
-        free_idle(heap, shard);
+void small_free_idle(SmallHeap *heap, Shard *shard) {
+    for (size_t size_class = 0; size_class < CLASS_COUNT; size_class++) {
+        while (shard->idle_counts[size_class]) {
+            uintptr_t start = shard->idle[size_class][--shard->idle_counts[size_class]].start;
+            Slab *slab = depot_slab_at(&heap->depot, start);
+            vacate(heap, shard, slab, slab_slot_at(slab, start));
+        }
+    }
+    shard->usage.allocations += shard->reuses;
+    shard->usage.frees += shard->reuses;
+    shard->reuses = 0;
 }
 
 void small_lock_shards(SmallHeap *heap) {
-    for (size_t i = 0; i < LANE_COUNT; i++)
-        small_lock(heap, &heap->shards[i]);
+    for (size_t i = 0; i < LANE_COUNT; i++) {
+        brief_lock(&heap->shards[i].lock, LOCK_SHARD);
+        small_free_idle(heap, &heap->shards[i]);
+    }
 }
 
 void small_unlock_shards(SmallHeap *heap) {
     for (size_t i = 0; i < LANE_COUNT; i++)
         brief_unlock(&heap->shards[i].lock, LOCK_SHARD);
-}
-
-Shard *small_lock_owner(SmallHeap *heap, Slab *slab) {
-    for (Shard *owner; (owner = slab->owner);) {
-        small_lock(heap, owner);
-        if (slab->owner == owner)
-            return owner;
-        brief_unlock(&owner->lock, LOCK_SHARD);
-    }
-    return NULL;
 }
 
 static size_t class_for(const BlockRequest *request) {
@@ -79,8 +71,8 @@ static void hand_out(Shard *shard, Slab *slab, size_t slot, const BlockRequest *
     slab_set_free(slab, slot, false);
     if (slab->live == slab->slot_count)
         slab_unlink(&shard->open[slab->size_class], slab);
-    slab->records[slot] =
-        (SlotRecord){(uint16_t)request->size, (uint8_t)request->tag, request->guarded};
+    slab->records[slot] = (SlotRecord){(uint16_t)request->size, (uint8_t)request->tag,
+                                       request->guarded ? SLOT_GUARDED : SLOT_LIVE};
     usage_add(&shard->usage, request->size, slab->slot_size, request->tag);
     shard->usage.allocations++;
     *grant = (BlockGrant){.start = slab_slot_start(slab, slot),
@@ -102,6 +94,10 @@ bool small_take_warm(Shard *shard, const BlockRequest *request, BlockGrant *gran
 
 inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockRequest *request,
                                 Credit *credit, BlockGrant *grant) {
+    if (small_take_warm(shard, request, grant))
+        return INFERPOOL_OK;
+    /* Idle blocks must not make the heap grow. */
+    small_free_idle(heap, shard);
     size_t size_class = class_for(request);
     Slab *slab = shard->open[size_class];
     if (!slab)
@@ -123,11 +119,11 @@ inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockReques
 
 bool small_find_around(const Slab *slab, uintptr_t address, BlockInfo *block) {
     size_t slot = slab_slot_at(slab, address);
-    if (slot >= slab->slot_count || bit_get(slab->free, slot))
-        return false;
     SlotRecord record = slab->records[slot];
+    if (record.state == SLOT_UNUSED)
+        return false;
     *block = (BlockInfo){slab_slot_start(slab, slot), record.size, slab->slot_size, record.tag,
-                         record.guarded};
+                         record.state == SLOT_GUARDED};
     return true;
 }
 
@@ -144,8 +140,10 @@ bool small_free(SmallHeap *heap, Shard *shard, Slab *slab, uintptr_t address) {
     if (!small_find_around(slab, address, &block) || block.start != address)
         return false;
     checkers_note(block.start, block.capacity, false);
-    bump(&shard->usage.live, -block.size);
-    vacate(heap, shard, slab, &block);
+    usage_remove(&shard->usage, block.size, 0, block.tag);
+    size_t slot = slab_slot_at(slab, address);
+    slab->records[slot] = (SlotRecord){0};
+    vacate(heap, shard, slab, slot);
     return true;
 }
 

@@ -8,27 +8,31 @@
 #include "base/lane.h"
 #include "small/depot.h"
 
-typedef struct Latest {
-    atomic_size_t lent, idle; /* its address is in one of them at most */
-    size_t size, capacity;
-    inferpool_tag tag;
-} Latest;
+typedef struct IdleSlot {
+    uintptr_t start;
+    SlotRecord *record;
+} IdleSlot;
 
 typedef struct Shard {
     _Alignas(CACHE_LINE) BriefLock lock;
     atomic_size_t live_published; /* the part of usage.live that the pool's estimate includes */
-    Latest latest;
+    size_t publish_below;         /* the live bytes under which that is due to be lowered */
+    uint64_t reuses;              /* each is a free and an allocation that `usage` lacks as yet */
+    uint8_t idle_counts[CLASS_COUNT];
     Usage usage;
     Slab *open[CLASS_COUNT]; /* the slabs that have a free slot */
+    IdleSlot (*idle)[MOST_IDLE_SLOTS];
 } Shard;
 
 typedef struct SmallHeap {
     Budget *budget;
     Shard shards[LANE_COUNT];
     Depot depot;
+    IdleSlot idle[LANE_COUNT][CLASS_COUNT][MOST_IDLE_SLOTS]; /* apart, since few are ever touched */
 } SmallHeap;
 
 void small_init(SmallHeap *heap, Budget *budget);
+/* Also frees their idle blocks. */
 void small_lock_shards(SmallHeap *heap);
 void small_unlock_shards(SmallHeap *heap);
 
@@ -36,13 +40,20 @@ static inline bool is_small(const BlockRequest *request) {
     return request_footprint(request) < LARGE_MIN && request->alignment < LARGE_MIN;
 }
 
-/* Also frees the shard's latest block if it is idle, and forgets it. */
-void small_lock(SmallHeap *heap, Shard *shard);
-/* The same for the shard that has the slab, which it returns, or NULL if none does. */
-Shard *small_lock_owner(SmallHeap *heap, Slab *slab);
+/* Locks the shard that has the slab, and returns it, or NULL if none does. */
+static inline Shard *small_lock_owner(Slab *slab) {
+    for (Shard *owner; (owner = slab->owner);) {
+        brief_lock(&owner->lock, LOCK_SHARD);
+        if (slab->owner == owner)
+            return owner;
+        brief_unlock(&owner->lock, LOCK_SHARD);
+    }
+    return NULL;
+}
 
 /* Under the shard's lock. */
 
+void small_free_idle(SmallHeap *heap, Shard *shard);
 inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockRequest *request,
                                 Credit *credit, BlockGrant *grant);
 /* The same, but only if it takes no new slab and no new page. */
@@ -62,12 +73,18 @@ size_t small_shed(SmallHeap *heap, size_t bytes);
 /* The depot's lock is held too. */
 inferpool_status small_check(SmallHeap *heap, size_t *resident);
 
-/* With no lock held. */
+/* These two take slabs off their lists for a while, so the caller keeps out whoever would lock all
+ * shards. */
 
 size_t small_shed_depot(SmallHeap *heap, size_t bytes);
-/* Releases what a free has just left unused in this slab. */
-void small_shed_slab(SmallHeap *heap, Slab *slab);
+/* Releases a little of what has outlived the window, and returns whether to call again. */
+bool small_release_due(SmallHeap *heap);
+
+/* With no lock held. */
+
+/* Releases what a free has just left unused in this slab, unless the depot has it by now. */
+bool small_shed_slab(SmallHeap *heap, Slab *slab);
 /* One tick of the reaper. Returns whether some spare memory is still within the window. */
-bool small_tick(SmallHeap *heap);
+bool small_age(SmallHeap *heap);
 
 #endif

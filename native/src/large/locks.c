@@ -1,0 +1,49 @@
+#include "large/locks.h"
+
+#include "base/bits.h"
+#include "base/os.h"
+
+void locks_init(LargeLocks *locks) {
+    mutex_init_spinning(&locks->blocks);
+    mutex_init_spinning(&locks->frames);
+}
+
+void locks_take_blocks(LargeLocks *locks) {
+    mutex_lock(&locks->blocks, LOCK_LARGE);
+    locks->locked_at_ns = locks->timed ? os_now_ns() : 0;
+}
+
+void locks_drop_blocks(LargeLocks *locks) {
+    if (locks->locked_at_ns) {
+        uint64_t held = os_now_ns() - locks->locked_at_ns;
+        locks->times.holds++;
+        locks->times.total_ns += held;
+        locks->times.longest_ns = larger(locks->times.longest_ns, held);
+    }
+    mutex_unlock(&locks->blocks, LOCK_LARGE);
+}
+
+void locks_take_both(LargeLocks *locks, bool may_step_aside) {
+    mutex_lock(&locks->frames, LOCK_FRAMES);
+    locks_take_blocks(locks);
+    locks->may_step_aside = may_step_aside;
+}
+
+void locks_drop_both(LargeLocks *locks) {
+    locks_drop_blocks(locks);
+    mutex_unlock(&locks->frames, LOCK_FRAMES);
+}
+
+void locks_step_aside(LargeLocks *locks, AddressRun leaving) {
+    if (!locks->may_step_aside)
+        return;
+    locks->in_transit = leaving;
+    locks_drop_blocks(locks);
+}
+
+void locks_step_back(LargeLocks *locks) {
+    if (!locks->may_step_aside)
+        return;
+    locks_take_blocks(locks);
+    locks->in_transit = (AddressRun){0};
+}
