@@ -53,7 +53,8 @@ static void a_thread_that_needs_no_new_frame_never_waits_for_a_move(void) {
     for (int limited = 0; limited < 2; limited++) {
         pool = POOL("limit", limited ? "1024GiB" : "none");
         char *beside_warm_hole = allocate_touched(pool, LARGE_MIN);
-        for (size_t lane = 0; lane < 2 * (size_t)LANE_COUNT; lane++)
+        /* Each lane gets its slab, and the size is past the need for a reset. */
+        for (size_t i = 0; i <= FREES_WITH_RESET; i++)
             wait_for_another_thread();
         void *cached, *fence;
         EXPECT_OK(inferpool_allocate(pool, 2 * machine.frame, machine.frame, 0, &cached));
@@ -99,6 +100,9 @@ static void replace_a_few_blocks(void) {
     pthread_mutex_unlock(&pool->large.frames.locks.blocks);
     for (int i = 0; i < 3; i++) {
         Stamped *kept = &crowd.blocks[next_random(&crowd.random) % KEPT];
+        const Extent *found = large_find(&pool->large, (uintptr_t)kept->block);
+        if (found && large_free_resets(&pool->large, found))
+            continue;
         let_go(kept);
         size_t size = LARGE_MIN + next_random(&crowd.random) % (i ? 256 * KIB : 2 * MIB);
         char *block = next_random(&crowd.random) % 3 ? allocate_if_warm(size) : NULL;
@@ -114,6 +118,7 @@ static void no_block_loses_its_pages_to_a_move_or_a_release(void) {
         pool = POOL("move_pages", moves ? "auto" : "off");
         Workload workload = {.pool = pool, .random = 3, .largest = 24 * MIB};
         crowd.placed = 0;
+        memset(pool->large.habits.frees, FREES_WITH_RESET, sizeof pool->large.habits.frees);
         for (size_t step = 1; step <= 1200; step++) {
             bystander = replace_a_few_blocks;
             workload_step(&workload);
@@ -123,6 +128,7 @@ static void no_block_loses_its_pages_to_a_move_or_a_release(void) {
                 large_shed(&pool->large, SIZE_MAX);
             bystander = NULL;
             workload_verify(&workload);
+            let_go(&crowd.blocks[step % KEPT]);
         }
         EXPECT(crowd.placed > 200);
         for (size_t i = 0; i < KEPT; i++)

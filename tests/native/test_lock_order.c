@@ -18,10 +18,12 @@ static void take_the_budget_under_a_heap(void *given) {
 }
 
 int main(void) {
-    inferpool_pool *pool = PLAIN_POOL();
+    /* A fork takes the locks of both. */
+    inferpool_pool *pool = PLAIN_POOL(), *other = PLAIN_POOL();
     EXPECT(run_in_child(take_in_order, pool) == 0);
     int status = run_in_child(take_the_budget_under_a_heap, pool);
     EXPECT(WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
+    finish(other);
     finish(pool);
     return 0;
 }

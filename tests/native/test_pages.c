@@ -79,6 +79,29 @@ static void dense_blocks_earn_huge_pages(void) {
     finish(pool);
 }
 
+static void a_great_size_earns_them_for_one_block_at_a_time(void) {
+    if (!system_facts().huge_pages || strcmp(system_facts().huge_page_mode, "always") == 0)
+        return;
+    inferpool_pool *pool = PLAIN_POOL();
+    size_t size = 128 * MIB, before = kernel_bytes("AnonHugePages:");
+    run_dense_traffic(pool, size, size);
+    size_t at_first = kernel_bytes("AnonHugePages:") - before;
+    inferpool_trim(pool);
+    run_dense_traffic(pool, size, size);
+    EXPECT(at_first == 0 || kernel_bytes("AnonHugePages:") - before > 2 * at_first);
+    inferpool_trim(pool);
+    before = kernel_bytes("Rss:");
+    char *sparse[6];
+    for (size_t i = 0; i < 6; i++)
+        sparse[i] = allocate(pool, size);
+    for (size_t offset = 0; offset < 6 * size; offset += MIB)
+        sparse[offset / size][offset % size] = 1;
+    EXPECT(kernel_bytes("Rss:") < before + size + 16 * MIB);
+    for (size_t i = 0; i < 6; i++)
+        inferpool_free(pool, sparse[i]);
+    finish(pool);
+}
+
 static void outputs_that_are_written_late_get_cached_frames_again(void) {
     inferpool_pool *pool = PLAIN_POOL();
     uint64_t released_early = 0;
@@ -174,6 +197,7 @@ int main(void) {
     RUN(sparse_blocks_stay_sparse_also_after_dense_traffic);
     RUN(nor_do_temporaries_in_between_make_them_dense);
     RUN(dense_blocks_earn_huge_pages);
+    RUN(a_great_size_earns_them_for_one_block_at_a_time);
     RUN(outputs_that_are_written_late_get_cached_frames_again);
     RUN(what_was_set_on_a_block_does_not_reach_the_next);
     RUN(a_great_block_is_ordinary_whatever_was_there_before);

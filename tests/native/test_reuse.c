@@ -279,6 +279,47 @@ static void only_a_hurried_lane_with_ample_room_takes_blocks_that_are_too_large(
     EXPECT(churn_random_sizes(POOL("limit", "50MiB"), true).most_spare < machine.page);
 }
 
+static void idle_blocks_do_not_pile_up_in_a_hurried_lane(void) {
+    for (int zeroed = 0; zeroed < 2; zeroed++) {
+        for (size_t temporaries = 0; temporaries <= 500; temporaries += 500) {
+            inferpool_pool *pool = PLAIN_POOL();
+            for (size_t size = MIB; size <= 4 * MIB; size *= 2)
+                warm_up(pool, size);
+            for (size_t size = MIB; size < 7 * MIB; size += 32 * KIB) {
+                for (size_t i = 0; i <= temporaries; i++)
+                    inferpool_free(pool,
+                                   allocate_at_pace(pool, temporaries ? 64 * KIB : size, true));
+                void *block;
+                EXPECT_OK(inferpool_allocate_with(pool, size, 0, 0, zeroed ? INFERPOOL_ZEROED : 0,
+                                                  &block, NULL));
+                inferpool_free(pool, block);
+            }
+            EXPECT(stats_of(pool).peak_resident_bytes <= 18 * MIB);
+            finish(pool);
+        }
+    }
+}
+
+/* The hole that fits best is in a frame that is charged by the page, and so looks warm. */
+static void another_lanes_idle_block_causes_no_refusal(void) {
+    inferpool_pool *pool = POOL("limit", "64MiB");
+    warm_up(pool, 8000 * KIB);
+    char *kept = allocate(pool, 64 * KIB), *hole = allocate(pool, 1536 * KIB);
+    char *fence = allocate(pool, 448 * KIB), *idle[8];
+    inferpool_free(pool, hole);
+    inferpool_trim(pool);
+    for (size_t i = 0; i < 8; i++)
+        idle[i] = allocate(pool, 8000 * KIB);
+    for (size_t i = 0; i < 8; i++)
+        inferpool_free(pool, idle[i]);
+    Errand errand = on_another_thread(allocate_errand, (Errand){.pool = pool, .size = 1536 * KIB});
+    EXPECT_OK(errand.status);
+    inferpool_free(pool, errand.block);
+    inferpool_free(pool, fence);
+    inferpool_free(pool, kept);
+    finish(pool);
+}
+
 static void blocks_that_only_pile_up_hurry_nobody(void) {
     inferpool_pool *pool = PLAIN_POOL();
     static char *blocks[2000];
@@ -317,6 +358,8 @@ int main(void) {
     RUN(an_idle_block_costs_no_memory_to_any_thread);
     RUN(idle_blocks_are_released_with_nobody_looking);
     RUN(only_a_hurried_lane_with_ample_room_takes_blocks_that_are_too_large);
+    RUN(idle_blocks_do_not_pile_up_in_a_hurried_lane);
+    RUN(another_lanes_idle_block_causes_no_refusal);
     RUN(blocks_that_only_pile_up_hurry_nobody);
     RUN(a_shelf_that_was_locked_at_a_fork_is_open_in_the_child);
     return 0;

@@ -102,11 +102,15 @@ static inline size_t budget_excess(const Budget *budget) {
     return excess_over(peek(&budget->charged), peek(&budget->ceiling));
 }
 
-/* Whether a block of this size must pass the budget each time that it is used again. */
-bool budget_checks_reuse(const Budget *budget, size_t bytes);
+/* The size from which a block must pass the budget each time that it is used again, or SIZE_MAX. */
+size_t budget_checks_reuse_from(const Budget *budget);
 
-/* Whether the pool shares its room with nobody, and holds under half of it. Under a heap's lock. */
-bool budget_is_ample(const Budget *budget);
+static inline bool budget_checks_reuse(const Budget *budget, size_t bytes) {
+    return bytes >= budget_checks_reuse_from(budget);
+}
+
+/* Whether so much padding would hardly be missed at the limit. Under a heap's lock. */
+bool budget_can_spare(const Budget *budget, size_t bytes);
 
 static inline size_t budget_resident(const Budget *budget) {
     return smaller(peek(&budget->charged), peek(&budget->covered));

@@ -91,10 +91,6 @@ static BackingResult fill_pages(Frames *frames, Region *region, size_t index, Bi
     return BACKING_DONE;
 }
 
-static bool is_ample(const Credit *credit, Span span) {
-    return credit->left >= span.size + 2 * machine.frame;
-}
-
 static BackingResult fill(Frames *frames, Span span, size_t index, BackingStyle style) {
     Region *region = span.region;
     BitRun pages = span_pages(span, index);
@@ -104,7 +100,7 @@ static BackingResult fill(Frames *frames, Span span, size_t index, BackingStyle 
     if (!style.frugal || covers_frame(pages)) {
         /* A split frame that nothing else uses starts over, and may get a huge page again. */
         if (bit_get(region->split, index) && is_alone(&region->frames[index], pages) &&
-            (is_ample(style.credit, span) || !frame_charge(region, index)))
+            (credit_is_ample(style.credit, span.size) || !frame_charge(region, index)))
             credit_add(style.credit, frames_release(frames, region, index, index + 1));
         if (frame_is_absent(region, index) && !take_donor(frames, region, index, style))
             return BACKING_LOST;
@@ -165,7 +161,7 @@ static BackingResult fill_span(Frames *frames, Span span, BackingStyle style) {
     Credit *credit = style.credit;
     if (bits_all(span.region->whole, touched.first, touched.end, true))
         return BACKING_DONE;
-    if (!credit->last_offer && !is_ample(credit, span)) {
+    if (!credit->last_offer && !credit_is_ample(credit, span.size)) {
         credit->need = (Need){wanted_growth(frames, span), least_growth(frames, 0)};
         if (credit->left < credit->need.wanted)
             return BACKING_SHORT;
@@ -233,7 +229,7 @@ BackingResult frames_claim(Frames *frames, Span span, BackingStyle style) {
     BackingResult result = fill_span(frames, span, style);
     if (result == BACKING_DONE && style.fresh)
         replace_stale_frames(frames, span);
-    huge_pages_deal(frames, span, style.huge);
+    huge_pages_deal(frames, span, style.huge ? HUGE_ASKED : style.dense ? HUGE_TRUSTED : HUGE_LENT);
     if (result != BACKING_DONE)
         span_vacate(span);
     if (result == BACKING_LOST)
@@ -252,7 +248,7 @@ static bool preallocate_in(Frames *frames, Region *region, Credit *credit) {
             return false;
         if (!fault_new(frames, region, index, credit))
             continue;
-        huge_pages_deal(frames, (Span){region, start, machine.frame}, true);
+        huge_pages_deal(frames, (Span){region, start, machine.frame}, HUGE_ASKED);
         /* A freed block may have been here, and a checker would take the touch for its use. */
         checkers_note(start, machine.frame, true);
         os_populate(start, machine.frame);

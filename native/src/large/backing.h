@@ -8,6 +8,7 @@ typedef struct BackingStyle {
     Credit *credit; /* pays for new memory */
     bool frugal;    /* charge partly covered frames by the page */
     bool fresh;     /* take zero pages from the kernel rather than warm frames */
+    bool dense;     /* it is expected to be written all over */
     bool huge;      /* give every fresh frame a huge page */
 } BackingStyle;
 
@@ -16,6 +17,10 @@ typedef enum BackingResult {
     BACKING_SHORT, /* of credit */
     BACKING_LOST   /* part of the span can never be used again */
 } BackingResult;
+
+static inline bool credit_is_ample(const Credit *credit, size_t bytes) {
+    return credit->left >= bytes + 2 * machine.frame;
+}
 
 /* Whether the credit can be enough for `bytes` more under blocks. Asked before placing, which
  * makes addresses writable: mlockall and RLIMIT_DATA count those. */

@@ -34,7 +34,8 @@ static void acquit(Habit *habit, bool written) {
 
 static bool look_and_doubt(Habit *habit) {
     if (habit->watched && habit->unwatched_bytes >= LOOK_EVERY_BYTES) {
-        if (is_written(habit))
+        habit->was_written = is_written(habit);
+        if (habit->was_written)
             acquit(habit, true);
         else
             habit->unwritten_bytes += habit->unwatched_bytes;
@@ -53,6 +54,10 @@ bool habits_expect_sparse(Habits *habits, size_t size) {
     doubted |= look_and_doubt(&habits->by_exact_size[slot]);
     /* One block can take the whole cache, so the first of a great size has to prove itself. */
     return doubted || (size > 2 * ALWAYS_MAPPED_BYTES && !habits->frees[doubling]);
+}
+
+bool habits_expect_dense(const Habits *habits, size_t size) {
+    return habits->by_doubling[highest_bit(size)].was_written;
 }
 
 bool habits_need_reset(const Habits *habits, size_t size) {
@@ -82,7 +87,9 @@ void habits_note_block(Habits *habits, const Extent *block, bool zeroed) {
 static void note_end(Habit *habit, const Extent *block) {
     if (habit->watched != block->start)
         return;
-    acquit(habit, is_doubted(habit) && is_written(habit));
+    if (is_doubted(habit) || block->size >= ALWAYS_MAPPED_BYTES)
+        habit->was_written = is_written(habit);
+    acquit(habit, habit->was_written);
     habit->watched = 0;
     habit->unwatched_bytes = 0;
 }

@@ -19,6 +19,7 @@ typedef struct Habit {
     size_t unwatched_bytes; /* handed out since the last look */
     size_t unwritten_bytes; /* handed out while each look found little written */
     uint8_t mistakes;       /* times that a block which was taken for sparse turned out written */
+    bool was_written;       /* the block that was looked at last */
     Spot spots[HABIT_SPOTS];
 } Habit;
 
@@ -33,6 +34,8 @@ typedef struct Habits {
 /* Whether a block of this size may be left mostly unwritten. Cached frames would stay resident
  * under it for all its life. */
 bool habits_expect_sparse(Habits *habits, size_t size);
+/* Whether the latest block of about this size turned out written all over. */
+bool habits_expect_dense(const Habits *habits, size_t size);
 /* Whether to undo what the program may have set on a block's pages, as it comes and goes. */
 bool habits_need_reset(const Habits *habits, size_t size);
 /* For a block that is about to be handed out. */

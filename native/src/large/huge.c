@@ -22,26 +22,27 @@ static void settle_loans(Frames *frames) {
                     bit_put(region->on_loan, index, false);
 }
 
-static size_t frames_to_lend(Frames *frames, size_t wanted) {
-    size_t most = MOST_LENT_BYTES >> machine.frame_shift;
+static size_t frames_to_lend(Frames *frames, size_t wanted, size_t most_bytes) {
+    size_t most = most_bytes >> machine.frame_shift;
     if (frames->loan_pause) {
         frames->loan_pause--;
     } else if (count_loans(frames) + wanted > most) {
         settle_loans(frames);
-        frames->loan_pause = count_loans(frames) == most ? CLAIMS_BETWEEN_VAIN_LOOKS : 0;
+        frames->loan_pause = count_loans(frames) >= most ? CLAIMS_BETWEEN_VAIN_LOOKS : 0;
     }
     return excess_over(most, count_loans(frames));
 }
 
-void huge_pages_deal(Frames *frames, Span span, bool asked) {
+void huge_pages_deal(Frames *frames, Span span, HugeTerms terms) {
     Region *region = span.region;
     BitRun touched = span_frames(span);
     size_t newborn = bits_count(region->newborn, touched.first, touched.end), huge = 0;
     if (!newborn)
         return;
-    bool lends = !asked && !frames->always_huge;
+    bool lends = terms != HUGE_ASKED && !frames->always_huge;
+    size_t most_lent = larger(MOST_LENT_BYTES, terms == HUGE_TRUSTED ? span.size : 0);
     if (frames->always_huge || (frames->huge_pages && frames_can_add_mappings()))
-        huge = lends ? frames_to_lend(frames, newborn) : newborn;
+        huge = lends ? frames_to_lend(frames, newborn, most_lent) : newborn;
     for (BitRun run = {0, touched.first}; bits_next_run(region->newborn, touched.end, &run);) {
         size_t middle = smaller(run.first + huge, run.end);
         huge -= middle - run.first;

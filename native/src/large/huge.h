@@ -5,7 +5,13 @@
 
 #include "large/frames.h"
 
-/* For the frames of a span that are marked `newborn`. With `asked`, all of them get one. */
-void huge_pages_deal(Frames *frames, Span span, bool asked);
+typedef enum HugeTerms {
+    HUGE_LENT,    /* a few, on loan */
+    HUGE_TRUSTED, /* on loan too, but enough for the whole span */
+    HUGE_ASKED    /* all, with no loan */
+} HugeTerms;
+
+/* For the frames of a span that are marked `newborn`. */
+void huge_pages_deal(Frames *frames, Span span, HugeTerms terms);
 
 #endif

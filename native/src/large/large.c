@@ -33,9 +33,13 @@ static size_t least_capacity(const BlockRequest *request) {
     return larger(request_footprint(request), LARGE_MIN);
 }
 
+static bool takes_idle_blocks(const BlockRequest *request, Reuse reuse) {
+    return reuse != REUSE_NONE && !request->zeroed && request->alignment <= machine.page;
+}
+
 static SiteWish wish_for(LargeHeap *heap, const BlockRequest *request, Reuse reuse, size_t lane) {
-    return (SiteWish){.size =
-                          shelf_make_way(heap, lane, least_capacity(request), reuse == REUSE_LOOSE),
+    bool may_hurry = reuse == REUSE_LOOSE && takes_idle_blocks(request, reuse);
+    return (SiteWish){.size = shelf_make_way(heap, lane, least_capacity(request), may_hurry),
                       .alignment = larger(request->alignment, machine.page)};
 }
 
@@ -44,17 +48,22 @@ static void hand_out(LargeHeap *heap, Extent *block, const BlockRequest *request
     block->requested = request->size;
     block->tag = (uint8_t)request->tag;
     block->guarded = request->guarded;
-    block->needs_reset = habits_need_reset(&heap->habits, block->size);
     large_list(heap, block);
     large_count(heap, block);
     heap->usage.allocations++;
     checkers_note(block->start, block->size, true);
-    if (block->needs_reset)
-        span_reset(span_of(block));
     habits_note_block(&heap->habits, block, request->zeroed);
     *grant = (BlockGrant){.start = block->start, .capacity = block->size};
     if (request->zeroed)
         find_stale_ends(span_of(block), grant);
+}
+
+/* For a block that cannot be found meanwhile. */
+static void reset_pages(LargeHeap *heap, const Extent *block) {
+    Span span = span_of(block);
+    locks_step_aside(&heap->frames.locks, (AddressRun){0});
+    span_reset(span);
+    locks_step_back(&heap->frames.locks);
 }
 
 static void stock(LargeHeap *heap, size_t lane, Extent *block, Reuse reuse) {
@@ -65,19 +74,21 @@ static void stock(LargeHeap *heap, size_t lane, Extent *block, Reuse reuse) {
 bool large_allocate_warm(LargeHeap *heap, const BlockRequest *request, Reuse reuse,
                          BlockGrant *grant) {
     size_t lane = own_lane();
-    bool is_plain = reuse != REUSE_NONE && !request->zeroed && request->alignment <= machine.page;
-    Extent *block = is_plain ? shelf_reuse(heap, lane, request->size, request->tag) : NULL;
+    Extent *block = takes_idle_blocks(request, reuse)
+                        ? shelf_reuse(heap, lane, request->size, request->tag)
+                        : NULL;
     if (block) {
         *grant = (BlockGrant){.start = block->start, .capacity = block->size};
         return true;
     }
-    shelf_note_miss(heap, lane, request->size);
+    shelf_note_miss(heap, lane);
     SiteWish wish = wish_for(heap, request, reuse, lane);
-    if (heap->prealloc_due)
+    if (heap->prealloc_due || habits_need_reset(&heap->habits, wish.size))
         return false;
     block = large_place_warm(heap, wish, takes_fresh_pages(heap, request, wish.size));
     if (!block)
         return false;
+    block->needs_reset = false;
     hand_out(heap, block, request, grant);
     stock(heap, lane, block, reuse);
     return true;
@@ -88,13 +99,18 @@ inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, Ba
     if (heap->prealloc_due)
         large_preallocate(heap, style.credit);
     size_t lane = own_lane();
-    SiteWish wish = wish_for(heap, request, reuse, lane);
-    /* Idle blocks must not make the heap add or move a frame, but for a lane that is hurried. */
-    if (heap->stocked_lanes & ~(UINT64_C(1) << lane) && !large_has_warm_site(heap, wish))
+    bool is_tight = !credit_is_ample(style.credit, 2 * least_capacity(request));
+    bool is_frugal = is_tight || shelf_holds_too_much(heap, lane);
+    SiteWish wish = wish_for(heap, request, is_frugal ? REUSE_EXACT : reuse, lane);
+    /* Idle blocks must not count against the limit. Nor must they make the heap add or move a
+     * frame, but for a lane that is hurried. */
+    if (heap->stocked_lanes & ~(UINT64_C(1) << lane) &&
+        (is_tight || !large_has_warm_site(heap, wish)))
         shelves_free_idle(heap, request->size >= heap->shelves[lane].loose_below);
     if (!frames_may_afford(&heap->frames, style.credit, wish.size))
         return INFERPOOL_ERROR_LIMIT;
     style.fresh = takes_fresh_pages(heap, request, wish.size);
+    style.dense = !request->zeroed && habits_expect_dense(&heap->habits, wish.size);
     size_t resident = heap->frames.resident;
     Extent *block;
     for (;;) {
@@ -108,6 +124,9 @@ inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, Ba
         if (result == BACKING_SHORT)
             return INFERPOOL_ERROR_LIMIT;
     }
+    block->needs_reset = habits_need_reset(&heap->habits, block->size);
+    if (block->needs_reset)
+        reset_pages(heap, block);
     hand_out(heap, block, request, grant);
     grant->grown = excess_over(heap->frames.resident, resident);
     pace_note_delay(&heap->shelves[lane].pace);
@@ -115,11 +134,17 @@ inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, Ba
     return INFERPOOL_OK;
 }
 
+/* A long-lived block is freed seldom, and is the kind that gets locked or registered. */
+bool large_free_resets(const LargeHeap *heap, const Extent *block) {
+    return block->needs_reset || is_long_lived(heap, block);
+}
+
 void large_free(LargeHeap *heap, Extent *block) {
+    if (large_free_resets(heap, block)) {
+        *region_block_at(block->region, block->start) = NULL;
+        reset_pages(heap, block);
+    }
     heap->usage.frees++;
-    /* A long-lived block is freed seldom, and is the kind that gets locked or registered. */
-    if (block->needs_reset || is_long_lived(heap, block))
-        span_reset(span_of(block));
     checkers_note(block->start, block->size, false);
     large_remove(heap, block);
 }

@@ -27,23 +27,28 @@ static inline void large_unlock_blocks(LargeHeap *heap) {
 
 /* Both locks: nothing changes until large_unlock. */
 static inline void large_lock(LargeHeap *heap) {
-    locks_take_both(&heap->frames.locks, false);
+    locks_take_frames(&heap->frames.locks, false);
+    large_lock_blocks(heap);
 }
 
 /* The same, but others may place and free blocks during a move or a release. */
 static inline void large_lock_loosely(LargeHeap *heap) {
-    locks_take_both(&heap->frames.locks, true);
+    locks_take_frames(&heap->frames.locks, true);
+    large_lock_blocks(heap);
 }
 
 static inline void large_unlock(LargeHeap *heap) {
-    locks_drop_both(&heap->frames.locks);
+    large_unlock_blocks(heap);
+    locks_drop_frames(&heap->frames.locks);
 }
 
 /* Under the `blocks` lock at least. */
 
-/* Fails if the request takes new memory, a move or a release. */
+/* Fails if the request takes new memory, a move or another system call. */
 bool large_allocate_warm(LargeHeap *heap, const BlockRequest *request, Reuse reuse,
                          BlockGrant *grant);
+/* Whether freeing the block takes system calls, and so both locks. */
+bool large_free_resets(const LargeHeap *heap, const Extent *block);
 /* For a block that is on no shelf, as with large_resize. */
 void large_free(LargeHeap *heap, Extent *block);
 

@@ -23,14 +23,12 @@ void locks_drop_blocks(LargeLocks *locks) {
     mutex_unlock(&locks->blocks, LOCK_LARGE);
 }
 
-void locks_take_both(LargeLocks *locks, bool may_step_aside) {
+void locks_take_frames(LargeLocks *locks, bool may_step_aside) {
     mutex_lock(&locks->frames, LOCK_FRAMES);
-    locks_take_blocks(locks);
     locks->may_step_aside = may_step_aside;
 }
 
-void locks_drop_both(LargeLocks *locks) {
-    locks_drop_blocks(locks);
+void locks_drop_frames(LargeLocks *locks) {
     mutex_unlock(&locks->frames, LOCK_FRAMES);
 }
 

@@ -25,9 +25,9 @@ typedef struct LargeLocks {
 void locks_init(LargeLocks *locks);
 void locks_take_blocks(LargeLocks *locks);
 void locks_drop_blocks(LargeLocks *locks);
-/* Without `may_step_aside`, nothing in the heap changes until they are dropped. */
-void locks_take_both(LargeLocks *locks, bool may_step_aside);
-void locks_drop_both(LargeLocks *locks);
+/* Without `may_step_aside`, nothing in the heap changes from when `blocks` is taken too. */
+void locks_take_frames(LargeLocks *locks, bool may_step_aside);
+void locks_drop_frames(LargeLocks *locks);
 
 /* Around a system call that takes the memory from these addresses. Blocks may come and go
  * elsewhere meanwhile, so what was known of holes and of unused frames is stale afterwards. */

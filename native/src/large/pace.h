@@ -7,15 +7,15 @@
 #include <stdint.h>
 
 typedef struct Pace {
-    uint64_t frees_seen;
-    uint64_t ahead_until_ns; /* each free puts this off a little, and time catches up with it */
+    uint64_t frees, freed_bytes; /* onto the shelf, since the last miss */
+    uint64_t ahead_until_ns;     /* each free puts this off a little, and time catches up with it */
     uint64_t missed_at_ns;
     size_t usual_size;
 } Pace;
 
-/* For a request that the shelf could not serve, after `frees` in all. Returns the size below which
+/* For a request that the shelf could not serve. Returns the size below which
  * requests are hurried, or 0. */
-size_t pace_note_miss(Pace *pace, uint64_t frees, size_t size);
+size_t pace_note_miss(Pace *pace);
 /* After such a request has waited for the kernel. That time is not the program's. */
 void pace_note_delay(Pace *pace);
 

@@ -24,16 +24,16 @@
 
 typedef struct Shelf {
     _Alignas(CACHE_LINE) BriefLock lock;
-    bool is_open;
     uint16_t ticks, forks;     /* the heap's, which stand while the shelf is open */
     atomic_size_t freed_bytes; /* that the heap still counts as live, and reuse draws on */
     size_t loose_below;        /* smaller requests take a block with room to spare */
-    size_t count;
+    size_t largest;            /* block that it takes back; 0 while it is closed */
+    size_t count, capacity;    /* of the idle blocks */
     uint64_t filled_bins;
+    Pace pace;
     uint64_t allocations, frees; /* these and the next: changes that the heap has yet to count */
     uint64_t live_by_tag[MAX_TAGS];
     Extent *bins[SHELF_BINS]; /* the latest first */
-    Pace pace;
 } Shelf;
 
 /* A ticket says which lane a block goes back to. That of a live block is odd, and so cannot be
@@ -88,6 +88,7 @@ static inline Extent *shelf_lend(Shelf *shelf, size_t size, inferpool_tag tag) {
     *link = block->next_idle;
     shelf->filled_bins ^= (uint64_t)!shelf->bins[bin] << bin;
     shelf->count--;
+    shelf->capacity -= block->size;
     block->requested = size;
     block->tag = (uint8_t)tag;
     bump(&block->ticket, 1);
@@ -116,9 +117,9 @@ static inline bool shelf_put_back(Shelf *shelves, Extent *block, uintptr_t addre
         return false;
     Shelf *shelf = &shelves[lane_of_ticket(ticket)];
     brief_lock(&shelf->lock, LOCK_SHELF);
-    bool accepted = shelf->is_open && peek(&block->ticket) == ticket && block->start == address &&
-                    shelf->count < SHELF_BLOCKS && block->forks == shelf->forks &&
-                    !has_lived_long(block, shelf->ticks);
+    bool accepted = shelf->largest && peek(&block->ticket) == ticket && block->start == address &&
+                    shelf->count < SHELF_BLOCKS && block->size <= shelf->largest &&
+                    block->forks == shelf->forks && !has_lived_long(block, shelf->ticks);
     if (accepted) {
         bump(&shelf->freed_bytes, block->requested);
         shelf->live_by_tag[block->tag] -= block->requested;
@@ -128,6 +129,9 @@ static inline bool shelf_put_back(Shelf *shelves, Extent *block, uintptr_t addre
         shelf->bins[bin] = block;
         shelf->filled_bins |= UINT64_C(1) << bin;
         shelf->count++;
+        shelf->capacity += block->size;
+        shelf->pace.frees++;
+        shelf->pace.freed_bytes += block->size;
         bump(&block->ticket, -1);
         checkers_note(address, block->size, false);
     }

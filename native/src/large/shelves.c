@@ -2,6 +2,10 @@
 
 #include "large/listing.h"
 
+/* What hurried lanes may leave idle while the heap grows: this much each, and a share together. */
+#define IDLE_BYTES ((size_t)4 << 20)
+#define IDLE_SHARE 5
+
 #define FOR_EACH_STOCKED_SHELF(name, heap)                                                         \
     for (uint64_t lanes = (heap)->stocked_lanes; lanes; lanes &= lanes - 1)                        \
         for (Shelf * (name) = &(heap)->shelves[lowest_bit(lanes)]; (name); (name) = NULL)
@@ -22,7 +26,7 @@ static void free_idle(LargeHeap *heap, Shelf *shelf) {
             large_remove(heap, block);
         }
     }
-    shelf->count = 0;
+    shelf->count = shelf->capacity = 0;
 }
 
 Extent *shelf_reuse(LargeHeap *heap, size_t lane, size_t size, inferpool_tag tag) {
@@ -37,11 +41,20 @@ Extent *shelf_reuse(LargeHeap *heap, size_t lane, size_t size, inferpool_tag tag
     return block;
 }
 
-void shelf_note_miss(LargeHeap *heap, size_t lane, size_t size) {
+void shelf_note_miss(LargeHeap *heap, size_t lane) {
     Shelf *shelf = &heap->shelves[lane];
     brief_lock(&shelf->lock, LOCK_SHELF);
-    shelf->loose_below = pace_note_miss(&shelf->pace, shelf->frees, size);
+    shelf->loose_below = pace_note_miss(&shelf->pace);
     brief_unlock(&shelf->lock, LOCK_SHELF);
+}
+
+bool shelf_holds_too_much(LargeHeap *heap, size_t lane) {
+    Shelf *shelf = &heap->shelves[lane];
+    size_t lanes = larger(count_bits(heap->stocked_lanes), 1);
+    brief_lock(&shelf->lock, LOCK_SHELF);
+    size_t idle = shelf->capacity;
+    brief_unlock(&shelf->lock, LOCK_SHELF);
+    return idle > IDLE_BYTES + peek(&heap->usage.capacity) / IDLE_SHARE / lanes;
 }
 
 size_t shelf_make_way(LargeHeap *heap, size_t lane, size_t size, bool may_hurry) {
@@ -79,7 +92,6 @@ void shelves_settle(LargeHeap *heap) {
 static void hand_over_counts(LargeHeap *heap, Shelf *shelf) {
     heap->usage.allocations += shelf->allocations;
     heap->usage.frees += shelf->frees;
-    shelf->pace.frees_seen -= shelf->frees;
     shelf->allocations = shelf->frees = 0;
     for (size_t tag = 0; tag < MAX_TAGS; tag++) {
         heap->usage.live_by_tag[tag] += shelf->live_by_tag[tag];
@@ -92,7 +104,7 @@ void shelves_clear(LargeHeap *heap) {
         brief_lock(&shelf->lock, LOCK_SHELF);
         free_idle(heap, shelf);
         hand_over_counts(heap, shelf);
-        shelf->is_open = false;
+        shelf->largest = 0;
         shelf->loose_below = 0;
         brief_unlock(&shelf->lock, LOCK_SHELF);
     }
@@ -105,7 +117,7 @@ void shelf_stock(LargeHeap *heap, size_t lane, Extent *block) {
         return;
     Shelf *shelf = &heap->shelves[lane];
     brief_lock(&shelf->lock, LOCK_SHELF);
-    shelf->is_open = true;
+    shelf->largest = budget_checks_reuse_from(heap->frames.budget) - 1;
     shelf->ticks = heap->ticks;
     shelf->forks = heap->forks;
     brief_unlock(&shelf->lock, LOCK_SHELF);

@@ -60,12 +60,8 @@ static void close_unused_top(Frames *frames, Region *region) {
     region->writable = end;
 }
 
-bool large_is_under_rlimits(void) {
-    return machine_limits_data() || large_addresses_are_scarce();
-}
-
 void large_yield_to_rlimits(LargeHeap *heap) {
-    if (large_is_under_rlimits()) {
+    if (machine_limits_data() || large_addresses_are_scarce()) {
         frames_shed_cached(&heap->frames, SIZE_MAX, heap->frames.prealloc);
         large_tidy(heap);
     }

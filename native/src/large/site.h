@@ -19,7 +19,6 @@ bool large_add_region(LargeHeap *heap, size_t needed);
 /* After a release: gives back the mappings, and under `ulimit -v` or `-d` the addresses, left
  * empty. */
 void large_tidy(LargeHeap *heap);
-bool large_is_under_rlimits(void);
 /* Under those two the cache goes as well, or the program's next malloc could fail for it. */
 void large_yield_to_rlimits(LargeHeap *heap);
 /* Gives back all memory and addresses of a heap with no blocks, which stays usable. */

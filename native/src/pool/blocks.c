@@ -22,7 +22,9 @@ static Reuse reuse_of(const inferpool_pool *pool, const BlockRequest *request) {
     if (!pool_may_keep_idle(pool) || request->guarded || request->size < LARGE_MIN ||
         budget_checks_reuse(&pool->budget, request->size))
         return REUSE_NONE;
-    return budget_is_ample(&pool->budget) && !peek(&pool->pressed_jobs) ? REUSE_LOOSE : REUSE_EXACT;
+    const Usage *usage = &pool->large.usage;
+    size_t padding = excess_over(peek(&usage->capacity), peek(&usage->live));
+    return budget_can_spare(&pool->budget, padding) ? REUSE_LOOSE : REUSE_EXACT;
 }
 
 static inferpool_status attempt_large(inferpool_pool *pool, Job *job) {
@@ -97,7 +99,7 @@ inferpool_status inferpool_allocate_zeroed(inferpool_pool *pool, size_t size, si
     return pool_allocate(pool, size, alignment, tag, INFERPOOL_ZEROED, block, NULL);
 }
 
-static bool free_and_release(inferpool_pool *pool, uintptr_t address) {
+static bool free_under_both_locks(inferpool_pool *pool, uintptr_t address) {
     large_lock_loosely(&pool->large);
     Extent *block = large_find(&pool->large, address);
     bool live = block && shelf_withdraw(&pool->large, block);
@@ -113,9 +115,9 @@ static bool free_and_release(inferpool_pool *pool, uintptr_t address) {
     return live;
 }
 
-static bool may_release(const inferpool_pool *pool, const Extent *block) {
-    return heritage_includes(pool, block) || pool_is_capped(pool) ||
-           (block->size >= ALWAYS_MAPPED_BYTES && large_is_under_rlimits());
+static bool calls_the_kernel(const inferpool_pool *pool, const Extent *block) {
+    return large_free_resets(&pool->large, block) || heritage_includes(pool, block) ||
+           pool_is_capped(pool);
 }
 
 bool pool_free_large(inferpool_pool *pool, uintptr_t address) {
@@ -123,9 +125,9 @@ bool pool_free_large(inferpool_pool *pool, uintptr_t address) {
     large_lock_blocks(&pool->large);
     Extent *block = large_find(&pool->large, address);
     bool live = block && shelf_withdraw(&pool->large, block);
-    bool releases = live && may_release(pool, block);
-    if (live && !releases)
+    bool is_slow = live && calls_the_kernel(pool, block);
+    if (live && !is_slow)
         large_free(&pool->large, block);
     large_unlock_blocks(&pool->large);
-    return releases ? free_and_release(pool, address) : live;
+    return is_slow ? free_under_both_locks(pool, address) : live;
 }

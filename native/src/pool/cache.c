@@ -75,20 +75,18 @@ void pool_cap_small_cache(inferpool_pool *pool, Slab *freed_in) {
  * allocation that has its memory needs it. */
 
 size_t pool_shed_depot(inferpool_pool *pool, size_t bytes) {
-    pthread_mutex_t *lock = &pool->large.frames.locks.frames;
-    mutex_lock(lock, LOCK_FRAMES);
+    locks_take_frames(&pool->large.frames.locks, false);
     size_t released = small_shed_depot(&pool->small, bytes);
-    mutex_unlock(lock, LOCK_FRAMES);
+    locks_drop_frames(&pool->large.frames.locks);
     return released;
 }
 
 bool pool_tick_small(inferpool_pool *pool) {
-    pthread_mutex_t *lock = &pool->large.frames.locks.frames;
     bool waiting = small_age(&pool->small);
     for (bool more = true; more;) {
-        mutex_lock(lock, LOCK_FRAMES);
+        locks_take_frames(&pool->large.frames.locks, false);
         more = small_release_due(&pool->small);
-        mutex_unlock(lock, LOCK_FRAMES);
+        locks_drop_frames(&pool->large.frames.locks);
         if (more)
             sched_yield();
     }

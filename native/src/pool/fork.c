@@ -31,8 +31,10 @@ static void before_fork(void) {
         budget_lock(&pool->budget);
         membership_prepare_fork(&pool->budget);
     }
+    FOR_EACH_POOL (pool)
+        locks_take_frames(&pool->large.frames.locks, false);
     FOR_EACH_POOL (pool) {
-        large_lock(&pool->large);
+        large_lock_blocks(&pool->large);
         shelves_clear(&pool->large);
         frames_before_fork(&pool->large.frames);
     }
@@ -68,6 +70,7 @@ static void after_fork(bool in_child) {
         if (in_child) {
             shelves_after_fork_in_child(&pool->large);
             small_shed(&pool->small, SIZE_MAX);
+            pool->pressed_jobs = 0;
             pool->large.prealloc_due = pool->large.frames.prealloc > 0;
         }
         pool->budget.is_member = is_member;
