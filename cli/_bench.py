@@ -92,7 +92,7 @@ def _list(peers: Sequence[Path], as_json: bool) -> None:
 def _measure(planners: Sequence[_Planner], method: Method, destinations: Destinations) -> Results:
     validate({})
     results = start_results(method.idle_seconds)
-    results.steady = method.steady
+    results.steady, results.turns = method.steady, method.turns
     with TemporaryDirectory(prefix="inferpool-bench-") as scratch:
         plans = [plan(Path(scratch)) for plan in planners]
         results.scenarios = [comparison for comparison, _ in plans]
@@ -146,6 +146,7 @@ def _outputs_differ(results: Results) -> bool:
     is_flag=True,
     help="Keep each contender's process warm, and take turns every few requests.",
 )
+@click.option("--turns", is_flag=True, help="Take such turns with fresh processes in each round.")
 @click.option(
     "--workers",
     "counts",
@@ -165,6 +166,7 @@ def command(
     idle: float,
     idle_rounds: int,
     steady: bool,
+    turns: bool,
     counts: tuple[int, ...],
     saved: Path | None,
     contenders: list[str],
@@ -190,6 +192,8 @@ def command(
         destinations.check()
         if (shape or values) and not model:
             raise BenchError("--shape and --values describe the inputs of --model")
+        if steady and turns:
+            raise BenchError("--steady keeps its processes and --turns starts new ones: choose one")
         has_workers = not WORKERS_MODELS.keys().isdisjoint(names)
         if counts and not has_workers:
             raise BenchError(f"--workers is for {', '.join(WORKERS_MODELS)}")
@@ -201,6 +205,7 @@ def command(
             idle_rounds=idle_rounds,
             requests=requests,
             steady=steady,
+            turns=turns,
         )
         if saved:
             if names or model or contenders:
@@ -208,14 +213,18 @@ def command(
             results = storage.load(saved)
             destinations.show(results)
         elif service.NAME in names:
-            if len(set(names)) > 1 or model or steady:
-                raise BenchError("`service` takes no other scenario, no --model and no --steady")
+            if len(set(names)) > 1 or model or steady or turns:
+                raise BenchError(
+                    "`service` takes no other scenario, no --model, --steady or --turns"
+                )
             method = Method(rounds=rounds, timeout=timeout, requests=requests)
             planner = partial(service.plan_service, policies.choose(contenders), method)
             results = _measure([planner], method, destinations)
         elif has_workers:
-            if not WORKERS_MODELS.keys() >= set(names) or model or steady:
-                raise BenchError("`workers` takes no other scenario, no --model and no --steady")
+            if not WORKERS_MODELS.keys() >= set(names) or model or steady or turns:
+                raise BenchError(
+                    "`workers` takes no other scenario, no --model, --steady or --turns"
+                )
             planners = [
                 partial(workers.plan_workers, name, count, workers.choose(contenders), method)
                 for name in dict.fromkeys(names)

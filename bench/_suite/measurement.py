@@ -8,10 +8,12 @@ import sys
 from itertools import cycle, islice
 
 import inferpool
+from inferpool._units import format_size
 from inferpool.bench._suite import kernel
 from inferpool.bench._suite.contenders import CONTENDERS, Contender
 from inferpool.bench._suite.errors import BenchError
 from inferpool.bench._suite.job import Job
+from inferpool.bench._suite.peers import Peer
 from inferpool.bench._suite.results import PoolFigures, Run
 from inferpool.bench._suite.scenario import MALLOC, Setup, Workload
 from inferpool.bench._suite.scenarios import find_scenario
@@ -35,6 +37,15 @@ def _confirm_preload() -> None:
     library = os.environ["LD_PRELOAD"].partition(":")[0]
     if library not in kernel.mapped_files():
         raise BenchError(f"{library} did not load")
+
+
+def _confirm_peer_served(peer: Peer, growth: int) -> None:
+    """A runtime may have an allocator of its own, which no preloaded one replaces."""
+    if (taken := peer.taken_bytes()) < growth / 2:
+        raise BenchError(
+            f"{peer.name} did not serve the requests: the process grew by {format_size(growth)},"
+            f" but it has had only {format_size(taken)}"
+        )
 
 
 def _warm_up_on_pool(workload: Workload, runtime: str) -> None:
@@ -82,6 +93,7 @@ class Measurement:
             workload.serve(workload.make_input(workload.warm_up))
         count = job.requests or len(workload.requests)
         self._requests = list(islice(cycle(workload.requests), count))
+        self.request_count = count
         self._contender = contender
         self._clients = Clients(workload)
         self.clients_at_once = workload.threads if workload.concurrent else 1
@@ -99,11 +111,14 @@ class Measurement:
         self._served += self._clients.send(self._requests[first:end])
 
     def finish(self, round_: int) -> Run:
+        peak_bytes = kernel.resident_and_peak_bytes()[1]
+        if self._contender.peer:
+            _confirm_peer_served(self._contender.peer, peak_bytes - self._loaded_bytes)
         return Run(
             round=round_,
             seconds=self._clients.meter.seconds,
             faults=self._clients.meter.faults,
-            peak_bytes=kernel.resident_and_peak_bytes()[1],
+            peak_bytes=peak_bytes,
             output_digest=f"{digest([each.digest for each in self._served]):08x}",
             request_seconds=[round(each.seconds, 9) for each in self._served],
             loading_peak_bytes=self._loading_peak_bytes,

@@ -1,4 +1,4 @@
-"""Other allocators: finding their libraries, and asking a loaded one for its version."""
+"""Other allocators: finding their libraries, and asking a loaded one about itself."""
 
 from __future__ import annotations
 
@@ -51,6 +51,30 @@ def _mimalloc_version(library: ctypes.CDLL) -> str:
     return f"{digits[0]}.{int(digits[1:patch_at])}.{int(digits[patch_at:])}"
 
 
+def _jemalloc_bytes(library: ctypes.CDLL) -> int:
+    value, size = ctypes.c_size_t(1), ctypes.c_size_t(ctypes.sizeof(ctypes.c_size_t))
+    library.mallctl(b"epoch", None, None, ctypes.byref(value), size)
+    total = 0
+    for name in (b"stats.mapped", b"stats.retained"):
+        if not library.mallctl(
+            name, ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0)
+        ):
+            total += value.value
+    return total
+
+
+def _tcmalloc_bytes(library: ctypes.CDLL) -> int:
+    value = ctypes.c_size_t()
+    library.MallocExtension_GetNumericProperty(b"generic.heap_size", ctypes.byref(value))
+    return value.value
+
+
+def _mimalloc_bytes(library: ctypes.CDLL) -> int:
+    peak_commit = ctypes.c_size_t()
+    library.mi_process_info(*[None] * 6, ctypes.byref(peak_commit), None)
+    return peak_commit.value
+
+
 @dataclass(frozen=True)
 class Peer:
     name: str
@@ -58,6 +82,7 @@ class Peer:
     debian_package: str
     conda_package: str | None
     read_version: Callable[[ctypes.CDLL], str]
+    read_bytes: Callable[[ctypes.CDLL], int]
 
     @property
     def how_to_get(self) -> str:
@@ -83,16 +108,25 @@ class Peer:
         except AttributeError:
             return "unknown"
 
+    def taken_bytes(self) -> int:
+        """By its own count: the most memory that it has had from the kernel."""
+        return self.read_bytes(ctypes.CDLL(None))
 
-JEMALLOC = Peer("jemalloc", ("libjemalloc.so*",), "libjemalloc2", "jemalloc", _jemalloc_version)
+
+JEMALLOC = Peer(
+    "jemalloc", ("libjemalloc.so*",), "libjemalloc2", "jemalloc", _jemalloc_version, _jemalloc_bytes
+)
 # The build on conda-forge does not replace malloc.
-MIMALLOC = Peer("mimalloc", ("libmimalloc.so*",), "libmimalloc2.0", None, _mimalloc_version)
+MIMALLOC = Peer(
+    "mimalloc", ("libmimalloc.so*",), "libmimalloc2.0", None, _mimalloc_version, _mimalloc_bytes
+)
 TCMALLOC = Peer(
     "tcmalloc",
     ("libtcmalloc_minimal.so*", "libtcmalloc.so*"),
     "libtcmalloc-minimal4",
     "gperftools",
     _tcmalloc_version,
+    _tcmalloc_bytes,
 )
 
 

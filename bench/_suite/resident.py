@@ -82,7 +82,7 @@ def _carry_out_orders(descriptor: int) -> None:
         for order, *arguments in map(json.loads, orders):
             if order == "load":
                 measurement = Measurement(Job(**arguments[0]))
-                answer = measurement.clients_at_once
+                answer = [measurement.request_count, measurement.clients_at_once]
             else:
                 answer = getattr(measurement, order)(*arguments)
             link.sendall(json.dumps(answer, default=asdict).encode() + b"\n")

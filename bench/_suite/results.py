@@ -94,4 +94,5 @@ class Results:
     versions: dict[str, str]
     idle_seconds: float
     steady: bool = False
+    turns: bool = False
     scenarios: list[Comparison] = field(default_factory=list)

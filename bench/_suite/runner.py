@@ -35,6 +35,7 @@ class Method:
     idle_rounds: int = 0
     requests: int | None = None
     steady: bool = False
+    turns: bool = False
 
 
 def _attempt(comparison: Comparison, entry: Entry, round_: int, measure: Measure) -> None:
@@ -71,12 +72,13 @@ def interleave(comparison: Comparison, rounds: int, measure: Measure) -> Iterato
 def _take_turns(
     comparison: Comparison, method: Method, scratch: Path, job_for: Callable[[Entry], Job]
 ) -> Iterator[Step]:
-    """Idle rounds come last here, since the round after one would not start warm."""
+    """Idle rounds come last here, since a steady round after one would not start warm."""
     race = Race(scratch, method.timeout)
 
-    def join(entry: Entry) -> None:
+    def load() -> None:
+        able = [each for each in comparison.contenders if not (each.missing or each.failure)]
         if not comparison.failure:
-            race.join(entry, job_for(entry))
+            race.load([(entry, job_for(entry)) for entry in able])
 
     def run_round(round_: int) -> None:
         is_idle = round_ > method.rounds - method.idle_rounds
@@ -84,10 +86,11 @@ def _take_turns(
         if round_ == method.rounds:
             race.close()
 
-    for entry in comparison.contenders:
-        if not entry.missing:
-            yield Step(f"{comparison.name}: {entry.name}, warming up", partial(join, entry))
     for round_ in range(1, method.rounds + 1):
+        if round_ == 1 or not method.steady:
+            yield Step(f"{comparison.name}: loading", load)
+        if round_ == 1 and method.steady:
+            yield Step(f"{comparison.name}: warming up", race.warm_up)
         yield Step(f"{comparison.name}: round {round_}", partial(run_round, round_))
 
 
@@ -143,6 +146,6 @@ def plan_scenario(
         Step(f"{scenario.name}: preparing", prepare),
         *warm_stores(comparison, scratch, measure),
     ]
-    if method.steady:
+    if method.steady or method.turns:
         return comparison, [*first, *_take_turns(comparison, method, scratch, job_for)]
     return comparison, [*first, *interleave(comparison, method.rounds, measure)]

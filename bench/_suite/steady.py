@@ -1,13 +1,15 @@
-"""Rounds on warm processes, which take turns every few requests.
+"""Rounds in which the contenders' processes take turns every few requests.
 
 A machine's speed drifts over seconds. Turns share that drift out evenly, where whole runs do not.
 """
 
 from __future__ import annotations
 
+import os
 import random
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -22,6 +24,8 @@ from inferpool.bench._suite.storage import decode
 
 # In a shorter turn, the caches that the others have emptied would weigh too much.
 _SHORTEST_TURN_SECONDS = 0.1
+# Where the requests have not been timed yet.
+_MOST_TURNS = 25
 
 
 def split_into_turns(request_seconds: Sequence[float], at_once: int) -> list[tuple[int, int]]:
@@ -44,18 +48,32 @@ class Race:
         self._scratch, self._timeout = scratch, timeout
         self._runners: list[tuple[Entry, Resident]] = []
         self._turns: list[tuple[int, int]] = []
+        self._at_once = 1
         self._chance = random.Random(0)
 
-    def join(self, entry: Entry, job: Job) -> None:
-        """Load the model and serve all requests once, untimed."""
-        process = Resident(entry.environment, self._scratch / f"{entry.name}.log", self._timeout)
-        self._runners.append((entry, process))
-        with self._noting_failure(entry, process):
-            at_once = process.ask("load", asdict(job))
-            process.ask("start")
-            process.ask("serve")
-            request_seconds = process.ask("finish", 0)["request_seconds"]
-            self._turns = self._turns or split_into_turns(request_seconds, at_once)
+    def load(self, jobs: Sequence[tuple[Entry, Job]]) -> None:
+        """Start fresh processes, several at once, in place of those that there are."""
+        self.close()
+        for entry, _ in jobs:
+            log = self._scratch / f"{entry.name}.log"
+            self._runners.append((entry, Resident(entry.environment, log, self._timeout)))
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as loaders:
+            loads = [
+                (entry, process, loaders.submit(process.ask, "load", asdict(job)))
+                for (entry, process), (_, job) in zip(self._runners, jobs, strict=True)
+            ]
+        for entry, process, load in loads:
+            with self._noting_failure(entry, process):
+                count, self._at_once = load.result()
+                even_shares = [_SHORTEST_TURN_SECONDS * _MOST_TURNS / count] * count
+                self._turns = split_into_turns(even_shares, self._at_once)
+
+    def warm_up(self) -> None:
+        """Serve all requests once, untimed."""
+        self._ask_each("start")
+        self._ask_each("serve")
+        for _, run in self._ask_each("finish", 0)[:1]:
+            self._turns = split_into_turns(run["request_seconds"], self._at_once)
 
     def run_round(self, round_: int, idle_seconds: float) -> None:
         self._ask_each("start")

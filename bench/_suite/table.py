@@ -181,14 +181,14 @@ def _notes(comparison: Comparison, summaries: dict[str, Summary]) -> Iterator[st
         yield f"outputs cannot be compared: {comparison.baseline}'s own change from round to round"
 
 
-def _comparison(comparison: Comparison, steady: bool) -> Iterator[str]:
+def _comparison(comparison: Comparison, in_turns: bool) -> Iterator[str]:
     summaries = summarize_measured(comparison)
     yield f"{comparison.name}: {comparison.description}"
     if summaries:
         yield ""
         yield from _figures(summaries)
         yield from _ratios(summaries, comparison.baseline)
-    if len(summaries) > 2 or steady:
+    if len(summaries) > 2 or in_turns:
         yield from _rivals(comparison)
     notes = ["  " + note.replace("\n", "\n      ") for note in _notes(comparison, summaries)]
     yield from ["", *notes, ""] if notes else [""]
@@ -219,7 +219,9 @@ def _footer(results: Results) -> Iterator[str]:
         for name, value in entry.environment.items()
         if name not in ("INFERPOOL_ENABLE", "LD_PRELOAD")
     ]
-    runs = "on warm processes that take turns" if results.steady else "each run in a fresh process"
+    runs = "each run in a fresh process"
+    if results.steady or results.turns:
+        runs = f"on {'warm' if results.steady else 'fresh'} processes that take turns"
     facts = [
         f"Rounds: {rounds}, {runs}.",
         f"{machine.processor}, {machine.cores} cores, Linux {machine.kernel},",
@@ -231,5 +233,6 @@ def _footer(results: Results) -> Iterator[str]:
 
 
 def render(results: Results) -> str:
-    lines = [line for each in results.scenarios for line in _comparison(each, results.steady)]
+    in_turns = results.steady or results.turns
+    lines = [line for each in results.scenarios for line in _comparison(each, in_turns)]
     return "\n".join([*lines, *_footer(results)])

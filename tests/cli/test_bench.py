@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from inferpool.bench._suite import scenario
 from inferpool.cli import main
 from support import MIB, run_cli
-from support.bench import ONCE, entries_of, refusal, run_json, save_model
+from support.bench import ONCE, OWN_MALLOC, build_library, entries_of, refusal, run_json, save_model
 from support.children import CLI, started
 
 SAMPLE = Path(__file__).parents[1] / "bench/suite/results-v1.json"
@@ -73,6 +73,13 @@ def test_failed_contenders_lose_no_other_results(model, tmp_path):
     shows_notes = sys.version_info >= (3, 11)
     assert ("inferpool: refused" if shows_notes else "Unable to allocate") in pool["failure"]
     assert "libmimalloc.so.2 did not load" in mimalloc["failure"]
+
+
+def test_a_peer_that_loads_and_serves_nothing_is_a_failure(model, tmp_path):
+    counts_nothing = "void mi_process_info(void) {} int mi_version(void) { return 209; }"
+    build_library(tmp_path / "libmimalloc.so.2", OWN_MALLOC + counts_nothing)
+    results = run_json("bench", *model, "-c", "mimalloc", "--peers", tmp_path, *ONCE, exit_code=1)
+    assert "mimalloc did not serve the requests" in entries_of(results)["mimalloc"]["failure"]
 
 
 def test_a_pool_that_sees_nothing_is_a_failure(model, tmp_path):
@@ -138,6 +145,7 @@ def test_list_names_scenarios_and_contenders():
         (["model.onnx"], "pass a file with --model"),
         (["-c", "glibc"], "no contender is called 'glibc'"),
         (["--idle", "nan"], "not a number of seconds"),
+        (["--steady", "--turns"], "choose one"),
         (["--shape", "batch=1"], "inputs of --model"),
         (["--model", __file__], "as a model"),
         (["--from", __file__], "is not a saved benchmark"),

@@ -55,7 +55,7 @@ def test_a_peer_is_preloaded_first_with_only_its_own_tuning(tuned_shell, tmp_pat
 
 
 def test_a_peer_is_found_in_a_conda_prefix_or_a_named_folder(monkeypatch, tmp_path):
-    peer = Peer("rare", ("librare.so*",), "librare1", "rare", str)
+    peer = Peer("rare", ("librare.so*",), "librare1", "rare", str, id)
     assert peer.find() is None
     assert "apt install librare1" in peer.how_to_get
 
@@ -69,7 +69,7 @@ def test_a_peer_is_found_in_a_conda_prefix_or_a_named_folder(monkeypatch, tmp_pa
 
 
 def test_a_build_that_leaves_malloc_to_libc_is_passed_over(tmp_path):
-    peer = Peer("rare", ("librare.so*",), "librare1", None, str)
+    peer = Peer("rare", ("librare.so*",), "librare1", None, str, id)
     own_api = "void *malloc(unsigned long); void *rare_malloc(int size) { return malloc(size); }"
     build_library(tmp_path / "librare.so.2", own_api)
     assert peer.find([tmp_path]) is None

@@ -20,7 +20,7 @@ def test_one_request_in_a_hundred_is_oversized():
     ("arguments", "complaint"),
     [
         (["minilm"], "takes no other scenario"),
-        (["--steady"], "no --steady"),
+        (["--steady"], "--steady or --turns"),
         (["-c", "tcmalloc"], "choose from no-limit, admission, semaphore, group-lock"),
     ],
 )

@@ -47,6 +47,16 @@ def test_rounds_are_warm_and_the_last_one_idles():
     assert last["after_idle_seconds"] > 0
 
 
+def test_with_turns_each_round_starts_cold():
+    arguments = ["frames", "--turns", "--requests", 2, "-c", "pool", "--rounds", 2, "--idle", 0]
+    results = run_json("bench", *arguments, env={"INFERPOOL_RELEASE_AFTER": "never"})
+    pool = entries_of(results)["pool"]
+    assert (results["turns"], results["steady"]) == (True, False)
+    assert pool["summary"]["outputs"] == "same"
+    # A warm process would have had its memory already.
+    assert [run["faults"] > 10 for run in pool["runs"]] == [True, True]
+
+
 def test_the_pool_runs_and_releases_during_the_idle_wait():
     arguments = [*FRAMES, "-c", "pool", "--rounds", 1, "--idle", 2]
     results = run_json("bench", *arguments, env={"INFERPOOL_RELEASE_AFTER": "300ms"})
@@ -70,8 +80,7 @@ def test_a_slow_turn_is_stopped():
 
 def test_processes_are_stopped_between_turns_and_one_that_is_killed_drops_out(tmp_path):
     race, entries = Race(tmp_path, timeout=60), [Entry(name="one"), Entry(name="two")]
-    for entry in entries:
-        race.join(entry, JOB)
+    race.load([(entry, JOB) for entry in entries])
     processes = residents_of(psutil.Process())
     assert [each.status() for each in processes] == [psutil.STATUS_STOPPED] * 2
     processes[0].kill()
