@@ -34,6 +34,7 @@ class Pool:
 
     def _adopt(self, handle: Any) -> None:
         self._handle = handle
+        self._address = int(ffi.cast("uintptr_t", handle))
         self._registry = new_registry(handle)
 
     def __reduce__(self) -> NoReturn:

@@ -22,6 +22,8 @@ class Pin:
     @property
     def shape(self) -> tuple[int, ...]: ...
     @property
+    def dtype(self) -> numpy.dtype[Any]: ...
+    @property
     def strides(self) -> tuple[int, ...] | None:
         """In elements, or None for C order."""
 

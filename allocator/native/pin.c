@@ -45,6 +45,10 @@ static PyObject *get_shape(PyObject *self, void *Py_UNUSED(closure)) {
     return dims_as_tuple(layout->dims, layout->rank);
 }
 
+static PyObject *get_dtype(PyObject *self, void *Py_UNUSED(closure)) {
+    return Py_NewRef(((pin_object *)self)->dtype);
+}
+
 static PyObject *get_strides(PyObject *self, void *Py_UNUSED(closure)) {
     const tensor_layout *layout = &((pin_object *)self)->layout;
     if (!layout_has_gaps(layout)) {
@@ -91,6 +95,7 @@ static PyGetSetDef pin_getters[] = {
     {"address", get_address, NULL, NULL, NULL},
     {"capacity", get_capacity, NULL, NULL, NULL},
     {"shape", get_shape, NULL, NULL, NULL},
+    {"dtype", get_dtype, NULL, NULL, NULL},
     {"strides", get_strides, NULL, NULL, NULL},
     {"__array_struct__", get_array_struct, NULL, NULL, NULL},
     {0},

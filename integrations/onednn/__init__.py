@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING
 
 from inferpool._dtypes import resolve_dtype as _resolve_dtype
 from inferpool.integrations.onednn import _plans
+from inferpool.integrations.onednn._call import check as _check
 from inferpool.integrations.onednn._call import run as _run
 from inferpool.integrations.onednn._hooks import graph_allocator, memory, scratchpad
 from inferpool.integrations.onednn._inputs import dtype_name as _dtype_name
+from inferpool.integrations.onednn._repeats import repeat as _repeat
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -60,6 +62,14 @@ def matmul(
     Inputs are float32, bfloat16 or 8-bit integers, where `q` stands for `(q - zero_point) * scale`.
     `b_scale` may have one value a column. The result has `dtype`, or else that of `out`.
     """
+    arguments: list[object] = [
+        out, a, b, bias, out_scale, out_zero_point, a_scale, a_zero_point, b_scale, b_zero_point,
+        activation, dtype,
+    ]  # fmt: skip
+    if out is not None and (status := _repeat(*arguments)) is not None:
+        if status:
+            _check(status)
+        return out
     quantized = (
         ("out", out_scale, out_zero_point),
         ("a", a_scale, a_zero_point),
@@ -67,7 +77,7 @@ def matmul(
     )
     inputs = {"a": a, "b": b, "bias": bias}
     options = (_plans.epilogue_of(activation), _wanted(dtype, out))
-    return _run(_plans.matmul, inputs, options, out, may_stride=True, quantized=quantized)
+    return _run(_plans.matmul, inputs, options, out, may_stride=True, quantized=quantized, remember_as=None if out is None else arguments)
 
 
 def convolution(

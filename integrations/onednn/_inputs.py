@@ -18,6 +18,10 @@ ITEM_SIZES = {"float32": 4, "float16": 2, "bfloat16": 2, "int32": 4, "int8": 1, 
 _UINTPTR, _BYTES = ffi.typeof("uintptr_t"), ffi.typeof("char[]")
 
 
+# An input as its library describes it: dtype, shape, strides, and its address modulo 4.
+View = tuple[object, Shape, Shape | None, int]
+
+
 class Form(NamedTuple):
     """An input without its address, which is all that a plan depends on."""
 
@@ -56,28 +60,48 @@ def form_of(dtype: object, shape: Shape, strides: Shape | None) -> Form | None:
     return Form(name, shape, steps, last * itemsize)
 
 
-def locate(name: str, value: Any, held: list[object], may_stride: bool) -> tuple[Form, int]:
-    """The input's form and address, which is valid for as long as `held` keeps its members."""
-    address, shape, strides, dtype = _describe(name, value, held)
+@lru_cache(1024)
+def form_to_read(view: View, may_stride: bool) -> tuple[Form, bool]:
+    """The form in which oneDNN gets the input, and whether that takes `copy_in_c_order`."""
+    dtype, shape, strides, misalignment = view
     form = form_of(dtype, shape, strides)
-    itemsize = ITEM_SIZES.get(form.dtype if form else dtype_name(dtype))
-    if form and (not itemsize or (not address % itemsize and (may_stride or not form.strides))):
-        return form, address if form.span else 0
-    assert itemsize
-    scattered = Borrowed(address, tuple(shape), strides, dtype_name(dtype), itemsize, None)
+    itemsize = ITEM_SIZES.get(dtype_name(dtype), 0)
+    if form and (not itemsize or not (misalignment % itemsize or (form.strides and not may_stride))):
+        return form, False
+    return Form(dtype_name(dtype), tuple(shape), None, math.prod(shape) * itemsize), True
+
+
+def copy_in_c_order(view: View, address: int, held: list[object]) -> int:
+    dtype, shape, strides, _ = view
+    name = dtype_name(dtype)
+    scattered = Borrowed(address, tuple(shape), strides, name, ITEM_SIZES[name], None)
     held.append(copy := numpy.array(scattered, order="C"))
-    return Form(scattered.dtype, copy.shape, None, copy.nbytes), copy.ctypes.data * bool(copy.size)
+    return int(copy.ctypes.data)
 
 
-def _describe(name: str, value: Any, held: list[object]) -> tuple[int, Shape, Shape | None, object]:
+def describe(name: str, value: Any, held: list[object]) -> tuple[View, int]:
+    """The input's view and address, which is valid for as long as `held` keeps its members."""
+    # Its __dlpack__ would take longer than a small op.
+    if type(value) in torch_types() and value.is_cpu and not value.is_neg():
+        try:
+            address = value.data_ptr()
+            if not value.is_quantized:
+                return (value.dtype, value.shape, value.stride(), address % 4), address
+        except RuntimeError:  # it is sparse, nested or the like
+            pass
+    address, shape, strides, dtype = _describe_other(name, value, held)
+    return (dtype, shape, strides, address % 4), address
+
+
+def _describe_other(
+    name: str, value: Any, held: list[object]
+) -> tuple[int, Shape, Shape | None, object]:
     if isinstance(value, Tensor):
         pin = value._pin()
         held.append(pin)
         return pin.address, pin.shape, pin.strides, value.dtype
     if isinstance(value, numpy.ndarray):
         return _describe_array(value, held)
-    if _is_plain_torch_tensor(value):  # its __dlpack__ would take longer than a small op
-        return value.data_ptr(), value.shape, value.stride(), value.dtype
     if getattr(value, "is_quantized", False):
         raise TypeError(f"{name} is a quantized tensor: pass its int_repr(), scale and zero point")
     if not hasattr(value, "__dlpack__"):
@@ -101,12 +125,6 @@ def _describe_array(array: Any, held: list[object]) -> tuple[int, Shape, Shape |
     return array.ctypes.data, array.shape, strides, array.dtype
 
 
-def _is_plain_torch_tensor(value: Any) -> bool:
+def torch_types() -> tuple[type, ...]:
     torch = sys.modules.get("torch")
-    return bool(
-        torch
-        and type(value) in (torch.Tensor, torch.nn.Parameter)
-        and value.is_cpu
-        and value.layout is torch.strided
-        and not (value.is_quantized or value.is_nested or value.is_neg())
-    )
+    return (torch.Tensor, torch.nn.Parameter) if torch else ()

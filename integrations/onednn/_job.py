@@ -7,7 +7,6 @@ each of the first three. Any slot that has a size is a block of the pool.
 from __future__ import annotations
 
 import ctypes
-import struct
 
 from inferpool._native import tag_named
 from inferpool.integrations.onednn._api import Dnnl
@@ -18,12 +17,7 @@ Descriptor = Handle | int
 # The role, the descriptor and the slot.
 Argument = tuple[int, Descriptor, int]
 
-_OPERANDS, _GIVEN_SLOTS = 4, 10
-_PACKERS = [struct.Struct(f"{count}P").pack for count in range(_GIVEN_SLOTS + 1)]
-
-
-def pack_addresses(addresses: tuple[int, ...]) -> bytes:
-    return _PACKERS[len(addresses)](*addresses)
+_OPERANDS, GIVEN_SLOTS = 4, 10
 
 
 def scale_slot(operand: int) -> int:
@@ -31,7 +25,7 @@ def scale_slot(operand: int) -> int:
     return _OPERANDS + 2 * operand
 
 
-# These mirror native/shim.c.
+# These mirror native/job.c.
 class _Slot(ctypes.Structure):
     _fields_ = (("bytes", ctypes.c_size_t), ("filler", ctypes.c_float), ("filled", ctypes.c_bool))
 
@@ -66,9 +60,10 @@ class Job:
         self._dnnl = library()
         calls = ctypes.addressof(self._dnnl.shim_calls)
         self._native = _Job(calls, self._dnnl.engine.handle, tag_named("onednn"))
-        self._slot_count = _GIVEN_SLOTS
+        self._slot_count = GIVEN_SLOTS
         self._scratchpad = self.add_slot(0)  # shared by the steps
         self._keeps: list[object] = []
+        self.threads = self._dnnl.thread_count()
         self.address = ctypes.addressof(self._native)
 
     def add_slot(self, size: int) -> int:

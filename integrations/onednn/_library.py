@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -64,12 +63,11 @@ class Library:
         self._check_version()
         self.declare(SIGNATURES)
         self.engine = self.create("engine_create", Dnnl.cpu, 0)
-        self.thread_count: Callable[[], int] = _openmp.attach(self._cdll)
+        self.thread_count = _openmp.attach(self._cdll)
 
         addresses = [ctypes.cast(self.functions[name], ctypes.c_void_p) for name in SHIM_CALLS]
         self.shim_calls = (ctypes.c_void_p * len(addresses))(*addresses)
         self.shim = load_shim("onednn")
-        self.run = _typed(self.shim.inferpool_onednn_run, "i:ppzpz")
 
     def _check_version(self) -> None:
         self.declare({"version": SIGNATURES["version"]})

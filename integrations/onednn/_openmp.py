@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Callable
 from typing import Any
 
 _PAUSE_SOFT = 1
+# Called without handing over the GIL: every op asks.
+_Count = ctypes.PYFUNCTYPE(ctypes.c_int)
 
 
-def attach(onednn: ctypes.CDLL) -> Callable[[], int]:
-    """Make fork safe, and return a function that gives the calling thread's team size."""
+def attach(onednn: ctypes.CDLL) -> Any:
+    """Make fork safe, and return a C function that gives the calling thread's team size."""
 
     def find(name: str) -> Any:
         # The order in which the loader resolved oneDNN's own calls.
@@ -19,7 +20,7 @@ def attach(onednn: ctypes.CDLL) -> Callable[[], int]:
 
     thread_count = find("omp_get_max_threads")
     if thread_count is None:
-        return lambda: 0
+        return _Count(lambda: 0)
 
     # After a fork GNU OpenMP waits for ever for workers that the child does not have.
     # So stop them first (the next op starts them again), or else do without them.
@@ -28,5 +29,4 @@ def attach(onednn: ctypes.CDLL) -> Callable[[], int]:
     else:
         set_thread_count = find("omp_set_num_threads")
         os.register_at_fork(after_in_child=lambda: set_thread_count(1))
-    # The same function, but called without handing over the GIL: every op asks.
-    return ctypes.cast(thread_count, ctypes.PYFUNCTYPE(ctypes.c_int))
+    return ctypes.cast(thread_count, _Count)

@@ -209,7 +209,15 @@ def convolution(
         operands[1] = _one_zero_term(operands[1], 1, groups)
         operands[2] = _one_zero_term(operands[2], -1 - len(kernel))
     terms = depth * math.prod(kernel)
-    return Plan(shape, operands, describe, epilogue, terms=terms, prefers_own_layouts=True)
+    return Plan(
+        shape,
+        operands,
+        describe,
+        epilogue,
+        terms=terms,
+        prefers_own_layouts=True,
+        is_pointwise=groups == 1 == max(kernel),
+    )
 
 
 def _logical_shape(stored: Shape, layout: Layout, given: Shape | None) -> Shape:

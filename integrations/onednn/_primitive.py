@@ -13,10 +13,11 @@ from typing import NamedTuple
 from inferpool.integrations.onednn._api import Dnnl, dims
 from inferpool.integrations.onednn._inputs import ITEM_SIZES
 from inferpool.integrations.onednn._job import Argument, Descriptor, Job, scale_slot
-from inferpool.integrations.onednn._layouts import Layout, Shape
+from inferpool.integrations.onednn._layouts import Layout, Shape, parse_layout
 from inferpool.integrations.onednn._library import Handle, library
 
 CACHE_CAPACITY = 256
+_CONFLICTING_ROW_BYTES = 2048
 INTEGERS = ("int8", "uint8")
 _DATA_TYPES = {
     "float32": Dnnl.f32,
@@ -56,6 +57,7 @@ class Plan:
     # For a matmul or a convolution: how many products make one result.
     terms: int | None = None
     prefers_own_layouts: bool = False
+    is_pointwise: bool = False
     dtype: str = field(init=False)
     nbytes: int = field(init=False)
 
@@ -85,9 +87,21 @@ def _preferred_forms(plan: Plan) -> Iterator[list[Operand]]:
         return
     # Its kernels accept a bias with strides, and then ignore them.
     bias = [each._replace(strides=None) for each in plan.operands[3:]]
+    # Left to choose, it puts channels last. For so little arithmetic, getting there and back is
+    # half of the time.
+    result, x, weights = plan.operands[:3]
+    if plan.is_pointwise and not x.strides and x.dtype not in INTEGERS:
+        for block in (16, 8):
+            if not (x.dims[1] % block or result.dims[1] % block):
+                yield [_in_blocks(result, block), _in_blocks(x, block), weights, *bias]
     yield plan.operands[:3] + bias
     if any(each.strides for each in plan.operands[:3]):
         yield [each._replace(strides=None) for each in plan.operands]
+
+
+def _in_blocks(operand: Operand, channels: int) -> Operand:
+    name = f"aB{'cde'[: len(operand.dims) - 2]}{channels}b"
+    return operand._replace(layout=parse_layout(name))
 
 
 def _has_integer_kernel(plan: Plan) -> bool:
@@ -117,7 +131,10 @@ def _kernel_name(description: Handle) -> bytes:
 
 
 def _describe(plan: Plan, seen: list[Operand]) -> Handle:
-    descriptors = map(_undecided if plan.prefers_own_layouts else _descriptor, seen)
+    descriptors = (
+        _undecided(each) if plan.prefers_own_layouts and not each.layout else _descriptor(each)
+        for each in seen
+    )
     return plan.describe(library(), _attributes(seen, plan.epilogue), *descriptors)
 
 
@@ -133,7 +150,8 @@ def _job(plan: Plan, seen: list[Operand], description: Handle) -> Job:
     routes = []
     for slot, (given, shown) in enumerate(zip(plan.operands, seen, strict=True)):
         wanted = query(description, Dnnl.query_exec_arg_md, given.role)
-        route = _route(job, given, slot, wanted, shown.dtype)
+        by_blocks = not slot and not shown.layout and _transposes_slowly(plan, shown)
+        route = _route(job, given, slot, wanted, shown.dtype, by_blocks)
         arguments += [(given.role, wanted, route[-1].slot), *_parameters(shown, slot)]
         routes.append(route)
     for slot, route in enumerate(routes[1:], 1):
@@ -143,7 +161,16 @@ def _job(plan: Plan, seen: list[Operand], description: Handle) -> Job:
     return job
 
 
-def _route(job: Job, given: Operand, slot: int, wanted: int, dtype: str) -> list[_Place]:
+def _transposes_slowly(plan: Plan, shown: Operand) -> bool:
+    """Rows of a result with its channels last then fall on the same few sets of the CPU's cache."""
+    result = plan.operands[0]
+    row_bytes = plan.prefers_own_layouts and result.dims[1] * ITEM_SIZES[result.dtype]
+    return shown.dtype == result.dtype and row_bytes > 0 and row_bytes % _CONFLICTING_ROW_BYTES == 0
+
+
+def _route(
+    job: Job, given: Operand, slot: int, wanted: int, dtype: str, by_blocks: bool
+) -> list[_Place]:
     """The places that an operand passes, from the caller's memory to the primitive's."""
     functions = library().functions
     size_of = functions["memory_desc_get_size"]
@@ -151,6 +178,8 @@ def _route(job: Job, given: Operand, slot: int, wanted: int, dtype: str) -> list
     if given.filler is not None:
         job.stand_in(slot, size_of(route[0].descriptor), given.filler)
     stops: list[tuple[Descriptor, str]] = [(wanted, dtype)]
+    if by_blocks:
+        stops.insert(0, (_descriptor(_in_blocks(given, 16)), dtype))
     # A copy that changes the layout as well may lose the zero point.
     if given.has_zero_point and given.dtype != dtype:
         stops[:0] = [(_descriptor(Operand(0, given.dims, x)), x) for x in (given.dtype, dtype)]

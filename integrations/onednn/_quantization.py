@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from inferpool.integrations.onednn._inputs import locate
+from inferpool.integrations.onednn._inputs import copy_in_c_order, describe, form_to_read
 from inferpool.integrations.onednn._layouts import Shape
 
 _FLOAT32 = numpy.finfo("float32")
@@ -30,15 +30,16 @@ Given = tuple[str, Any, Any]
 
 def locate_all(
     given: tuple[Given, ...], held: list[object]
-) -> tuple[tuple[Quantization, ...], list[int]]:
-    """What each operand has, and the addresses of its scale and zero point, or 0."""
+) -> tuple[tuple[Quantization, ...], list[int], list[object]]:
+    """What each operand has, the addresses of its scale and zero point or 0, and their cells."""
     for _, scale, zero_point in given:
         if scale is not None or type(zero_point) is not int or zero_point:
             break
     else:
-        return (), []
+        return (), [], []
     kinds: list[Quantization] = []
     addresses: list[int] = []
+    all_cells: list[object] = []
     for name, scale, zero_point in given:
         shape = getattr(scale, "shape", ())
         if isinstance(scale, list | tuple) or (shape and math.prod(shape) != 1):
@@ -51,10 +52,10 @@ def locate_all(
         if type(zero_point) is not int:
             zero_point = _number(f"{name}_zero_point", zero_point, operator.index, "one integer")
         kind, scale_address, zero_address, cells = _store(name, shape, scale, zero_point)
-        held.append(cells)
+        all_cells.append(cells)
         kinds.append(kind)
         addresses += (address or scale_address, zero_address)
-    return tuple(kinds), addresses
+    return tuple(kinds), addresses, all_cells
 
 
 def _number(name: str, value: Any, convert: Any, wanted: str) -> Any:
@@ -68,9 +69,10 @@ def _number(name: str, value: Any, convert: Any, wanted: str) -> Any:
 
 def _locate_scales(name: str, scales: Any, held: list[object]) -> tuple[Shape, int]:
     if not isinstance(scales, list | tuple):
-        form, address = locate(name, scales, held, False)
+        view, address = describe(name, scales, held)
+        form, is_copied = form_to_read(view, False)
         if form.dtype == "float32":
-            return form.shape, address
+            return form.shape, copy_in_c_order(view, address, held) if is_copied else address
         scales = scales.tolist()  # PyTorch keeps them in float64
     held.append(array := numpy.array(scales, "float32"))
     return array.shape, array.ctypes.data

@@ -1,95 +1,126 @@
-/* Runs primitives in one call from Python, and holds the Graph API's callbacks. */
+/* The module that ops enter, and the Graph API's callbacks. */
+#include "arguments.h"
+
 #define INFERPOOL_PRIVATE_WITHOUT_DNNL
 #include "inferpool_dnnl.h"
-
-#include "calls.h"
 
 #include <string.h>
 
 #define EXPORT __attribute__((visibility("default")))
 
-/* These are mirrored in _job.py, which explains them. */
-enum { MAX_ARGUMENTS = 11, MAX_SLOTS = 20, MAX_STEPS = 10 };
+/* What _repeats.py packs of a call that passed all checks. */
+typedef struct known_call {
+    const job *work;
+    int (*thread_count)(void);
+    size_t threads, result_bytes;
+    void *addresses[GIVEN_SLOTS];
+} known_call;
 
-typedef struct slot {
-    size_t bytes;
-    float filler;
-    bool filled;
-} slot;
+static PyObject *pool_name, *address_name, *capacity_name, *take_shape_name;
 
-typedef struct argument {
-    const void *descriptor;
-    int role, slot;
-} argument;
-
-typedef struct step {
-    const void *primitive;
-    int count;
-    argument arguments[MAX_ARGUMENTS];
-} step;
-
-typedef struct job {
-    const onednn_calls *calls;
-    void *engine;
-    inferpool_tag tag;
-    int step_count;
-    slot slots[MAX_SLOTS];
-    step steps[MAX_STEPS];
-} job;
-
-static inferpool_status borrow(const job *work, const slot *missing, inferpool_pool *pool,
-                               void **block) {
-    inferpool_status status = inferpool_allocate(pool, missing->bytes, 0, work->tag, block);
-    if (status == INFERPOOL_OK && missing->filled)
-        for (size_t i = 0; i < missing->bytes / sizeof(float); i++)
-            ((float *)*block)[i] = missing->filler;
+static int run_without_gil(const job *work, inferpool_pool *pool, size_t repeats,
+                           void *const *addresses) {
+    PyThreadState *thread = PyEval_SaveThread();
+    int status = job_run(work, pool, repeats, addresses);
+    PyEval_RestoreThread(thread);
     return status;
 }
 
-/* Memory objects and the stream belong to this call, so threads can share the primitive. */
-static int execute(const job *work, const step *next, void *const *addresses, size_t repeats) {
-    const onednn_calls *calls = work->calls;
-    bound_argument bound[MAX_ARGUMENTS] = {0};
-    void *stream = NULL;
-    int status = calls->stream_create(&stream, work->engine, STREAM_IN_ORDER);
-    for (int i = 0; i < next->count && !status; i++) {
-        const argument *each = &next->arguments[i];
-        bound[i].role = each->role;
-        status = calls->memory_create(&bound[i].memory, each->descriptor, work->engine,
-                                      addresses[each->slot]);
+/* run(job, pool, repeats, *addresses) */
+static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    enum { JOB, POOL, REPEATS, ADDRESSES };
+    void *words[ADDRESSES + GIVEN_SLOTS] = {0};
+    for (Py_ssize_t i = 0; i < count && i < ADDRESSES + GIVEN_SLOTS; i++)
+        words[i] = PyLong_AsVoidPtr(arguments[i]);
+    if (PyErr_Occurred())
+        return NULL;
+    return PyLong_FromLong(
+        run_without_gil(words[JOB], words[POOL], (size_t)words[REPEATS], words + ADDRESSES));
+}
+
+/* identify(readers, *arguments) */
+static PyObject *identify(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                          Py_ssize_t count) {
+    reading found;
+    PyObject *key = arguments_read(&found, arguments[0], arguments + 1, count - 1);
+    void *starts[GIVEN_SLOTS];
+    for (int slot = 0; slot < GIVEN_SLOTS; slot++)
+        starts[slot] = found.arrays[slot].start;
+    arguments_end(&found);
+    if (!key)
+        return Py_NewRef(Py_None);
+    return Py_BuildValue("NN", key,
+                         PyBytes_FromStringAndSize((const char *)starts, sizeof starts));
+}
+
+/* Takes over the reference to `owner`. */
+static void *word_of(PyObject *owner, PyObject *name) {
+    PyObject *number = owner ? PyObject_GetAttr(owner, name) : NULL;
+    void *word = number ? PyLong_AsVoidPtr(number) : NULL;
+    Py_XDECREF(number);
+    Py_XDECREF(owner);
+    return word;
+}
+
+/* Puts in this call's arrays, and checks what a key cannot tell. */
+static bool bind(known_call *call, const reading *found) {
+    uintptr_t result = (uintptr_t)found->arrays[0].start;
+    for (int slot = 0; slot < GIVEN_SLOTS; slot++) {
+        array_place array = found->arrays[slot];
+        uintptr_t start = (uintptr_t)array.start;
+        if (slot && start < result + call->result_bytes && result < start + array.span)
+            return false;
+        if (array.start)
+            call->addresses[slot] = array.start;
     }
-    for (size_t i = 0; i < repeats && !status; i++) {
-        status = calls->primitive_execute(next->primitive, stream, next->count, bound);
-        if (!status)
-            status = calls->stream_wait(stream);
-    }
-    for (int i = 0; i < next->count; i++)
-        if (bound[i].memory)
-            calls->memory_destroy(bound[i].memory);
-    if (stream)
-        calls->stream_destroy(stream);
+    return (size_t)call->thread_count() == call->threads &&
+           (size_t)word_of(Py_NewRef(found->arrays[0].pin), capacity_name) >= call->result_bytes;
+}
+
+static PyObject *run_again(PyObject *entry, const reading *found, PyObject *out) {
+    known_call call;
+    memcpy(&call, PyBytes_AsString(PyTuple_GetItem(entry, 0)), sizeof call);
+    if (!bind(&call, found))
+        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    inferpool_pool *pool = word_of(PyObject_GetAttr(out, pool_name), address_name);
+    if (!pool)
+        return NULL;
+    int status = run_without_gil(call.work, pool, 1, call.addresses);
+    if (status)
+        return PyLong_FromLong(status);
+    PyObject *done =
+        PyObject_CallMethodObjArgs(out, take_shape_name, PyTuple_GetItem(entry, 1), NULL);
+    Py_XDECREF(done);
+    return done ? PyLong_FromLong(0) : NULL;
+}
+
+/* repeat(known, readers, *arguments) */
+static PyObject *repeat(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    reading found;
+    PyObject *key = arguments_read(&found, arguments[1], arguments + 2, count - 2);
+    PyObject *entry = Py_XNewRef(key ? PyDict_GetItem(arguments[0], key) : NULL);
+    PyObject *status = entry ? run_again(entry, &found, arguments[2]) : Py_NewRef(Py_None);
+    Py_XDECREF(entry);
+    Py_XDECREF(key);
+    arguments_end(&found);
     return status;
 }
 
-/* All blocks are taken before the first step, so that a refusal leaves the result untouched.
- * Returns oneDNN's status, or the pool's negated. */
-EXPORT int inferpool_onednn_run(const job *work, inferpool_pool *pool, size_t repeats,
-                                const void *given, size_t given_count) {
-    void *addresses[MAX_SLOTS] = {0}, *borrowed[MAX_SLOTS] = {0};
-    memcpy((void *)addresses, given, given_count * sizeof *addresses);
-    int status = 0;
-    for (int i = 0; i < MAX_SLOTS && !status; i++) {
-        if (work->slots[i].bytes) {
-            status = -(int)borrow(work, &work->slots[i], pool, &borrowed[i]);
-            addresses[i] = borrowed[i];
-        }
-    }
-    for (int i = 0; i < work->step_count && !status; i++)
-        status = execute(work, &work->steps[i], addresses, repeats);
-    for (int i = 0; i < MAX_SLOTS; i++)
-        if (borrowed[i])
-            inferpool_free(pool, borrowed[i]);
-    return status;
+static PyMethodDef methods[] = {
+    {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
+    {"identify", (PyCFunction)(void (*)(void))identify, METH_FASTCALL, NULL},
+    {"repeat", (PyCFunction)(void (*)(void))repeat, METH_FASTCALL, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_shim", .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__shim(void) {
+    bool is_ready = arguments_init() && (pool_name = PyUnicode_InternFromString("_pool")) &&
+                    (address_name = PyUnicode_InternFromString("_address")) &&
+                    (capacity_name = PyUnicode_InternFromString("capacity")) &&
+                    (take_shape_name = PyUnicode_InternFromString("_take_shape"));
+    return is_ready ? PyModuleDef_Init(&definition) : NULL;
 }
 
 EXPORT void *inferpool_onednn_graph_allocate(size_t size, size_t alignment) {

@@ -47,15 +47,23 @@ def convolutions(dtype):
         if dtype != torch.int8:
             yield label, ours, partial(functional.conv2d, x, weights, padding=padding)
             continue
-        # PyTorch has this op only for weights that were packed beforehand.
-        scales, zeros = torch.full((filters,), 0.01), torch.zeros(filters, dtype=torch.int64)
-        window = ([1, 1], [padding] * 2, [1, 1], 1)
-        packed = torch.ops.onednn.qconv_prepack(weights, scales, 0.02, 0, *window, list(x.shape))
+        scales = torch.full((filters,), 0.01)
+        ours = partial(ours, x_scale=0.02, weights_scale=scales)
+        pack, convolve = quantized_convolution(x, weights, scales, padding)
+        yield label, ours, lambda pack=pack, run=convolve: run(pack()).contiguous()
+        # Less work than ours: the weights are packed once, and the result has its channels last.
+        yield f"{label}, prepacked", ours, partial(convolve, pack())
+
+
+def quantized_convolution(x, weights, scales, padding):
+    zeros, window = torch.zeros(len(scales), dtype=torch.int64), ([1, 1], [padding] * 2, [1, 1], 1)
+    ops = torch.ops.onednn
+
+    def convolve(packed):
         inputs = (x, 0.02, 0, packed, scales, zeros, None, *window)
-        theirs = partial(
-            torch.ops.onednn.qconv_pointwise, *inputs, 1.0, 0, torch.float32, "none", [], ""
-        )
-        yield label, partial(ours, x_scale=0.02, weights_scale=scales), theirs
+        return ops.qconv_pointwise(*inputs, 1.0, 0, torch.float32, "none", [], "")
+
+    return partial(ops.qconv_prepack, weights, scales, 0.02, 0, *window, list(x.shape)), convolve
 
 
 def seconds(op, calls, clock):
@@ -87,13 +95,13 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     clock = time.process_time if options.cpu_time else time.perf_counter
-    print(f"{'':<46}{'oneDNN':>9}{'PyTorch':>9}{'ratio':>7}")
+    print(f"{'':<54}{'oneDNN':>9}{'PyTorch':>9}{'ratio':>7}")
     for dtype in (torch.float32, torch.bfloat16, torch.int8):
         for label, ours, theirs in (*products(dtype), *convolutions(dtype)):
             name = f"{str(dtype).removeprefix('torch.')} {label}"
             if options.only in name:
                 mine, other, ratio = compare(ours, theirs, clock)
-                print(f"{name:<46}{mine:>9.0f}{other:>9.0f}{ratio:>7.2f}", flush=True)
+                print(f"{name:<54}{mine:>9.0f}{other:>9.0f}{ratio:>7.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -67,6 +67,20 @@ def test_convolution(data, axes, groups, with_bias, activation):
     check(expected, onednn.convolution, x, weights, bias, activation, groups=groups, **window)
 
 
+@pytest.mark.parametrize("image", [(5,), (5, 3), (2, 5, 3)])
+@pytest.mark.parametrize(
+    ("channels", "filters", "taps"), [(32, 48, 1), (24, 8, 1), (16, 512, 1), (3, 512, 3)]
+)
+def test_convolutions_that_pass_through_blocks_of_channels(image, channels, filters, taps):
+    axes = len(image)
+    x, weights = noise(2, channels, *image), noise(filters, channels, *[taps] * axes, seed=1)
+    bias = noise(filters)
+    for step, margin in ((1, 1), (2, taps // 2)):
+        window = {"stride": (step,) * axes, "padding": (margin,) * axes, "dilation": (1,) * axes}
+        expected = convolve(x, weights, groups=1, **window) + bias.reshape(-1, *[1] * axes)
+        check(activate(expected, "relu"), onednn.convolution, x, weights, bias, "relu", **window)
+
+
 @given(array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=11))
 def test_gelu_backward(shape):
     x, gradient = np.asarray(noise(*shape) * 3), np.asarray(noise(*shape, seed=1))
