@@ -3,16 +3,18 @@
 import json
 import sys
 
-from guest import scenarios, weight_charges
+from guest import nodes, scenarios, weight_charges
 from guest.cgroups import Cgroup
 
 from support.guest import REPLY
 from support.workers import FORK, PATIENCE_SECONDS
 
+MODULES = {"": scenarios, "nodes": nodes, "weight_charges": weight_charges}
+
 
 def play(name):
-    step = name.removeprefix("weight_charges.")
-    process = FORK.Process(target=getattr(scenarios if step == name else weight_charges, step))
+    module, _, step = name.rpartition(".")
+    process = FORK.Process(target=getattr(MODULES[module], step))
     with Cgroup.for_scenario() as outermost:
         process.start()
         process.join(PATIENCE_SECONDS)

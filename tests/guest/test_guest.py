@@ -58,3 +58,16 @@ def test_shared_weights_lower_the_charge_and_count_once(tmp_path):
         assert result == {"exit": 0, "kills": 0}, output
     unshared, _, shared = charges
     assert shared < 0.6 * unshared
+
+
+def test_a_worker_that_keeps_to_one_node_has_its_pages_there(tmp_path):
+    """In a guest of its own, which CI leaves out. `-s` shows the other shares."""
+    shares = {}
+    with booted(tmp_path, 2, two_nodes=True) as play:
+        for allocator in ("glibc", "pool"):
+            result, output = play(f"nodes.on_{allocator}")
+            assert result == {"exit": 0, "kills": 0}, output
+            print(allocator, output)
+            shares[allocator] = dict(re.findall(r"(\w[\w ]+): (\d+)% local", output))
+    assert shares["pool"]["one node"] == shares["glibc"]["one node"] == "100"
+    assert shares["pool"]["written from the other node"] == "0"

@@ -18,6 +18,7 @@ from support.children import run, started
 TESTS = Path(__file__).parents[1]
 KERNEL = TESTS.parent / "build/guest-kernel"
 REPLY = "reply: "
+_MEBIBYTES = 1536
 _MODULES = ("virtio_pci", "9pnet_virtio", "9p", "virtio_blk", "crc32c_generic", "ext4")
 _CGROUP_MOUNTS = {1: "-t cgroup -o memory", 2: "-t cgroup2"}
 _INIT = """#!/bin/busybox sh
@@ -86,8 +87,14 @@ def _build_initramfs(folder, cgroup_version):
     return archive
 
 
+def _a_node_for_each_core():
+    for node in (0, 1):
+        yield from ("-object", f"memory-backend-ram,id=memory{node},size={_MEBIBYTES // 2}M")
+        yield from ("-numa", f"node,cpus={node},memdev=memory{node}")
+
+
 @contextmanager
-def booted(folder, cgroup_version):
+def booted(folder, cgroup_version, *, two_nodes=False):
     """Yields a function that runs a scenario there and returns its success and its output."""
     kernel = _unpacked_kernel()
     disk = folder / "disk"
@@ -95,7 +102,8 @@ def booted(folder, cgroup_version):
         file.truncate(1 << 30)
     run(["busybox", "mke2fs", "-F", "-b", "4096", disk])
     command = [
-        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "1536"),
+        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", str(_MEBIBYTES)),
+        *("-smp", "2,sockets=2", *_a_node_for_each_core()) if two_nodes else ("-smp", "2"),
         *("-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"),
         *("-kernel", kernel, "-initrd", _build_initramfs(folder, cgroup_version)),
         *("-append", "console=ttyS0 quiet loglevel=1 panic=-1"),
