@@ -77,7 +77,15 @@ def matmul(
     )
     inputs = {"a": a, "b": b, "bias": bias}
     options = (_plans.epilogue_of(activation), _wanted(dtype, out))
-    return _run(_plans.matmul, inputs, options, out, may_stride=True, quantized=quantized, remember_as=None if out is None else arguments)
+    return _run(
+        _plans.matmul,
+        inputs,
+        options,
+        out,
+        may_stride=True,
+        quantized=quantized,
+        remember_as=None if out is None else arguments,
+    )
 
 
 def convolution(

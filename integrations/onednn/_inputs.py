@@ -66,7 +66,9 @@ def form_to_read(view: View, may_stride: bool) -> tuple[Form, bool]:
     dtype, shape, strides, misalignment = view
     form = form_of(dtype, shape, strides)
     itemsize = ITEM_SIZES.get(dtype_name(dtype), 0)
-    if form and (not itemsize or not (misalignment % itemsize or (form.strides and not may_stride))):
+    if form and (
+        not itemsize or not (misalignment % itemsize or (form.strides and not may_stride))
+    ):
         return form, False
     return Form(dtype_name(dtype), tuple(shape), None, math.prod(shape) * itemsize), True
 

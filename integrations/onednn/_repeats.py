@@ -34,7 +34,11 @@ repeat: Callable[..., int | None] = partial(_shim.repeat, _known, _readers)
 
 
 def remember(
-    arguments: Sequence[Any], plan: Plan, job: Job, addresses: Sequence[int], cells: Sequence[object]
+    arguments: Sequence[Any],
+    plan: Plan,
+    job: Job,
+    addresses: Sequence[int],
+    cells: Sequence[object],
 ) -> None:
     """`cells` hold the scales and zero points that are no arrays."""
     for kind in torch_types():
@@ -44,7 +48,9 @@ def remember(
         return
     key, starts = identity
     used = [*addresses, *[0] * (GIVEN_SLOTS - len(addresses))]
-    if any(start not in (0, at) for start, at in zip(memoryview(starts).cast("P"), used, strict=True)):
+    if any(
+        start not in (0, at) for start, at in zip(memoryview(starts).cast("P"), used, strict=True)
+    ):
         return  # the job read a copy
     thread_count = ctypes.cast(library().thread_count, ctypes.c_void_p).value
     packed = _KNOWN_CALL.pack(job.address, thread_count, job.threads, plan.nbytes, *used)

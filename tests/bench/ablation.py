@@ -148,7 +148,9 @@ def show(figure, by_name):
     cells = [f"{WHOLE} {statistics.median(filter(None, whole)):.4g}"]
     for name, values in by_name.items():
         ratios = [value / base for value, base in zip(values, whole, strict=True) if base]
-        spread = f" ({min(ratios):.2f}-{max(ratios):.2f})" if max(ratios) - min(ratios) > 0.01 else ""
+        spread = (
+            f" ({min(ratios):.2f}-{max(ratios):.2f})" if max(ratios) - min(ratios) > 0.01 else ""
+        )
         cells.append(f"{name} {statistics.median(ratios):.3f}{spread}")
     print(f"  {figure:<24}", "  ".join(cells), flush=True)
 

@@ -103,7 +103,7 @@ def booted(folder, cgroup_version, *, two_nodes=False):
     run(["busybox", "mke2fs", "-F", "-b", "4096", disk])
     command = [
         *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", str(_MEBIBYTES)),
-        *("-smp", "2,sockets=2", *_a_node_for_each_core()) if two_nodes else ("-smp", "2"),
+        *(("-smp", "2,sockets=2", *_a_node_for_each_core()) if two_nodes else ("-smp", "2")),
         *("-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"),
         *("-kernel", kernel, "-initrd", _build_initramfs(folder, cgroup_version)),
         *("-append", "console=ttyS0 quiet loglevel=1 panic=-1"),

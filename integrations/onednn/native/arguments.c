@@ -119,9 +119,10 @@ PyObject *arguments_read(reading *found, PyObject *readers, PyObject *const *arg
     bool fits = count >= GIVEN_SLOTS;
     for (Py_ssize_t slot = 0; fits && slot < count; slot++)
         fits = read_argument(found, readers, arguments[slot], slot);
-    PyObject *key = fits ? PyBytes_FromStringAndSize((const char *)found->words,
-                                                     (Py_ssize_t)(found->word_count * sizeof(int64_t)))
-                         : NULL;
+    PyObject *key =
+        fits ? PyBytes_FromStringAndSize((const char *)found->words,
+                                         (Py_ssize_t)(found->word_count * sizeof(int64_t)))
+             : NULL;
     if (!key)
         PyErr_Clear();
     return key;

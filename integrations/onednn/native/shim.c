@@ -49,8 +49,7 @@ static PyObject *identify(PyObject *Py_UNUSED(module), PyObject *const *argument
     arguments_end(&found);
     if (!key)
         return Py_NewRef(Py_None);
-    return Py_BuildValue("NN", key,
-                         PyBytes_FromStringAndSize((const char *)starts, sizeof starts));
+    return Py_BuildValue("NN", key, PyBytes_FromStringAndSize((const char *)starts, sizeof starts));
 }
 
 /* Takes over the reference to `owner`. */
