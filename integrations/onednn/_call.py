@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from inferpool._errors import CapacityError
 from inferpool._native import check_status
-from inferpool._pool import default_pool
+from inferpool._pool import Pool, default_pool
 from inferpool._tensor import Tensor
 from inferpool.integrations.onednn import _shim
 from inferpool.integrations.onednn._inputs import (
@@ -19,6 +19,7 @@ from inferpool.integrations.onednn._inputs import (
     form_to_read,
     type_name,
 )
+from inferpool.integrations.onednn._job import Job
 from inferpool.integrations.onednn._library import library
 from inferpool.integrations.onednn._primitive import CACHE_CAPACITY, Plan, primitive_for
 from inferpool.integrations.onednn._quantization import Given, locate_all
@@ -97,9 +98,8 @@ def run(
             for at, span in spans:
                 if -span < addresses[at] - start < plan.nbytes:
                     _check_overlap(plan, list(inputs)[at], addresses[at] == start)
-            job = primitive_for(plan, library().thread_count())
             addresses = [start, *addresses, *parameters]
-            check(_shim.run(job.address, out._pool._address, repeats, *addresses))
+            job = execute(plan, out._pool, repeats, addresses)
             if remember_as:
                 remember(remember_as, plan, job, addresses, cells)
         out._take_shape(plan.shape)
@@ -123,6 +123,12 @@ def _unfit(plan: Plan, out: Tensor) -> Exception:
 def _check_overlap(plan: Plan, name: str, is_exact: bool) -> None:
     if not (name == plan.may_overwrite and is_exact):
         raise ValueError(f"out overlaps {name}, which would be overwritten while in use")
+
+
+def execute(plan: Plan, pool: Pool, repeats: int, addresses: list[int]) -> Job:
+    job = primitive_for(plan, library().thread_count())
+    check(_shim.run(job.address, pool._address, repeats, *addresses))
+    return job
 
 
 def check(status: int) -> None:

@@ -23,7 +23,7 @@ class _OpsOnNumpy:
     def __init__(self) -> None:
         from inferpool.integrations.onednn import _call, _inputs, _plans
 
-        self._execute, self._form, self._plans = _call._execute, _inputs.Form, _plans
+        self._execute, self._form, self._plans = _call.execute, _inputs.Form, _plans
 
     def _run(self, op: str, inputs: tuple[Any, ...], *options: object) -> Any:
         forms = (None if each is None else self._form("float32", each.shape) for each in inputs)
@@ -33,8 +33,8 @@ class _OpsOnNumpy:
         block = numpy.empty(size + _ALIGNMENT, numpy.uint8)
         out = block[-block.ctypes.data % _ALIGNMENT :][:size].view(plan.dtype)
         padded = (out, *inputs, None, None)[:4]
-        addresses = (0 if array is None else array.ctypes.data for array in padded)
-        self._execute(plan, inferpool.default_pool(), 1, *addresses)
+        addresses = [0 if array is None else array.ctypes.data for array in padded]
+        self._execute(plan, inferpool.default_pool(), 1, addresses)
         return out.reshape(plan.shape)
 
     def matmul(self, a: Any, b: Any, bias: Any = None, activation: str | None = None) -> Any:
