@@ -142,8 +142,9 @@ static void replace_a_small_block(void) {
     Stamped *kept = &crowd.blocks[next_random(&crowd.random) % KEPT];
     let_go(kept);
     size_t size = 20 * KIB + next_random(&crowd.random) % (10 * KIB);
-    *kept = (Stamped){allocate(pool, size), size, (char)(crowd.placed++ % 127 + 1)};
-    memset(kept->block, kept->stamp, size);
+    char *block = allocate(pool, size);
+    *kept = (Stamped){block, size, (char)(crowd.placed++ % 127 + 1)};
+    memset(block, kept->stamp, size);
 }
 
 static void nor_does_a_small_one(void) {

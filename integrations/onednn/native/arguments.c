@@ -17,11 +17,14 @@ typedef struct dlpack_exchange {
 
 static PyObject *pin_name, *struct_name, *dtype_name, *is_neg_name;
 
+bool intern_name(PyObject **name, const char *text) {
+    *name = PyUnicode_InternFromString(text);
+    return *name;
+}
+
 bool arguments_init(void) {
-    return (pin_name = PyUnicode_InternFromString("_pin")) &&
-           (struct_name = PyUnicode_InternFromString("__array_struct__")) &&
-           (dtype_name = PyUnicode_InternFromString("dtype")) &&
-           (is_neg_name = PyUnicode_InternFromString("is_neg"));
+    return intern_name(&pin_name, "_pin") && intern_name(&struct_name, "__array_struct__") &&
+           intern_name(&dtype_name, "dtype") && intern_name(&is_neg_name, "is_neg");
 }
 
 static bool add(reading *found, int64_t word) {

@@ -21,6 +21,7 @@ typedef struct reading {
     int64_t words[MOST_KEY_WORDS];
 } reading;
 
+bool intern_name(PyObject **name, const char *text);
 bool arguments_init(void);
 /* `readers` is as in _repeats.py. Returns NULL, with no exception, for arguments that only Python
  * can judge. Either way the reading must be ended. */

@@ -115,10 +115,10 @@ static PyMethodDef methods[] = {
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_shim", .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__shim(void) {
-    bool is_ready = arguments_init() && (pool_name = PyUnicode_InternFromString("_pool")) &&
-                    (address_name = PyUnicode_InternFromString("_address")) &&
-                    (capacity_name = PyUnicode_InternFromString("capacity")) &&
-                    (take_shape_name = PyUnicode_InternFromString("_take_shape"));
+    bool is_ready = arguments_init() && intern_name(&pool_name, "_pool") &&
+                    intern_name(&address_name, "_address") &&
+                    intern_name(&capacity_name, "capacity") &&
+                    intern_name(&take_shape_name, "_take_shape");
     return is_ready ? PyModuleDef_Init(&definition) : NULL;
 }
 
