@@ -37,6 +37,8 @@ class _Argument(ctypes.Structure):
 class _Step(ctypes.Structure):
     _fields_ = (
         ("primitive", ctypes.c_void_p),
+        ("widened", ctypes.c_size_t),
+        ("narrowed", ctypes.c_size_t),
         ("count", ctypes.c_int),
         ("arguments", _Argument * 11),
     )
@@ -88,5 +90,13 @@ class Job:
             _Argument(each if isinstance(each, int) else each.handle, role, slot)
             for role, each, slot in arguments
         )
-        self._native.steps[self._native.step_count] = _Step(primitive.handle, len(bound), bound)
+        self._append(_Step(primitive.handle, count=len(bound), arguments=bound))
+
+    def add_conversion(self, source: int, target: int, count: int, widens: bool) -> None:
+        """Between bfloat16 and float32, of elements that lie in the same order in both slots."""
+        ends = (_Argument(slot=source), _Argument(slot=target))
+        self._append(_Step(None, *((count, 0) if widens else (0, count)), arguments=ends))
+
+    def _append(self, step: _Step) -> None:
+        self._native.steps[self._native.step_count] = step
         self._native.step_count += 1

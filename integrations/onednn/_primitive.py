@@ -183,15 +183,29 @@ def _route(
     # A copy that changes the layout as well may lose the zero point.
     if given.has_zero_point and given.dtype != dtype:
         stops[:0] = [(_descriptor(Operand(0, given.dims, x)), x) for x in (given.dtype, dtype)]
+    if _converts_in_order(given, dtype):
+        stops.insert(0, (_descriptor(given._replace(dtype=dtype)), dtype))
     for descriptor, its_dtype in stops:
         if not functions["memory_desc_equal"](route[-1].descriptor, descriptor):
             route.append(_Place(descriptor, job.add_slot(size_of(descriptor)), its_dtype))
     return route
 
 
+def _converts_in_order(given: Operand, dtype: str) -> bool:
+    """Whether the shim converts it, element by element. That takes an array with no gaps."""
+    if (given.dtype, dtype) != ("bfloat16", "float32"):
+        return False
+    size = library().functions["memory_desc_get_size"](_descriptor(given))
+    return bool(size == math.prod(given.dims) * ITEM_SIZES[given.dtype])
+
+
 def _add_copies(job: Job, route: list[_Place], operand: Operand, slot: int) -> None:
     dnnl = library()
     for source, target in pairwise(route):
+        if source.dtype != target.dtype and _converts_in_order(operand, "float32"):
+            widens = target.dtype == "float32"
+            job.add_conversion(source.slot, target.slot, math.prod(operand.dims), widens)
+            continue
         # The copy that changes the dtype applies the scale and the zero point.
         scaled = operand if source.dtype != target.dtype else Operand(operand.role, operand.dims)
         ends = (source.descriptor, dnnl.engine, target.descriptor, dnnl.engine)

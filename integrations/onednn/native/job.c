@@ -1,5 +1,6 @@
 #include "job.h"
 
+#include "bfloat16.h"
 #include "calls.h"
 
 #include <string.h>
@@ -18,8 +19,10 @@ typedef struct argument {
     int role, slot;
 } argument;
 
+/* With no primitive, it converts bfloat16 between the slots of two arguments. */
 typedef struct step {
     const void *primitive;
+    size_t widened, narrowed;
     int count;
     argument arguments[MAX_ARGUMENTS];
 } step;
@@ -67,6 +70,13 @@ static int execute(const job *work, const step *next, void *const *addresses, si
     return status;
 }
 
+static void convert(const step *next, void *const *addresses) {
+    const void *source = addresses[next->arguments[0].slot];
+    void *target = addresses[next->arguments[1].slot];
+    bfloat16_widen(source, target, next->widened);
+    bfloat16_narrow(source, target, next->narrowed);
+}
+
 /* All blocks are taken before the first step, so that a refusal leaves the result untouched. */
 int job_run(const job *work, inferpool_pool *pool, size_t repeats, void *const given[GIVEN_SLOTS]) {
     void *addresses[MAX_SLOTS] = {0}, *borrowed[MAX_SLOTS] = {0};
@@ -78,8 +88,12 @@ int job_run(const job *work, inferpool_pool *pool, size_t repeats, void *const g
             addresses[i] = borrowed[i];
         }
     }
-    for (int i = 0; i < work->step_count && !status; i++)
-        status = execute(work, &work->steps[i], addresses, repeats);
+    for (int i = 0; i < work->step_count && !status; i++) {
+        if (work->steps[i].primitive)
+            status = execute(work, &work->steps[i], addresses, repeats);
+        else
+            convert(&work->steps[i], addresses);
+    }
     for (int i = 0; i < MAX_SLOTS; i++)
         if (borrowed[i])
             inferpool_free(pool, borrowed[i]);

@@ -52,7 +52,9 @@ def test_the_interleaved_table_sets_the_pool_against_malloc():
 def test_the_lock_is_timed_on_a_scenario():
     command = [sys.executable, HERE / "locking.py", "frames", "2"]
     figures = json.loads(run(command, env={"INFERPOOL_ENABLE": "numpy"}).stdout)
-    assert figures["allocations_per_request"] > figures["holds_per_request"] / 3 > 0
+    assert figures["allocations_per_request"] > 0
+    assert figures["holds_per_request"] > 1
+    assert 0 < figures["longest_hold_seconds"] < 2 * figures["seconds_held_per_request"]
     assert 0 < figures["share_of_time_held"] < 1
 
 

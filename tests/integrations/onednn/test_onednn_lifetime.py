@@ -13,7 +13,7 @@ import pytest
 
 import inferpool
 from inferpool.integrations import onednn
-from inferpool.integrations.onednn import _call, _plans
+from inferpool.integrations.onednn import _call, _plans, _repeats
 from inferpool.integrations.onednn._api import Dnnl, dims
 from inferpool.integrations.onednn._library import Handle, library
 from inferpool.integrations.onednn._primitive import CACHE_CAPACITY, primitive_for
@@ -79,6 +79,7 @@ def live_primitives():
 
 
 def test_the_cache_is_bounded_and_reused():
+    _repeats._known.clear()
     for length in range(1, CACHE_CAPACITY + 50):
         onednn.reorder(np.zeros(length, "int8"), "a", "a")
     assert live_primitives() == CACHE_CAPACITY

@@ -143,6 +143,20 @@ def test_random_cases(instruction_set):
     in_child(instruction_set, f"check_cases({1000 * INSTRUCTION_SETS.index(instruction_set)}, 150)")
 
 
+def check_every_bfloat16():
+    values = np.arange(1 << 16, dtype="uint16").view(ml_dtypes.bfloat16).reshape(-1, 1)
+    for factor in (1, 1.5, 1.0078125):  # exact, with ties, and rounded both ways
+        weights = np.full((1, 1), factor, ml_dtypes.bfloat16)
+        with np.errstate(all="ignore"):
+            expected = (values.astype("float32") * np.float32(factor)).astype(values.dtype)
+        result = onednn.matmul(values, weights).numpy()
+        np.testing.assert_array_equal(result.astype("float32"), expected.astype("float32"))
+
+
+def test_bfloat16_is_widened_exactly_and_rounded_to_even():
+    in_child("AVX2", "check_every_bfloat16()")
+
+
 @pytest.mark.matrix
 @pytest.mark.parametrize("instruction_set", INSTRUCTION_SETS)
 def test_many_random_cases(instruction_set):
