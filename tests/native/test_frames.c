@@ -29,36 +29,11 @@ static void outgrow_a_fenced_hole(inferpool_pool *pool, size_t hole, size_t larg
     inferpool_free(pool, fence);
 }
 
-static void a_repeating_workload_stops_moving_whatever_small_blocks_are_live(void) {
-    enum { SMALL_COUNT = 512 };
+static void a_repeating_workload_holds_no_more_than_its_blocks(void) {
     inferpool_pool *pool = PLAIN_POOL();
-    static char *small[SMALL_COUNT];
-    for (size_t i = 0; i < SMALL_COUNT; i++)
-        small[i] = allocate(pool, 32 * KIB);
-    uint64_t moved_early = 0;
-    for (int round = 0; round < 20; round++) {
-        outgrow_a_fenced_hole(pool, 4 * MIB, 6 * MIB);
-        moved_early = round < 10 ? stats_of(pool).moved_bytes : moved_early;
-    }
-    EXPECT(moved_early > 0 || !system_facts().page_moves);
-    EXPECT(stats_of(pool).moved_bytes == moved_early);
-    EXPECT(stats_of(pool).peak_resident_bytes <= 12 * MIB + 32 * KIB * SMALL_COUNT);
-    for (size_t i = 0; i < SMALL_COUNT; i++)
-        inferpool_free(pool, small[i]);
-    finish(pool);
-}
-
-static void slack_is_measured_from_the_blocks_and_doubles_for_a_long_repetition(void) {
-    inferpool_pool *pool = PLAIN_POOL();
-    uint64_t moved_early = 0;
-    for (int round = 0; round < 500; round++) {
+    for (int round = 0; round < 500; round++)
         outgrow_a_fenced_hole(pool, 6 * MIB, 8 * MIB);
-        inferpool_stats stats = stats_of(pool);
-        EXPECT(stats.peak_resident_bytes <= stats.peak_live_bytes + (round < 100 ? 4 : 8) * MIB);
-        moved_early = round < 400 ? stats.moved_bytes + stats.released_bytes : moved_early;
-    }
-    EXPECT(stats_of(pool).moved_bytes + stats_of(pool).released_bytes == moved_early);
-    EXPECT(stats_of(pool).peak_resident_bytes == 16 * MIB);
+    EXPECT(stats_of(pool).peak_resident_bytes == stats_of(pool).peak_live_bytes);
     finish(pool);
 }
 
@@ -163,8 +138,7 @@ static void mappings_stay_bounded_and_merge_again(void) {
 
 int main(void) {
     RUN(frames_move_or_are_released);
-    RUN(a_repeating_workload_stops_moving_whatever_small_blocks_are_live);
-    RUN(slack_is_measured_from_the_blocks_and_doubles_for_a_long_repetition);
+    RUN(a_repeating_workload_holds_no_more_than_its_blocks);
     RUN(sizes_that_alternate_are_packed);
     RUN(untouched_blocks_stay_out_of_memory);
     RUN(a_block_grows_in_place_and_else_by_moving);

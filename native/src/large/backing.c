@@ -7,21 +7,6 @@
 
 /* Each piece takes a search and may add two mappings, so a greater lack is released and faulted. */
 #define MOST_FRAMES_PATCHED 4
-#define REFILLS_BEFORE_SLACK 3
-#define REFILLS_BEFORE_DOUBLE_SLACK 200
-
-/* What may be resident for blocks of this total size: two frames or 1/36 more. */
-static size_t with_slack(size_t need) {
-    return need + larger(2 * machine.frame, need / 36);
-}
-
-/* A workload that keeps refilling the same frames may hold a little more, and stop moving. */
-static bool may_use_slack(const Frames *frames, const Frame *target) {
-    size_t most = with_slack(frames->recent_need);
-    if (target->refills >= REFILLS_BEFORE_DOUBLE_SLACK)
-        most = with_slack(most);
-    return target->refills >= REFILLS_BEFORE_SLACK && frames->resident + machine.frame <= most;
-}
 
 static void make_newborn(Region *region, size_t index) {
     bit_put(region->whole, index, true);
@@ -43,12 +28,8 @@ static bool fault_new(Frames *frames, Region *region, size_t index, Credit *cred
 static bool take_donor(Frames *frames, Region *region, size_t index, BackingStyle style) {
     struct Region *donor;
     size_t donor_index;
-    Frame *target = &region->frames[index];
     if (!frames_find_cached(frames, &donor, &donor_index))
         return true;
-    if (may_use_slack(frames, target) && fault_new(frames, region, index, style.credit))
-        return true;
-    target->refills += target->refills < UINT8_MAX;
     if (!style.fresh && frames_can_move(frames)) {
         OsOutcome outcome = frames_move(frames, donor, donor_index, region, index);
         if (outcome != OS_FAILED)

@@ -17,10 +17,9 @@ typedef struct Frames {
     size_t resident;
     size_t prealloc;
     bool huge_pages, move_pages;
-    bool always_huge;   /* for every frame that is not split */
-    size_t recent_need; /* the most that blocks took at once, since the last release */
-    size_t loan_pause;  /* claims to let pass before loans of huge pages are looked at again */
-    size_t move_pause;  /* frames to fault before a move is tried again after a failure */
+    bool always_huge;  /* for every frame that is not split */
+    size_t loan_pause; /* claims to let pass before loans of huge pages are looked at again */
+    size_t move_pause; /* frames to fault before a move is tried again after a failure */
     uint64_t moved_bytes;
 } Frames;
 

@@ -11,7 +11,6 @@ void large_show_live(const LargeHeap *heap) {
 void large_count(LargeHeap *heap, const Extent *block) {
     usage_add(&heap->usage, block->requested, block->size, block->tag);
     large_show_live(heap);
-    heap->frames.recent_need = larger(heap->frames.recent_need, peek(&heap->usage.capacity));
 }
 
 void large_list(LargeHeap *heap, Extent *block) {

@@ -20,8 +20,7 @@ typedef struct Frame {
     uint64_t backed[PAGE_WORDS]; /* of a split frame: the pages that are charged */
     uint64_t seams[PAGE_WORDS];  /* pages at which a mapping may begin; a whole frame has none */
     uint8_t idle_ticks;
-    uint8_t refills; /* times that a move has filled it */
-    bool forked;     /* it was whole at a fork, so another process may map its huge page */
+    bool forked; /* it was whole at a fork, so another process may map its huge page */
 } Frame;
 
 typedef struct Region {

@@ -6,12 +6,7 @@ static size_t release_top(Frames *frames, Region *region, BitRun run, size_t byt
     while (first > run.first && charged < bytes &&
            charged + frame_charge(region, first - 1) <= excess_over(frames->resident, keep))
         charged += frame_charge(region, --first);
-    if (first == run.end || !frames_release(frames, region, first, run.end))
-        return 0;
-    for (size_t index = first; index < run.end; index++)
-        region->frames[index].refills = 0;
-    frames->recent_need = smaller(frames->recent_need, frames->resident);
-    return charged;
+    return first < run.end && frames_release(frames, region, first, run.end) ? charged : 0;
 }
 
 size_t frames_shed_cached(Frames *frames, size_t bytes, size_t keep) {
