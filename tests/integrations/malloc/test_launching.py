@@ -77,7 +77,9 @@ def test_a_linked_allocator_can_free_what_malloc_returned(tmp_path, peer, releas
         void {release}(void *, int);
         int main(void) {{ {release}(malloc(100), 0); {release}(malloc(1 << 20), 0); }}
     """
-    done = run([build(tmp_path, peer.find(), source=source)], env=PRELOADED)
+    library = peer.find()
+    app = build(tmp_path, library, f"-Wl,-rpath,{library.parent}", source=source)
+    done = run([app], env=PRELOADED)
     assert "stays off the pool" in done.stderr
     assert peer.name in done.stderr
 
