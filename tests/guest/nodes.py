@@ -13,7 +13,6 @@ import inferpool
 from support import MIB
 
 SYS_MOVE_PAGES = 279
-# Changing sizes, so that the pool moves pages.
 REQUESTS = [(4, 12), (24, 2), (9, 9), (40, 1), (6, 20), (16, 3)]
 
 
@@ -27,6 +26,8 @@ def _nodes_of(array):
 
 def _serve(mebibytes):
     arrays = [np.ones(each * MIB, np.uint8) for each in mebibytes]
+    # Too large for the hole that it leaves, so that the pool moves pages.
+    arrays.append(np.ones(len(arrays.pop(0)) + 4 * MIB, np.uint8))
     return np.concatenate([_nodes_of(each) for each in arrays])
 
 
