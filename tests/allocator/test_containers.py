@@ -12,7 +12,7 @@ import inferpool
 from inferpool._ffi import lib
 from support import GIB, MIB
 from support.isolation import fresh_interpreter, isolated
-from support.workers import Worker, take
+from support.workers import Worker, take, write
 
 FILES = {
     2: ("memory.max", "memory.current", "inactive_file", "max"),
@@ -292,6 +292,16 @@ def test_an_unwritten_cache_that_went_at_a_fork_is_not_owed(root):
     take(50, touch=False)
     [worker] = idle_workers(1)
     assert worker("take(50, touch=False) is not None"), held
+
+
+@in_new_process
+def test_room_is_kept_for_copies_of_what_was_written_since_the_last_count(root):
+    pool = enter_with_room(root, 240)
+    held, late = take(18), take(2, touch=False)
+    idle_workers(1)[0].kill()  # a fork takes a count
+    write(late)
+    workers = idle_workers(2)
+    assert room_is(pool, 200), (held, workers)
 
 
 @pytest.mark.parametrize(("table", "parents", "childs"), [(20, 200, 200), (100, 240, 140)])

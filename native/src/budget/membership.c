@@ -152,6 +152,9 @@ void membership_bequeath(Budget *budget, Bequest blocks) {
     /* Pages that do not exist yet are owed as untouched, and cannot be copied. */
     Holdings held = budget_holdings(budget);
     size_t absent = budget->limits.container ? container_untouched(&budget->container, held) : 0;
+    /* So few were not counted for this fork, and may have been written since the last count. */
+    if (absent < WORTH_COUNTING_FOR_A_CHILD)
+        absent = 0;
     budget->heritage.bequeathed = blocks.bytes;
     budget->heritage.bequeathed_freed = 0;
     bequeathed_writable = excess_over(blocks.writable, absent);
