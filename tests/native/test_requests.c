@@ -1,5 +1,5 @@
 /* Requests from C: one at a time, then a storm of threads and processes. Usage: [SEED [ROUNDS]]. */
-#include "budget/turns.h"
+#include "admission/turns.h"
 #include "harness.h"
 
 #include <signal.h>

@@ -2,11 +2,11 @@
 
 #include "base/machine.h"
 #include "base/os.h"
-#include "budget/account.h"
-#include "budget/ledger.h"
 #include "budget/membership.h"
 #include "budget/room.h"
-#include "budget/siblings.h"
+#include "ledger/account.h"
+#include "ledger/ledger.h"
+#include "ledger/siblings.h"
 
 #include <stdio.h>
 

@@ -1,8 +1,8 @@
 #include "budget/membership.h"
 
 #include "base/error.h"
-#include "budget/account.h"
-#include "budget/ledger.h"
+#include "ledger/account.h"
+#include "ledger/ledger.h"
 
 #include <inttypes.h>
 #include <stdio.h>

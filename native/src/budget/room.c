@@ -1,9 +1,9 @@
 #include "budget/room.h"
 
 #include "base/os.h"
-#include "budget/ledger.h"
 #include "budget/membership.h"
-#include "budget/siblings.h"
+#include "ledger/ledger.h"
+#include "ledger/siblings.h"
 
 /* How far the pool may grow between two surveys. */
 #define ALLOWANCE_MIN ((size_t)4 << 20)

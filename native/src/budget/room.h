@@ -4,7 +4,7 @@
 #define BUDGET_ROOM_H
 
 #include "budget/state.h"
-#include "budget/tally.h"
+#include "ledger/tally.h"
 
 typedef struct Room {
     size_t bytes;         /* for the pool to grow, if no sibling's bid succeeds */

@@ -3,9 +3,9 @@
  * systemd's ~@ipc kill a process for shmget and memfd_create. */
 #include "pool/beacon.h"
 
+#include "admission/admission.h"
 #include "base/cancellation.h"
 #include "base/os.h"
-#include "budget/admission.h"
 #include "pool/registry.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* A fork happens with every lock held, so that the child starts from a consistent state. */
+#include "admission/admission.h"
 #include "base/cancellation.h"
 #include "base/process.h"
-#include "budget/admission.h"
 #include "budget/membership.h"
 #include "inferpool_host.h"
 #include "pool/beacon.h"

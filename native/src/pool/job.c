@@ -1,6 +1,6 @@
 #include "pool/job.h"
 
-#include "budget/crowding.h"
+#include "admission/crowding.h"
 #include "pool/cache.h"
 #include "pool/libc_trim.h"
 #include "pool/outside.h"

@@ -1,5 +1,5 @@
 /* Making, configuring and destroying pools. */
-#include "budget/admission.h"
+#include "admission/admission.h"
 #include "budget/membership.h"
 #include "pool/beacon.h"
 #include "pool/cache.h"

@@ -1,7 +1,7 @@
 /* What the Python package asks with no pool at hand. */
 #include "base/machine.h"
 #include "budget/cgroup.h"
-#include "budget/ledger.h"
+#include "ledger/ledger.h"
 #include "settings/settings.h"
 
 #include <stdio.h>

@@ -1,8 +1,8 @@
 /* The public calls for requests, which belong to the default pool. */
+#include "admission/admission.h"
 #include "base/os.h"
-#include "budget/admission.h"
-#include "budget/ledger.h"
 #include "inferpool_trace.h"
+#include "ledger/ledger.h"
 #include "trace/trace.h"
 
 #include <inttypes.h>

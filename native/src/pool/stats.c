@@ -1,8 +1,8 @@
 #include "pool/stats.h"
 
-#include "budget/admission.h"
+#include "admission/admission.h"
 #include "budget/membership.h"
-#include "budget/tally.h"
+#include "ledger/tally.h"
 
 #include <inttypes.h>
 #include <stdio.h>

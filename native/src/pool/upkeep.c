@@ -1,7 +1,7 @@
 #include "pool/upkeep.h"
 
-#include "budget/account.h"
 #include "budget/watch.h"
+#include "ledger/account.h"
 #include "pool/cache.h"
 #include "pool/libc_trim.h"
 #include "pool/outside.h"

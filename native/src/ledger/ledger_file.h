@@ -1,0 +1,40 @@
+/* A ledger's file: finding or making it, checking it, and the locks that keep slots alive. */
+#ifndef LEDGER_LEDGER_FILE_H
+#define LEDGER_LEDGER_FILE_H
+
+#include "ledger/ledger_format.h"
+
+#include <sys/types.h>
+
+#define LEDGER_NAME_MAX 96
+
+typedef struct LedgerFile {
+    char path[LEDGER_NAME_MAX + 64];
+    int descriptor; /* holds no lock. The program may close it, or put another file in its place */
+    dev_t device;
+    ino_t inode;
+    void *anchor; /* a mapping that alone holds the slot's lock, or NULL */
+    bool anchor_is_forked;
+} LedgerFile;
+
+/* These two return NULL, or why they failed. */
+
+/* Replaces a file that is damaged, or is another version's and unused. */
+const char *ledger_file_open(LedgerFile *file, const char *name);
+/* Locks a slot, and gives it zeroed pages. */
+const char *ledger_file_take_slot(LedgerFile *file, size_t *slot);
+
+typedef enum LedgerHealth { LEDGER_WHOLE, LEDGER_REMOVED, LEDGER_CUT } LedgerHealth;
+
+/* Opens the file again if the descriptor has gone. Touches no mapping. */
+LedgerHealth ledger_file_health(LedgerFile *file);
+/* After a check of health. In doubt, yes. */
+bool ledger_file_slot_is_held(const LedgerFile *file, size_t slot);
+/* Unless its name is another file's by now. */
+void ledger_file_remove(const LedgerFile *file);
+/* Gives the slot up. The last process to do so removes the file. */
+void ledger_file_close(LedgerFile *file);
+/* In a forked child, to which the slot does not belong. */
+void ledger_file_disown(LedgerFile *file);
+
+#endif
