@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
 
-from inferpool._wrapping import text_of, without_bystanders, wrapped_by
+from inferpool._refusal_text import refusal_in, says_busy, text_of
 
-# Every refusal's message starts with this, and runtimes carry the text into their own exceptions.
-_REFUSAL_MARK = "inferpool: refused "
-_BUSY = re.compile(_REFUSAL_MARK + r".* \(busy: ")
+# True for busy, False for too large. In the exception's dictionary, which pickling keeps.
+_VERDICT = "_inferpool_busy"
 
-_recognizers: list[Callable[[BaseException], bool]] = []
+Recognizer = Callable[[BaseException], str | None]
+_recognizers: list[Recognizer] = [refusal_in]
 
 
 class PoolLimitError(MemoryError):
-    """A request does not fit under the pool's limit."""
+    """An allocation or a request does not fit under the pool's limit."""
 
     __module__ = "inferpool"
 
@@ -38,44 +37,68 @@ class HookError(RuntimeError):
     __module__ = "inferpool"
 
 
-def add_refusal_recognizer(recognizer: Callable[[BaseException], bool]) -> None:
-    """For a runtime whose out-of-memory exception drops the pool's message."""
+def is_limit_error(exc: BaseException) -> bool:
+    """Whether `exc` is a refusal in any runtime's exception type, or is chained to one."""
+    return any(True for _ in _verdicts_in_chain(exc))
+
+
+def is_busy_error(exc: BaseException) -> bool:
+    """Whether `exc` is, or is chained to, a refusal of work that may fit once other work has ended.
+
+    A limit error that is not busy is too large.
+    """
+    return any(_verdicts_in_chain(exc))
+
+
+def set_verdict(error: BaseException, *, busy: bool, details: str) -> None:
+    """Marks `error` as a refusal, overruling any earlier verdict, and shows `details` in it."""
+    vars(error)[_VERDICT] = busy
+    text = text_of(error)
+    if details in text:
+        return
+    # The text is preferred, since wrappers lose notes and Python 3.10 does not print them.
+    if len(error.args) == 1 and isinstance(error.args[0], str) and error.args[0] == text:
+        error.args = (f"{text}\n{details}",)
+    elif isinstance(vars(error).get("_message"), str):  # TensorFlow's: pickling keeps only this
+        vars(error)["_message"] += f"\n{details}"
+    else:
+        vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), details]
+
+
+def add_refusal_recognizer(recognizer: Recognizer) -> None:
+    """For a runtime whose exception drops the pool's message, which `recognizer` returns."""
     if recognizer not in _recognizers:
         _recognizers.append(recognizer)
 
 
-def is_limit_error(exc: BaseException) -> bool:
-    """Whether `exc` is a refusal in any runtime's exception type, or wraps one."""
-    return any(map(_is_refusal, _links_of(exc)))
+def _verdicts_in_chain(error: BaseException | None) -> Iterator[bool]:
+    """The outermost verdict of each branch: a retry's verdict hides that of the first attempt."""
+    seen: set[int] = set()
+    pending: list[object] = [error]
+    while pending:
+        link = pending.pop()
+        if isinstance(link, BaseException) and id(link) not in seen:
+            seen.add(id(link))
+            if (verdict := _verdict_of(link)) is None:
+                pending += _chained_to(link)
+            else:
+                yield verdict
 
 
-def is_busy_error(exc: BaseException) -> bool:
-    """Whether `exc` is or wraps the refusal of a request that may fit once others have ended.
-
-    A limit error that is not busy is too large.
-    """
-    return any(_BUSY.search(text) for link in _links_of(exc) for text in _texts_of(link))
-
-
-def _links_of(error: BaseException | None) -> Iterator[BaseException]:
-    seen: dict[int, BaseException] = {}
-    links = [] if error is None else [error]
-    while links:
-        link = links.pop()
-        if id(link) not in seen:
-            yield link
-            seen[id(link)] = link
-            links += wrapped_by(link)
+def _verdict_of(error: BaseException) -> bool | None:
+    if _VERDICT not in vars(error):
+        if isinstance(error, PoolLimitError):
+            return says_busy(text_of(error))
+        if message := next(filter(None, (find(error) for find in _recognizers)), None):
+            set_verdict(error, busy=says_busy(message), details=message)
+    return vars(error).get(_VERDICT)
 
 
-def _texts_of(error: BaseException) -> Iterator[str]:
-    texts = [text_of(error), *map(str, getattr(error, "__notes__", None) or ())]
-    return map(without_bystanders, texts)
-
-
-def _is_refusal(error: BaseException) -> bool:
-    return (
-        isinstance(error, PoolLimitError)
-        or any(_REFUSAL_MARK in text for text in _texts_of(error))
-        or any(recognizes(error) for recognizes in _recognizers)
-    )
+def _chained_to(error: BaseException) -> list[object]:
+    members = getattr(error, "exceptions", None)  # of a group, built in or backported
+    chained = [*error.args, *(members if isinstance(members, tuple | list) else ())]
+    chained += [error.__cause__, vars(error).get("cause")]  # the second is Ray's
+    # `from None` is followed too, since Keras wraps that way. An interrupt wraps nothing.
+    if error.__cause__ is None and isinstance(error, Exception):
+        chained.append(error.__context__)
+    return chained

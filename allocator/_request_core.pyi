@@ -1,6 +1,7 @@
 # Stages. Those after OVER are refusals.
 WAITING: int
 OVER: int
+BUSY: int
 # Endings.
 SERVED: int
 REFUSED: int

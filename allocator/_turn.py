@@ -9,10 +9,10 @@ from types import TracebackType
 from weakref import ref
 
 from inferpool._dead_frames import clear_frames, clear_frames_ended_since, unfinished
-from inferpool._errors import PoolLimitError, is_limit_error
+from inferpool._errors import PoolLimitError, is_limit_error, set_verdict
 from inferpool._handoff import enclosing, follow_handoffs, holders
 from inferpool._input_digest import digest_of
-from inferpool._request_core import DROPPED, OVER, REFUSED, SERVED, WAITING, Place
+from inferpool._request_core import BUSY, DROPPED, OVER, REFUSED, SERVED, WAITING, Place
 from inferpool._waiting import block, usher
 
 # The outermost turn in this context that is a part of a request.
@@ -151,7 +151,12 @@ class Turn:
             clear_frames_ended_since()
         stage = place.take_up()
         if stage > OVER:
-            raise self._refusal(place.explain())
+            error = self._refusal(details := place.explain())
+            set_verdict(error, busy=stage == BUSY, details=details)
+            try:
+                raise error
+            finally:
+                del error  # else it and this frame keep each other alive
         if stage == WAITING:  # it was called off, which the runtime will report
             self.drop()
             return
@@ -162,21 +167,11 @@ class Turn:
     def _leave_refused(self, error: Exception) -> bool:
         # Before the next request is let in, and before this one's need is judged by what is left.
         clear_frames(error)
-        if not is_limit_error(error):  # only a variable showed that it stands for a refusal
-            _add_to_message(error, "inferpool: refused memory that this request asked for")
         if self.place is None:
             return False
         self._read_contents(self.place)
         holders.pop(id(self), None)
         stage = self.place.leave(REFUSED)
         if stage > OVER:
-            _add_to_message(error, self.place.explain())
+            set_verdict(error, busy=stage == BUSY, details=self.place.explain())
         return stage == WAITING
-
-
-def _add_to_message(error: Exception, sentence: str) -> None:
-    """In the text where that can be, since wrappers and older Pythons lose notes."""
-    if len(error.args) == 1 and isinstance(error.args[0], str) and error.args[0] == str(error):
-        error.args = (f"{error}\n{sentence}",)
-    else:
-        vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), sentence]

@@ -169,8 +169,8 @@ PyMODINIT_FUNC PyInit__request_core(void) {
     PyObject *module = input_shapes_init() ? PyModule_Create(&definition) : NULL;
     PyObject *type = module ? PyType_FromSpec(&spec) : NULL;
     bool complete = type && PyModule_AddType(module, (PyTypeObject *)type) == 0 &&
-                    ADD_CONSTANT(WAITING) && ADD_CONSTANT(OVER) && ADD_CONSTANT(SERVED) &&
-                    ADD_CONSTANT(REFUSED) && ADD_CONSTANT(DROPPED);
+                    ADD_CONSTANT(WAITING) && ADD_CONSTANT(OVER) && ADD_CONSTANT(BUSY) &&
+                    ADD_CONSTANT(SERVED) && ADD_CONSTANT(REFUSED) && ADD_CONSTANT(DROPPED);
     Py_XDECREF(type);
     if (!complete)
         Py_CLEAR(module);

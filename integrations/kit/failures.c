@@ -75,13 +75,14 @@ bool kit_claim_refusal(size_t size, char message[KIT_MESSAGE_BYTES]) {
     return refused;
 }
 
-bool kit_refused_at(kit_place place) {
+bool kit_refused_at(kit_place place, char message[KIT_MESSAGE_BYTES]) {
     bool refused = false;
     lock();
     for (size_t n = 0; n < FAILURES_KEPT; n++) {
         kit_place at = nth_latest(n)->place;
         if (at.frame == place.frame && at.code == place.code && at.line == place.line) {
             refused = nth_latest(n)->refused;
+            memcpy(message, nth_latest(n)->message, KIT_MESSAGE_BYTES);
             break;
         }
     }
@@ -89,11 +90,15 @@ bool kit_refused_at(kit_place place) {
     return refused;
 }
 
-bool kit_refused_between(size_t least, size_t most) {
+bool kit_refused_between(size_t least, size_t most, char message[KIT_MESSAGE_BYTES]) {
     bool refused = false;
     lock();
-    for (size_t i = 0; i < FAILURES_KEPT && !refused; i++) {
-        refused = ring[i].refused && least <= ring[i].size && ring[i].size <= most;
+    for (size_t n = 0; n < FAILURES_KEPT && !refused; n++) {
+        const failure *record = nth_latest(n);
+        refused = record->refused && least <= record->size && record->size <= most;
+        if (refused) {
+            memcpy(message, record->message, KIT_MESSAGE_BYTES);
+        }
     }
     unlock();
     return refused;

@@ -1,4 +1,4 @@
-/* The latest failed requests. Some runtimes take only NULL for an answer, so this is what later
+/* The latest failed allocations. Some runtimes take only NULL for an answer, so this is what later
  * ties their out-of-memory error to a refusal. */
 #ifndef INFERPOOL_KIT_FAILURES_H
 #define INFERPOOL_KIT_FAILURES_H
@@ -22,13 +22,14 @@ typedef struct kit_place {
 /* Right after the failure, while the pool's message stands. `place` may be NULL. */
 void kit_record_failure(inferpool_status status, size_t size, const kit_place *place);
 
-/* If this thread's latest failure was of `size` bytes, forgets it. True if it was a refusal, whose
- * text is then in `message`. */
+/* Each of these three returns true for a refusal, and then puts its text in `message`. */
+
+/* If this thread's latest failure was of `size` bytes, forgets it. */
 bool kit_claim_refusal(size_t size, char message[KIT_MESSAGE_BYTES]);
 /* Whether the latest failure at this place was a refusal. */
-bool kit_refused_at(kit_place place);
+bool kit_refused_at(kit_place place, char message[KIT_MESSAGE_BYTES]);
 /* Whether a size in this range was refused. */
-bool kit_refused_between(size_t least, size_t most);
+bool kit_refused_between(size_t least, size_t most, char message[KIT_MESSAGE_BYTES]);
 
 #ifdef __cplusplus
 }

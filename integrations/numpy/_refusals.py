@@ -9,11 +9,9 @@ from functools import cache, wraps
 from types import TracebackType
 from typing import Any
 
-from inferpool._errors import add_refusal_recognizer
+from inferpool._errors import add_refusal_recognizer, set_verdict
+from inferpool._refusal_text import says_busy
 from inferpool.integrations.numpy._internals import numpy_core_module, shim
-
-# Kept in the exception's own dictionary, so that it survives pickling.
-_VERDICT = "_inferpool_refused"
 
 
 def _make_up_for_a_lost_reference(dtype: object) -> None:
@@ -23,16 +21,15 @@ def _make_up_for_a_lost_reference(dtype: object) -> None:
 
 
 def _label_new_instances(error_type: Any) -> None:
-    """NumPy makes this exception for a new array, on the thread whose request has just failed."""
+    """NumPy makes this exception for a new array, on the thread whose allocation failed."""
     initialize = error_type.__init__
 
     @wraps(initialize)
     def initialize_and_label(error: Any, *args: object, **kwargs: object) -> None:
         initialize(error, *args, **kwargs)
         refusal = shim.claim_refusal(math.prod(error.shape) * error.dtype.itemsize)
-        vars(error)[_VERDICT] = refusal is not None
         if refusal is not None:
-            error.__notes__ = [refusal]
+            set_verdict(error, busy=says_busy(refusal), details=refusal)
             _make_up_for_a_lost_reference(error.dtype)
 
     error_type.__init__ = initialize_and_label
@@ -48,14 +45,12 @@ def _last_python_entry(entry: TracebackType | None) -> TracebackType | None:
     return last
 
 
-def _is_refusal(error: BaseException) -> bool:
+def _refusal_at_origin(error: BaseException) -> str | None:
     """Resizing, parsing and unpickling raise a bare MemoryError: only its origin tells."""
-    if not isinstance(error, MemoryError):
-        return False
-    if _VERDICT not in vars(error) and (origin := _last_python_entry(error.__traceback__)):
-        frame = origin.tb_frame
-        vars(error)[_VERDICT] = shim.refused_at(frame, frame.f_code, origin.tb_lineno)
-    return bool(vars(error).get(_VERDICT))
+    if type(error) is not MemoryError or not (origin := _last_python_entry(error.__traceback__)):
+        return None
+    message: str | None = shim.refused_at(origin.tb_frame, origin.tb_frame.f_code, origin.tb_lineno)
+    return message
 
 
 @cache
@@ -63,4 +58,4 @@ def recognize_refusals() -> None:
     error_type = getattr(numpy_core_module("_exceptions"), "_ArrayMemoryError", None)
     if error_type is not None:
         _label_new_instances(error_type)
-    add_refusal_recognizer(_is_refusal)
+    add_refusal_recognizer(_refusal_at_origin)

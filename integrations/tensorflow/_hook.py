@@ -24,7 +24,7 @@ def _shim() -> ctypes.CDLL:
     shim = load_shim("tensorflow")
     shim.inferpool_tensorflow_install.restype = ctypes.c_char_p
     shim.inferpool_tensorflow_is_registered.restype = ctypes.c_bool
-    shim.inferpool_tensorflow_refused_xla.restype = ctypes.c_bool
+    shim.inferpool_tensorflow_refused_xla.restype = ctypes.c_char_p
     shim.inferpool_tensorflow_refused_xla.argtypes = [ctypes.c_uint64, ctypes.c_uint64]
     return shim
 
@@ -42,19 +42,20 @@ def _require_no_bypass() -> None:
         raise HookError(f"TF_CPU_ALLOCATOR_USE_BFC={value} selects TensorFlow's own pool")
 
 
-def _is_xla_refusal(error: BaseException) -> bool:
+def _xla_refusal_in(error: BaseException) -> str | None:
     """Before 2.22 XLA's message has only the size, exact or rounded to a decimal or two."""
     if not isinstance(error, tf.errors.ResourceExhaustedError):
-        return False
+        return None
     failure = _XLA_FAILURE.search(str(error))
     if failure is None:
-        return False
+        return None
     number, unit = failure.groups()
     unit_bytes = 1024 ** ("KMGTPE".find(unit[0]) + 1)
     size = float(number) * unit_bytes
     rounding = unit_bytes / 10 ** len(number.partition(".")[2]) / 2
     least, most = math.ceil(size - rounding), math.floor(size + rounding)
-    return bool(_shim().inferpool_tensorflow_refused_xla(least, most))
+    message: bytes | None = _shim().inferpool_tensorflow_refused_xla(least, most)
+    return message.decode(errors="replace") if message else None
 
 
 def install() -> None:
@@ -64,7 +65,7 @@ def install() -> None:
     reason = _shim().inferpool_tensorflow_install()
     if reason is not None:
         raise HookError(reason.decode(errors="replace"))
-    add_refusal_recognizer(_is_xla_refusal)
+    add_refusal_recognizer(_xla_refusal_in)
 
 
 def uninstall() -> None:

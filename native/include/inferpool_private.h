@@ -29,6 +29,8 @@ inferpool_status inferpool_private_validate(const char *const *settings);
 inferpool_status inferpool_private_parse_size(const char *label, const char *text, uint64_t *bytes);
 bool inferpool_private_parse_switch(const char *text, bool *on);
 void inferpool_private_tidy(const char *text, char *tidied, size_t size);
+/* Whether text that starts "inferpool: refused " is a message that this process has lately made. */
+bool inferpool_private_has_refused(const char *message);
 /* The capacity of a new tensor, as a factor of its size; 0 means the largest seen so far. */
 double inferpool_private_oversize(inferpool_pool *pool);
 

@@ -55,14 +55,14 @@ def test_a_refusal_names_the_request_the_live_bytes_and_the_variable():
     assert pool.empty(4 * MIB, "uint8").nbytes == 4 * MIB
 
 
-def test_is_limit_error_follows_causes_and_quoted_text_but_nothing_else():
+def test_is_limit_error_follows_causes_but_nothing_else():
     with pytest.raises(MemoryError) as refused:
         inferpool.Pool(limit="1MiB").empty(2 * MIB, "uint8")
     with pytest.raises(MemoryError) as impossible:
         inferpool.Pool().empty(2**50, "uint8")
     wrapper, loop = RuntimeError("inference failed"), RuntimeError()
     wrapper.__cause__, loop.__cause__ = refused.value, loop
-    for error in (refused.value, wrapper, RuntimeError(f"in node 7: {refused.value}")):
+    for error in (refused.value, wrapper):
         assert inferpool.is_limit_error(error)
     for error in (impossible.value, MemoryError(), ValueError("limit"), loop):
         assert not inferpool.is_limit_error(error)

@@ -122,7 +122,9 @@ static PyObject *refused_at(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "OOi", &frame, &code, &line)) {
         return NULL;
     }
-    return PyBool_FromLong(kit_refused_at((kit_place){frame, code, line}));
+    char message[KIT_MESSAGE_BYTES];
+    bool refused = kit_refused_at((kit_place){frame, code, line}, message);
+    return Py_BuildValue("z", refused ? message : NULL);
 }
 
 static PyMethodDef functions[] = {

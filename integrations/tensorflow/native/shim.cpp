@@ -46,6 +46,8 @@ EXPORT void inferpool_tensorflow_uninstall() {
     use_system();
 }
 
-EXPORT bool inferpool_tensorflow_refused_xla(uint64_t least, uint64_t most) {
-    return kit_refused_between(least, most);
+/* The message of the latest refusal of a size in this range, or NULL. */
+EXPORT const char *inferpool_tensorflow_refused_xla(uint64_t least, uint64_t most) {
+    static thread_local char message[KIT_MESSAGE_BYTES];
+    return kit_refused_between(least, most, message) ? message : nullptr;
 }

@@ -1,17 +1,29 @@
 #include "base/error.h"
 
+#include "base/bits.h"
 #include "base/cancellation.h"
+#include "inferpool_private.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #define LINE_MAX_BYTES 768
 #define PREFIX "inferpool: "
+#define REFUSALS_KEPT 4096
 
 static _Thread_local char last_error[LINE_MAX_BYTES];
+/* Hashes of recent refusals' messages, each at the index that it gives itself. */
+static _Atomic uint64_t refusals[REFUSALS_KEPT];
+
+/* Only up to the next colon, since runtimes cut the message short or append to it. */
+static uint64_t hash_refusal(const char *message) {
+    const char *rest = message + strlen(PREFIX);
+    return hash_text(rest, strcspn(rest, ":"), 0);
+}
 
 __attribute__((format(printf, 2, 0))) static void compose(char *line, const char *format,
                                                           va_list arguments) {
@@ -37,7 +49,18 @@ inferpool_status fail(inferpool_status status, const char *format, ...) {
     va_start(arguments, format);
     compose(last_error, format, arguments);
     va_end(arguments);
+    if (status == INFERPOOL_ERROR_LIMIT || status == INFERPOOL_ERROR_BUSY) {
+        uint64_t hash = hash_refusal(last_error);
+        refusals[hash % REFUSALS_KEPT] = hash;
+    }
     return status;
+}
+
+bool inferpool_private_has_refused(const char *message) {
+    if (strncmp(message, PREFIX, strlen(PREFIX)) != 0)
+        return false;
+    uint64_t hash = hash_refusal(message);
+    return refusals[hash % REFUSALS_KEPT] == hash;
 }
 
 void print_line(const char *format, ...) {

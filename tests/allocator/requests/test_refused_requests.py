@@ -26,8 +26,8 @@ def test_a_low_estimate_fails_as_busy_and_the_next_such_request_runs_alone():
     teach(other=40, greedy=10)
     other = Held("other", 40)
     error = error_of(serve, "greedy", 80)
-    wrappers = [RuntimeError(f"failed: {error}"), RuntimeError(error), RuntimeError("failed")]
-    wrappers[2].__cause__ = error
+    wrappers = [RuntimeError(error), RuntimeError("failed")]
+    wrappers[1].__cause__ = error
     for each in (error, *wrappers, pickle.loads(pickle.dumps(error))):
         assert inferpool.is_limit_error(each)
         assert inferpool.is_busy_error(each)
