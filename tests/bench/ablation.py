@@ -33,9 +33,7 @@ WHOLE = "whole"
 SETTINGS = {"huge-pages": "INFERPOOL_HUGE_PAGES", "moves": "INFERPOOL_MOVE_PAGES"}
 # The file, the constant, and the value with which the mechanism never acts.
 CONSTANTS = {
-    "gaps": ("large/gaps.c", "FRAMES_OF_GAPS_LEFT_OPEN", "1000000"),
     "shelf": ("large/shelf.h", "SHELF_BLOCKS", "0"),
-    "loose-fits": ("large/pace.c", "LARGEST_HURRIED", "0"),
     "idle-slots": ("small/slab.h", "MOST_IDLE_SLOTS", "0"),
 }
 # Size and live blocks.

@@ -10,14 +10,13 @@ harness = static_library('harness', 'harness.c', include_directories: core_heade
 # The linker sends the core's system calls through this test, which makes them fail.
 wrapped = ['syscall', 'munmap', 'mprotect', 'madvise', 'pthread_create']
 link_arguments = {'faults': ['-Wl,--wrap=' + ',--wrap='.join(wrapped)]}
-link_arguments += {'gaps': ['-Wl,--wrap=sched_yield']}
 link_arguments += {'bystanders': ['-Wl,--wrap=os_move,--wrap=os_release']}
 
 sanitizers = get_option('b_sanitize')
 names = ['threads', 'fork', 'ledger', 'sizing', 'trace', 'reuse', 'requests']
 names += ['beacon']
 if not sanitizers.contains('thread')
-  names += ['placement', 'blocks', 'frames', 'gaps', 'random', 'overdraft', 'lock_order']
+  names += ['placement', 'blocks', 'frames', 'random', 'overdraft', 'lock_order']
   names += ['bystanders']
 endif
 # An emulator does not pass resource limits on to the kernel, and a sanitizer has pages of its own.

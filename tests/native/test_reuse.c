@@ -225,79 +225,39 @@ static void idle_blocks_are_released_with_nobody_looking(void) {
     }
 }
 
-/* The pace is set by hand, so that no test depends on the machine's speed. */
-static void *allocate_at_pace(inferpool_pool *pool, size_t size, bool hurried) {
-    pool->large.shelves[own_lane()].pace.ahead_until_ns = hurried ? NEVER / 2 : 0;
-    return allocate(pool, size);
-}
-
 #define CHURNED 100
 
-typedef struct Churn {
-    uint64_t holds;
-    size_t most_spare;
-} Churn;
-
-/* Also expects the statistics to be exact. */
-static Churn churn_random_sizes(inferpool_pool *pool, bool hurried) {
+static void random_sizes_get_exact_fits_and_exact_statistics(void) {
+    inferpool_pool *pool = PLAIN_POOL();
     char *blocks[CHURNED] = {0};
     size_t asked[CHURNED] = {0}, live = 0, peak = 0, steps = 20000;
     uint64_t random = 1;
-    inferpool_private_lock_times times;
     for (size_t step = 0; step < steps; step++) {
-        if (step == steps / 2)
-            inferpool_private_time_lock(pool, &times);
         size_t i = next_random(&random) % CHURNED;
         EXPECT_OK(inferpool_free(pool, blocks[i]));
         live -= asked[i];
         asked[i] = 256 * KIB + next_random(&random) % (256 * KIB);
-        blocks[i] = allocate_at_pace(pool, asked[i], hurried);
+        blocks[i] = allocate(pool, asked[i]);
         live += asked[i];
         peak = larger(peak, live);
     }
-    inferpool_private_time_lock(pool, &times);
     inferpool_stats stats = stats_of(pool);
     EXPECT(stats.live_bytes == live && stats.peak_live_bytes == peak && stats.allocations == steps);
-    Churn churn = {.holds = times.holds};
     for (size_t i = 0; i < CHURNED; i++) {
-        size_t capacity = inferpool_usable_size(pool, blocks[i]);
-        EXPECT(capacity >= asked[i] && capacity <= round_up(asked[i] * 3 / 2, machine.page));
-        churn.most_spare = larger(churn.most_spare, capacity - asked[i]);
+        EXPECT(inferpool_usable_size(pool, blocks[i]) == round_up(asked[i], machine.page));
         inferpool_free(pool, blocks[i]);
     }
     finish(pool);
-    return churn;
 }
 
-static void only_a_hurried_lane_with_ample_room_takes_blocks_that_are_too_large(void) {
-    if (machine.page > 4 * KIB)
-        return; /* the bins are then no coarser than the pages */
-    Churn hurried = churn_random_sizes(PLAIN_POOL(), true);
-    EXPECT(hurried.holds < 500 && hurried.most_spare > machine.page);
-    Churn calm = churn_random_sizes(PLAIN_POOL(), false);
-    EXPECT(calm.holds > 5000 && calm.most_spare < machine.page);
-    EXPECT(churn_random_sizes(POOL("limit", "50MiB"), true).most_spare < machine.page);
-}
-
-static void idle_blocks_do_not_pile_up_in_a_hurried_lane(void) {
-    for (int zeroed = 0; zeroed < 2; zeroed++) {
-        for (size_t temporaries = 0; temporaries <= 500; temporaries += 500) {
-            inferpool_pool *pool = PLAIN_POOL();
-            for (size_t size = MIB; size <= 4 * MIB; size *= 2)
-                warm_up(pool, size);
-            for (size_t size = MIB; size < 7 * MIB; size += 32 * KIB) {
-                for (size_t i = 0; i <= temporaries; i++)
-                    inferpool_free(pool,
-                                   allocate_at_pace(pool, temporaries ? 64 * KIB : size, true));
-                void *block;
-                EXPECT_OK(inferpool_allocate_with(pool, size, 0, 0, zeroed ? INFERPOOL_ZEROED : 0,
-                                                  &block, NULL));
-                inferpool_free(pool, block);
-            }
-            EXPECT(stats_of(pool).peak_resident_bytes <= 18 * MIB);
-            finish(pool);
-        }
-    }
+static void idle_blocks_do_not_pile_up_as_sizes_change(void) {
+    inferpool_pool *pool = PLAIN_POOL();
+    for (size_t size = MIB; size <= 4 * MIB; size *= 2)
+        warm_up(pool, size);
+    for (size_t size = MIB; size < 7 * MIB; size += 32 * KIB)
+        inferpool_free(pool, allocate(pool, size));
+    EXPECT(stats_of(pool).peak_resident_bytes <= 8 * MIB);
+    finish(pool);
 }
 
 /* The hole that fits best is in a frame that is charged by the page, and so looks warm. */
@@ -317,18 +277,6 @@ static void another_lanes_idle_block_causes_no_refusal(void) {
     inferpool_free(pool, errand.block);
     inferpool_free(pool, fence);
     inferpool_free(pool, kept);
-    finish(pool);
-}
-
-static void blocks_that_only_pile_up_hurry_nobody(void) {
-    inferpool_pool *pool = PLAIN_POOL();
-    static char *blocks[2000];
-    warm_up(pool, 100 * KIB);
-    for (size_t i = 0; i < 2000; i++)
-        blocks[i] = allocate(pool, 100 * KIB);
-    EXPECT(stats_of(pool).capacity_bytes == 2000 * round_up(100 * KIB, machine.page));
-    for (size_t i = 0; i < 2000; i++)
-        inferpool_free(pool, blocks[i]);
     finish(pool);
 }
 
@@ -357,10 +305,9 @@ int main(void) {
     RUN(a_reused_block_has_the_tag_alignment_and_guard_that_are_asked_for);
     RUN(an_idle_block_costs_no_memory_to_any_thread);
     RUN(idle_blocks_are_released_with_nobody_looking);
-    RUN(only_a_hurried_lane_with_ample_room_takes_blocks_that_are_too_large);
-    RUN(idle_blocks_do_not_pile_up_in_a_hurried_lane);
+    RUN(random_sizes_get_exact_fits_and_exact_statistics);
+    RUN(idle_blocks_do_not_pile_up_as_sizes_change);
     RUN(another_lanes_idle_block_causes_no_refusal);
-    RUN(blocks_that_only_pile_up_hurry_nobody);
     RUN(a_shelf_that_was_locked_at_a_fork_is_open_in_the_child);
     return 0;
 }

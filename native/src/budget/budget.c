@@ -15,7 +15,6 @@
 /* Less untouched memory than this is left to the margin. */
 #define DOUBTFUL_MIN ((size_t)8 << 20)
 #define CHECKED_REUSE_MIN ((size_t)1 << 20)
-#define SPARE_SHARE 64
 #define DOUBT_GAP (5 * MILLISECOND)
 #define REQUEST_ROOM_GAP (100 * MILLISECOND)
 
@@ -173,12 +172,6 @@ size_t budget_checks_reuse_from(const Budget *budget) {
         budget->limits.container &&
         container_untouched(&budget->container, budget_holdings(budget)) >= DOUBTFUL_MIN;
     return doubtful ? CHECKED_REUSE_MIN : SIZE_MAX;
-}
-
-bool budget_can_spare(const Budget *budget, size_t bytes) {
-    size_t limit = budget->limits.own;
-    return !budget_is_elastic(budget) && peek(&budget->charged) < limit / 2 &&
-           bytes < limit / SPARE_SHARE;
 }
 
 bool budget_doubts_cache(Budget *budget) {

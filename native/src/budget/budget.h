@@ -109,9 +109,6 @@ static inline bool budget_checks_reuse(const Budget *budget, size_t bytes) {
     return bytes >= budget_checks_reuse_from(budget);
 }
 
-/* Whether so much padding would hardly be missed at the limit. Under a heap's lock. */
-bool budget_can_spare(const Budget *budget, size_t bytes);
-
 static inline size_t budget_resident(const Budget *budget) {
     return smaller(peek(&budget->charged), peek(&budget->covered));
 }

@@ -30,9 +30,6 @@ static inferpool_status check_extent(LargeHeap *heap, Extent *each, Tally *tally
         REQUIRE(!each->above || each->above->state != EXTENT_HOLE);
         REQUIRE(hole_tree_ceiling(heap->placement.holes, each->size, each->start) == each);
         tally->holes++;
-    } else if (each->state == EXTENT_GAP) {
-        REQUIRE(each->keeper && (each->keeper == each->below || each->keeper == each->above));
-        REQUIRE(each->keeper->state == EXTENT_BLOCK);
     } else if (each->state == EXTENT_BLOCK) {
         REQUIRE(large_find(heap, each->start) == each && !is_idle_ticket(peek(&each->ticket)));
         REQUIRE(each->requested <= each->size && each->size >= LARGE_MIN && each->tag < MAX_TAGS);

@@ -9,7 +9,6 @@
 typedef enum ExtentState {
     EXTENT_HOLE,
     EXTENT_BLOCK,
-    EXTENT_GAP,    /* unused, but not placed on while its keeper lives: see gaps.c */
     EXTENT_RETIRED /* lost to a failed system call, and never placed on again */
 } ExtentState;
 
@@ -32,7 +31,6 @@ typedef struct Extent {
             };
             atomic_size_t ticket; /* see shelf.h */
         };
-        const struct Extent *keeper; /* of a gap: the block beside it */
     };
     uint8_t tag;
     uint8_t state; /* an ExtentState */

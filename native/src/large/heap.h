@@ -14,15 +14,10 @@ typedef struct LargeHeap {
     Placement placement;
     Usage usage;
     atomic_bool prealloc_due;
-    uint8_t settled_ticks; /* of the reaper, since a long-lived block was last freed */
     uint16_t ticks, forks;
     uint64_t stocked_lanes; /* a bit for each shelf that is open */
     Habits habits;
     Shelf shelves[LANE_COUNT];
 } LargeHeap;
-
-static inline bool is_long_lived(const LargeHeap *heap, const Extent *extent) {
-    return extent && extent->state == EXTENT_BLOCK && has_lived_long(extent, heap->ticks);
-}
 
 #endif

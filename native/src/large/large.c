@@ -29,17 +29,8 @@ static bool takes_fresh_pages(LargeHeap *heap, const BlockRequest *request, size
            peek(&heap->usage.capacity) + request->size > heap->frames.prealloc;
 }
 
-static size_t least_capacity(const BlockRequest *request) {
-    return larger(request_footprint(request), LARGE_MIN);
-}
-
-static bool takes_idle_blocks(const BlockRequest *request, Reuse reuse) {
-    return reuse != REUSE_NONE && !request->zeroed && request->alignment <= machine.page;
-}
-
-static SiteWish wish_for(LargeHeap *heap, const BlockRequest *request, Reuse reuse, size_t lane) {
-    bool may_hurry = reuse == REUSE_LOOSE && takes_idle_blocks(request, reuse);
-    return (SiteWish){.size = shelf_make_way(heap, lane, least_capacity(request), may_hurry),
+static SiteWish wish_for(const BlockRequest *request) {
+    return (SiteWish){.size = round_up(larger(request_footprint(request), LARGE_MIN), machine.page),
                       .alignment = larger(request->alignment, machine.page)};
 }
 
@@ -66,23 +57,23 @@ static void reset_pages(LargeHeap *heap, const Extent *block) {
     locks_step_back(&heap->frames.locks);
 }
 
-static void stock(LargeHeap *heap, size_t lane, Extent *block, Reuse reuse) {
-    if (reuse != REUSE_NONE && !block->needs_reset)
+static void stock(LargeHeap *heap, size_t lane, Extent *block, bool reusable) {
+    if (reusable && !block->needs_reset)
         shelf_stock(heap, lane, block);
 }
 
-bool large_allocate_warm(LargeHeap *heap, const BlockRequest *request, Reuse reuse,
+bool large_allocate_warm(LargeHeap *heap, const BlockRequest *request, bool reusable,
                          BlockGrant *grant) {
     size_t lane = own_lane();
-    Extent *block = takes_idle_blocks(request, reuse)
+    Extent *block = reusable && !request->zeroed && request->alignment <= machine.page
                         ? shelf_reuse(heap, lane, request->size, request->tag)
                         : NULL;
     if (block) {
         *grant = (BlockGrant){.start = block->start, .capacity = block->size};
         return true;
     }
-    shelf_note_miss(heap, lane);
-    SiteWish wish = wish_for(heap, request, reuse, lane);
+    shelf_free_idle(heap, &heap->shelves[lane]);
+    SiteWish wish = wish_for(request);
     if (heap->prealloc_due || habits_need_reset(&heap->habits, wish.size))
         return false;
     block = large_place_warm(heap, wish, takes_fresh_pages(heap, request, wish.size));
@@ -90,23 +81,21 @@ bool large_allocate_warm(LargeHeap *heap, const BlockRequest *request, Reuse reu
         return false;
     block->needs_reset = false;
     hand_out(heap, block, request, grant);
-    stock(heap, lane, block, reuse);
+    stock(heap, lane, block, reusable);
     return true;
 }
 
 inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, BackingStyle style,
-                                Reuse reuse, BlockGrant *grant) {
+                                bool reusable, BlockGrant *grant) {
     if (heap->prealloc_due)
         large_preallocate(heap, style.credit);
     size_t lane = own_lane();
-    bool is_tight = !credit_is_ample(style.credit, 2 * least_capacity(request));
-    bool is_frugal = is_tight || shelf_holds_too_much(heap, lane);
-    SiteWish wish = wish_for(heap, request, is_frugal ? REUSE_EXACT : reuse, lane);
-    /* Idle blocks must not count against the limit. Nor must they make the heap add or move a
-     * frame, but for a lane that is hurried. */
+    SiteWish wish = wish_for(request);
+    /* Idle blocks must not count against the limit, or make the heap add or move a frame. */
+    shelf_free_idle(heap, &heap->shelves[lane]);
     if (heap->stocked_lanes & ~(UINT64_C(1) << lane) &&
-        (is_tight || !large_has_warm_site(heap, wish)))
-        shelves_free_idle(heap, request->size >= heap->shelves[lane].loose_below);
+        (!credit_is_ample(style.credit, 2 * wish.size) || !large_has_warm_site(heap, wish)))
+        shelves_free_idle(heap);
     if (!frames_may_afford(&heap->frames, style.credit, wish.size))
         return INFERPOOL_ERROR_LIMIT;
     style.fresh = takes_fresh_pages(heap, request, wish.size);
@@ -129,14 +118,13 @@ inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, Ba
         reset_pages(heap, block);
     hand_out(heap, block, request, grant);
     grant->grown = excess_over(heap->frames.resident, resident);
-    pace_note_delay(&heap->shelves[lane].pace);
-    stock(heap, lane, block, reuse);
+    stock(heap, lane, block, reusable);
     return INFERPOOL_OK;
 }
 
 /* A long-lived block is freed seldom, and is the kind that gets locked or registered. */
 bool large_free_resets(const LargeHeap *heap, const Extent *block) {
-    return block->needs_reset || is_long_lived(heap, block);
+    return block->needs_reset || has_lived_long(block, heap->ticks);
 }
 
 void large_free(LargeHeap *heap, Extent *block) {

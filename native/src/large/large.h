@@ -9,12 +9,6 @@
 #include "large/shelves.h"
 #include "large/site.h"
 
-typedef enum Reuse {
-    REUSE_NONE,  /* the block will not go on a shelf */
-    REUSE_EXACT, /* it may, and has no page to spare */
-    REUSE_LOOSE  /* and if its lane is hurried, memory may be spent on speed */
-} Reuse;
-
 void large_init(LargeHeap *heap, Budget *budget);
 
 static inline void large_lock_blocks(LargeHeap *heap) {
@@ -45,7 +39,7 @@ static inline void large_unlock(LargeHeap *heap) {
 /* Under the `blocks` lock at least. */
 
 /* Fails if the request takes new memory, a move or another system call. */
-bool large_allocate_warm(LargeHeap *heap, const BlockRequest *request, Reuse reuse,
+bool large_allocate_warm(LargeHeap *heap, const BlockRequest *request, bool reusable,
                          BlockGrant *grant);
 /* Whether freeing the block takes system calls, and so both locks. */
 bool large_free_resets(const LargeHeap *heap, const Extent *block);
@@ -55,7 +49,7 @@ void large_free(LargeHeap *heap, Extent *block);
 /* Under both locks. */
 
 inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, BackingStyle style,
-                                Reuse reuse, BlockGrant *grant);
+                                bool reusable, BlockGrant *grant);
 /* In place or by moving pages. INFERPOOL_ERROR_NO_MEMORY means that it takes a copy. */
 inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, BackingStyle style,
                               BlockGrant *grant);

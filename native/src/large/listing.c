@@ -1,7 +1,5 @@
 #include "large/listing.h"
 
-#include "large/gaps.h"
-
 void large_show_live(const LargeHeap *heap) {
     Beacon *beacon = heap->frames.budget->beacon;
     if (beacon)
@@ -22,7 +20,6 @@ void large_list(LargeHeap *heap, Extent *block) {
 void large_unlist(LargeHeap *heap, const Extent *block) {
     *region_block_at(block->region, block->start) = NULL;
     habits_note_end(&heap->habits, block);
-    gaps_reopen(heap, block);
 }
 
 void large_remove(LargeHeap *heap, Extent *block) {

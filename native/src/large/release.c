@@ -1,5 +1,8 @@
 #include "large/release.h"
 
+/* A huge page that is partly in use is split only if an eighth of it or more can be released. */
+#define WORTH_SPLITTING_SHARE 8
+
 /* Releases the top of a run of unused frames, for `bytes` or until only `keep` would be left. */
 static size_t release_top(Frames *frames, Region *region, BitRun run, size_t bytes, size_t keep) {
     size_t first = run.end, charged = 0;

@@ -7,8 +7,6 @@
 
 /* Background releases take this many frames in one hold of the locks. */
 #define FRAMES_PER_STEP 8
-/* The reaper breaks up a huge page that is in use only for this share of it or more. */
-#define WORTH_SPLITTING_SHARE 8
 
 size_t frames_shed_cached(Frames *frames, size_t bytes, size_t keep);
 size_t frames_shed_partial(Frames *frames, size_t bytes, size_t keep);

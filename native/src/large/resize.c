@@ -1,6 +1,5 @@
 /* Changing a large block's size without holding two copies of it. */
 #include "base/checkers.h"
-#include "large/gaps.h"
 #include "large/large.h"
 
 #include <string.h>
@@ -142,8 +141,6 @@ inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, Backi
         return INFERPOOL_ERROR_LIMIT;
     size_t requested = block->requested;
     large_unlist(heap, block);
-    if (capacity > placement_room(block))
-        gaps_make_room(heap, block);
     inferpool_status status =
         capacity == block->size ? INFERPOOL_OK : resize_in_place(heap, block, capacity, style);
     if (status == INFERPOOL_ERROR_NO_MEMORY && capacity > block->size)

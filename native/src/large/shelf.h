@@ -13,24 +13,19 @@
 #include "base/lane.h"
 #include "base/machine.h"
 #include "large/extent.h"
-#include "large/pace.h"
 
 #define SHELF_BLOCKS 64
 /* Idle blocks are sorted into bins, eight to each doubling. The last has all the largest. */
 #define BIN_SHIFT 3
 #define SHELF_BINS WORD_BITS
-/* How many bins a loose fit looks through. */
-#define LOOSE_BINS 3
 
 typedef struct Shelf {
     _Alignas(CACHE_LINE) BriefLock lock;
     uint16_t ticks, forks;     /* the heap's, which stand while the shelf is open */
     atomic_size_t freed_bytes; /* that the heap still counts as live, and reuse draws on */
-    size_t loose_below;        /* smaller requests take a block with room to spare */
     size_t largest;            /* block that it takes back; 0 while it is closed */
-    size_t count, capacity;    /* of the idle blocks */
+    size_t count;    /* of the idle blocks */
     uint64_t filled_bins;
-    Pace pace;
     uint64_t allocations, frees; /* these and the next: changes that the heap has yet to count */
     uint64_t live_by_tag[MAX_TAGS];
     Extent *bins[SHELF_BINS]; /* the latest first */
@@ -50,10 +45,6 @@ static inline bool is_idle_ticket(size_t ticket) {
     return ticket != NO_TICKET && ticket % 2 == 0;
 }
 
-static inline size_t bin_step(size_t size) {
-    return (size_t)1 << (highest_bit(size) - BIN_SHIFT);
-}
-
 static inline size_t bin_of(size_t capacity) {
     size_t doubling = highest_bit(capacity);
     size_t within = (capacity >> (doubling - BIN_SHIFT)) - (1 << BIN_SHIFT);
@@ -62,33 +53,19 @@ static inline size_t bin_of(size_t capacity) {
 
 /* Under the shelf's lock. */
 
-static inline size_t shelf_capacity_for(const Shelf *shelf, size_t size) {
-    return round_up(size, size < shelf->loose_below ? larger(bin_step(size), machine.page)
-                                                    : machine.page);
-}
-
 /* Takes an idle block off the shelf for a request of LARGE_MIN or more, or returns NULL. */
 static inline Extent *shelf_lend(Shelf *shelf, size_t size, inferpool_tag tag) {
-    size_t capacity = shelf_capacity_for(shelf, size);
+    size_t capacity = round_up(size, machine.page);
     size_t bin = bin_of(capacity);
     Extent **link = &shelf->bins[bin];
-    if (size < shelf->loose_below) {
-        uint64_t within_reach = shelf->filled_bins >> bin & ((1 << LOOSE_BINS) - 1);
-        if (!within_reach)
-            return NULL;
-        bin += lowest_bit(within_reach);
-        link = &shelf->bins[bin];
-    } else {
-        while (*link && (*link)->size != capacity)
-            link = &(*link)->next_idle;
-        if (!*link)
-            return NULL;
-    }
+    while (*link && (*link)->size != capacity)
+        link = &(*link)->next_idle;
     Extent *block = *link;
+    if (!block)
+        return NULL;
     *link = block->next_idle;
     shelf->filled_bins ^= (uint64_t)!shelf->bins[bin] << bin;
     shelf->count--;
-    shelf->capacity -= block->size;
     block->requested = size;
     block->tag = (uint8_t)tag;
     bump(&block->ticket, 1);
@@ -129,9 +106,6 @@ static inline bool shelf_put_back(Shelf *shelves, Extent *block, uintptr_t addre
         shelf->bins[bin] = block;
         shelf->filled_bins |= UINT64_C(1) << bin;
         shelf->count++;
-        shelf->capacity += block->size;
-        shelf->pace.frees++;
-        shelf->pace.freed_bytes += block->size;
         bump(&block->ticket, -1);
         checkers_note(address, block->size, false);
     }

@@ -2,10 +2,6 @@
 
 #include "large/listing.h"
 
-/* What hurried lanes may leave idle while the heap grows: this much each, and a share together. */
-#define IDLE_BYTES ((size_t)4 << 20)
-#define IDLE_SHARE 5
-
 #define FOR_EACH_STOCKED_SHELF(name, heap)                                                         \
     for (uint64_t lanes = (heap)->stocked_lanes; lanes; lanes &= lanes - 1)                        \
         for (Shelf * (name) = &(heap)->shelves[lowest_bit(lanes)]; (name); (name) = NULL)
@@ -26,7 +22,7 @@ static void free_idle(LargeHeap *heap, Shelf *shelf) {
             large_remove(heap, block);
         }
     }
-    shelf->count = shelf->capacity = 0;
+    shelf->count = 0;
 }
 
 Extent *shelf_reuse(LargeHeap *heap, size_t lane, size_t size, inferpool_tag tag) {
@@ -41,42 +37,15 @@ Extent *shelf_reuse(LargeHeap *heap, size_t lane, size_t size, inferpool_tag tag
     return block;
 }
 
-void shelf_note_miss(LargeHeap *heap, size_t lane) {
-    Shelf *shelf = &heap->shelves[lane];
+void shelf_free_idle(LargeHeap *heap, Shelf *shelf) {
     brief_lock(&shelf->lock, LOCK_SHELF);
-    shelf->loose_below = pace_note_miss(&shelf->pace);
+    free_idle(heap, shelf);
     brief_unlock(&shelf->lock, LOCK_SHELF);
 }
 
-bool shelf_holds_too_much(LargeHeap *heap, size_t lane) {
-    Shelf *shelf = &heap->shelves[lane];
-    size_t lanes = larger(count_bits(heap->stocked_lanes), 1);
-    brief_lock(&shelf->lock, LOCK_SHELF);
-    size_t idle = shelf->capacity;
-    brief_unlock(&shelf->lock, LOCK_SHELF);
-    return idle > IDLE_BYTES + peek(&heap->usage.capacity) / IDLE_SHARE / lanes;
-}
-
-size_t shelf_make_way(LargeHeap *heap, size_t lane, size_t size, bool may_hurry) {
-    Shelf *shelf = &heap->shelves[lane];
-    brief_lock(&shelf->lock, LOCK_SHELF);
-    if (!may_hurry)
-        shelf->loose_below = 0;
-    if (size >= shelf->loose_below || shelf->count == SHELF_BLOCKS)
-        free_idle(heap, shelf);
-    size_t capacity = shelf_capacity_for(shelf, size);
-    brief_unlock(&shelf->lock, LOCK_SHELF);
-    return capacity;
-}
-
-void shelves_free_idle(LargeHeap *heap, bool hurried_too) {
-    FOR_EACH_STOCKED_SHELF (shelf, heap) {
-        if (shelf->loose_below && !hurried_too)
-            continue;
-        brief_lock(&shelf->lock, LOCK_SHELF);
-        free_idle(heap, shelf);
-        brief_unlock(&shelf->lock, LOCK_SHELF);
-    }
+void shelves_free_idle(LargeHeap *heap) {
+    FOR_EACH_STOCKED_SHELF (shelf, heap)
+        shelf_free_idle(heap, shelf);
 }
 
 void shelves_settle(LargeHeap *heap) {
@@ -105,7 +74,6 @@ void shelves_clear(LargeHeap *heap) {
         free_idle(heap, shelf);
         hand_over_counts(heap, shelf);
         shelf->largest = 0;
-        shelf->loose_below = 0;
         brief_unlock(&shelf->lock, LOCK_SHELF);
     }
     heap->stocked_lanes = 0;

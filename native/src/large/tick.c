@@ -1,5 +1,4 @@
 /* Releases that no allocation is waiting for. */
-#include "large/gaps.h"
 #include "large/large.h"
 
 #include <sched.h>
@@ -14,11 +13,7 @@ bool large_tick(LargeHeap *heap) {
     large_lock_loosely(heap);
     shelves_clear(heap);
     bool waiting = frames_age(&heap->frames);
-    if (gaps_age(heap))
-        for (GapCursor cursor = {0, 0}; gaps_close_next(heap, &cursor);) {
-            let_others_in(heap);
-            shelves_free_idle(heap, true);
-        }
+    heap->ticks++;
     for (ReleaseCursor cursor = {0, SIZE_MAX}; frames_release_idle(&heap->frames, &cursor);)
         let_others_in(heap);
     large_tidy(heap);
@@ -28,7 +23,7 @@ bool large_tick(LargeHeap *heap) {
 
 size_t large_shed(LargeHeap *heap, size_t bytes) {
     large_lock_loosely(heap);
-    shelves_free_idle(heap, true);
+    shelves_free_idle(heap);
     size_t released = frames_shed_cached(&heap->frames, bytes, heap->frames.prealloc);
     large_unlock(heap);
     return released;

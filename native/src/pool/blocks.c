@@ -18,18 +18,14 @@ static inferpool_status attempt_small(inferpool_pool *pool, Job *job) {
 }
 
 /* Under one of the large heap's locks, so that the limits stand still. */
-static Reuse reuse_of(const inferpool_pool *pool, const BlockRequest *request) {
-    if (!pool_may_keep_idle(pool) || request->guarded || request->size < LARGE_MIN ||
-        budget_checks_reuse(&pool->budget, request->size))
-        return REUSE_NONE;
-    const Usage *usage = &pool->large.usage;
-    size_t padding = excess_over(peek(&usage->capacity), peek(&usage->live));
-    return budget_can_spare(&pool->budget, padding) ? REUSE_LOOSE : REUSE_EXACT;
+static bool is_reusable(const inferpool_pool *pool, const BlockRequest *request) {
+    return pool_may_keep_idle(pool) && !request->guarded && request->size >= LARGE_MIN &&
+           !budget_checks_reuse(&pool->budget, request->size);
 }
 
 static inferpool_status attempt_large(inferpool_pool *pool, Job *job) {
     TRY(large_allocate(&pool->large, &job->request, job_backing(pool, job),
-                       reuse_of(pool, &job->request), &job->grant));
+                       is_reusable(pool, &job->request), &job->grant));
     pool_note_large_live(pool);
     pool_cap_large_cache(pool, (Span){0});
     return INFERPOOL_OK;
@@ -41,7 +37,7 @@ static bool obtain_warm(inferpool_pool *pool, Job *job) {
     large_lock_blocks(&pool->large);
     bool served = !budget_excess(&pool->budget) && !peek(&pool->pressed_jobs) &&
                   !budget_checks_reuse(&pool->budget, job->request.size) &&
-                  large_allocate_warm(&pool->large, &job->request, reuse_of(pool, &job->request),
+                  large_allocate_warm(&pool->large, &job->request, is_reusable(pool, &job->request),
                                       &job->grant);
     if (served)
         pool_note_large_live(pool);

@@ -7,7 +7,7 @@
 #include <string.h>
 
 static inferpool_status attempt_resize(inferpool_pool *pool, Job *job) {
-    shelves_free_idle(&pool->large, true);
+    shelves_free_idle(&pool->large);
     Extent *block = large_find(&pool->large, job->resized);
     if (!block || !shelf_withdraw(&pool->large, block))
         return INFERPOOL_ERROR_ARGUMENT;
