@@ -13,8 +13,8 @@ import click
 from rich.console import Console
 from rich.live import Live
 
-from inferpool.cli._sightings import Survey, survey
 from inferpool.cli._top_view import view
+from inferpool.cli._workers import Survey, survey
 
 _JSON_VERSION = 1
 _LONGEST_INTERVAL = 86400

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from inferpool._units import format_size
-from inferpool.cli._sightings import Container, Survey, Unreadable, Worker
+from inferpool.cli._workers import Container, Survey, Unreadable, Worker
 
 _SIZES = {
     "LIVE": "live_bytes",

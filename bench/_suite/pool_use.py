@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from inferpool._beacon import read_beacon
 from inferpool._ffi import ffi, lib
+from inferpool._stats_page import read_stats_page
 
 # Hooks prove themselves with a few small blocks, which say nothing about the command.
 MOST_PROOF_ALLOCATIONS = 16
@@ -24,9 +24,11 @@ class PoolWatch:
     def look_at(self, pid: int) -> None:
         if self.saw_use:
             return
-        seen = ffi.new("inferpool_private_sighting *")
+        seen = ffi.new("inferpool_private_worker_stats *")
         links = Path(f"/proc/{pid}/fd").iterdir()
-        if not any(read_beacon(link, seen) == lib.INFERPOOL_PRIVATE_SIGHTED for link in links):
+        if not any(
+            read_stats_page(link, seen) == lib.INFERPOOL_PRIVATE_PAGE_READ for link in links
+        ):
             return
         # A short request leaves a cache behind, and a proof does not.
         now = time.monotonic()

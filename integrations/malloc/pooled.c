@@ -70,7 +70,7 @@ __attribute__((noinline)) static bool find_pool(void) {
 }
 
 /* `inferpool top` shows a program that has asked for more than ordinary buffers. */
-static void count_request(size_t size) {
+static void count_allocation(size_t size) {
     static atomic_size_t total;
     inferpool_pool *shown = NULL;
     if (total < ORDINARY_MALLOC_BYTES &&
@@ -99,7 +99,7 @@ void *pooled_allocate(size_t size, size_t alignment, bool zeroed, const void *ca
     unsigned options = INFERPOOL_OVERDRAW | (zeroed ? INFERPOOL_ZEROED : 0);
     void *block = NULL;
     if (pool || find_pool()) {
-        count_request(size);
+        count_allocation(size);
         inferpool_allocate_with(pool, size + lead, alignment, tag, options, &block, NULL);
     }
     return block ? (char *)block + lead : NULL;
@@ -112,7 +112,7 @@ void *pooled_resize(void *data, size_t size, const void *caller) {
     INSIDE_POOL();
     this_thread.caller = caller;
     if (!libc_holds(caller)) {
-        count_request(size);
+        count_allocation(size);
     }
     size_t lead = lead_of(data);
     void *block = block_of(data);

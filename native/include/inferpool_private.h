@@ -54,8 +54,8 @@ typedef struct inferpool_private_publication {
 /* From now on keeps one in FOLDER/inferpool_PID.stats, in forked children too. */
 inferpool_status inferpool_private_publish_to(inferpool_pool *pool, const char *folder);
 
-/* Another process's default pool, as its beacon shows it. */
-typedef struct inferpool_private_sighting {
+/* Another process's default pool, as its stats page shows it. */
+typedef struct inferpool_private_worker_stats {
     uint64_t pid; /* in its own namespace */
     uint64_t live_bytes, held_bytes, overdrawn_bytes;
     uint64_t limit_bytes, shared_limit_bytes;
@@ -63,16 +63,17 @@ typedef struct inferpool_private_sighting {
     uint64_t requests_running, requests_waiting, refusals;
     uint64_t ranges[128][2]; /* where its blocks lie: starts and ends, some of them empty */
     char hooked[256];
-} inferpool_private_sighting;
+} inferpool_private_worker_stats;
 
-typedef enum inferpool_private_signal {
-    INFERPOOL_PRIVATE_SIGHTED,
-    INFERPOOL_PRIVATE_NO_BEACON,
+typedef enum inferpool_private_page_status {
+    INFERPOOL_PRIVATE_PAGE_READ,
+    INFERPOOL_PRIVATE_NO_STATS_PAGE,
     INFERPOOL_PRIVATE_OTHER_VERSION, /* with these two, only `pid` is set */
     INFERPOOL_PRIVATE_GARBLED
-} inferpool_private_signal;
+} inferpool_private_page_status;
 
-inferpool_private_signal inferpool_private_read_beacon(int file, inferpool_private_sighting *seen);
+inferpool_private_page_status
+inferpool_private_read_stats_page(int file, inferpool_private_worker_stats *seen);
 
 /* The level with the least room among a process's cgroup, its ancestors and the machine. */
 typedef struct inferpool_private_container {

@@ -3,7 +3,7 @@ ARM_PYTHON := build/aarch64-python
 ARM_EMULATOR := build/aarch64-emulator
 ARM_GUEST := build/aarch64/guest
 # Which C tests the guest runs, as a regular expression.
-ONLY ?= placement|blocks|frames|random|overdraft|sizing|reuse|beacon|trace|threads
+ONLY ?= placement|blocks|frames|random|overdraft|sizing|reuse|stats_page|trace|threads
 ARM_TOOLS := $(CURDIR)/$(COMPILERS)/bin/aarch64-conda-linux-gnu
 ARM_PIP := $(DEV)/bin/pip install -q --upgrade --only-binary :all: \
 	--python-version 3.11 --target $(ARM_PYTHON)/lib/python3.11/site-packages \

@@ -15,8 +15,8 @@ from rich.console import Console
 
 import inferpool
 from inferpool._ffi import lib
-from inferpool.cli._sightings import Survey, survey
 from inferpool.cli._top_view import view
+from inferpool.cli._workers import Survey, survey
 from support import MIB, run, run_cli
 from support.children import CLI, started
 from support.service import wait_until
@@ -27,7 +27,7 @@ def take(mebibytes):
     block = inferpool.default_pool().empty(mebibytes << 20, "uint8")
     block.numpy().fill(1)
     return block
-def own_beacon():
+def own_stats_page():
     links = (f"/proc/self/fd/{each}" for each in range(100))
     [link] = [each for each in links if os.path.realpath(each).startswith("/dev/shm/#")]
     return int(os.path.basename(link))
@@ -47,7 +47,7 @@ def running(source, *arguments, launcher=(), **env):
         yield process
 
 
-def sighted(pid):
+def shown_by_top(pid):
     return next((each for each in survey().processes if each.pid == pid), None)
 
 
@@ -93,18 +93,18 @@ def test_a_host_without_python_has_no_new_thread_and_leaves_nothing(tmp_path):
     run(["cc", Path(__file__).with_name("idle_host.c"), *link], cwd=tmp_path)
     with started([tmp_path / "a.out"], stdin=PIPE, stdout=PIPE) as host:
         host.stdout.readline()
-        assert sighted(host.pid).live_bytes == 6 * MIB
+        assert shown_by_top(host.pid).live_bytes == 6 * MIB
         assert psutil.Process(host.pid).num_threads() == 1
-        [beacon] = [each for each in Path(f"/proc/{host.pid}/fd").iterdir() if int(each.name) > 2]
-        assert (beacon.stat().st_nlink, beacon.stat().st_mode & 0o077) == (0, 0)
+        [page] = [each for each in Path(f"/proc/{host.pid}/fd").iterdir() if int(each.name) > 2]
+        assert (page.stat().st_nlink, page.stat().st_mode & 0o077) == (0, 0)
         host.kill()
-    assert sighted(host.pid) is None
+    assert shown_by_top(host.pid) is None
 
 
 def test_a_freed_block_becomes_cached_in_an_idle_worker():
     with running("take(24); take(24)", INFERPOOL_RELEASE_AFTER="8s") as worker:
-        wait_until(lambda: sighted(worker.pid).live_bytes == 0)
-        assert sighted(worker.pid).cached_bytes in (24 * MIB, 0)
+        wait_until(lambda: shown_by_top(worker.pid).live_bytes == 0)
+        assert shown_by_top(worker.pid).cached_bytes in (24 * MIB, 0)
 
 
 def test_a_worker_that_closed_its_descriptors_is_named():
@@ -124,7 +124,7 @@ def test_forked_workers_split_what_they_share_and_unwritten_blocks_hide_nothing(
     """
     with running(source) as worker:
         [forked] = psutil.Process(worker.pid).children()
-        parent, child = sighted(worker.pid), sighted(forked.pid)
+        parent, child = shown_by_top(worker.pid), shown_by_top(forked.pid)
     assert (parent.live_bytes, child.live_bytes) == (64 * MIB, 328 * MIB)
     assert parent.pss_bytes - parent.outside_bytes == 32 * MIB
     assert 40 * MIB <= child.pss_bytes - child.outside_bytes <= 44 * MIB
@@ -144,9 +144,9 @@ def test_requests_and_refusals_of_a_stopped_worker():
             threading.Thread(target=serve, daemon=True).start()
     """
     with running(source, INFERPOOL_LIMIT="16MiB", INFERPOOL_WAIT="300s") as worker:
-        wait_until(lambda: sighted(worker.pid).requests_waiting == 2)
+        wait_until(lambda: shown_by_top(worker.pid).requests_waiting == 2)
         worker.send_signal(signal.SIGSTOP)
-        wait_until(lambda: sighted(worker.pid).stopped)
+        wait_until(lambda: shown_by_top(worker.pid).stopped)
         lines = run_cli("top", "--once", env={"COLUMNS": "120"}).stdout.splitlines()
         worker.kill()
     [row] = [line.split() for line in lines if line.split()[:2] == [str(worker.pid), "0.0"]]
@@ -157,10 +157,10 @@ def test_requests_and_refusals_of_a_stopped_worker():
 def test_garbled_figures_are_not_shown():
     source = """
         kept = take(4)
-        os.pwrite(own_beacon(), b"\\x7f" * 4000, 24)
+        os.pwrite(own_stats_page(), b"\\x7f" * 4000, 24)
     """
     with running(source) as worker:
-        assert sighted(worker.pid) is None
+        assert shown_by_top(worker.pid) is None
         assert reasons_for(worker.pid) == ["its figures make no sense"]
 
 
@@ -190,7 +190,9 @@ def test_the_live_view_redraws_keeps_names_as_text_and_ends_on_ctrl_c():
 
 def test_a_narrow_view_names_the_script_and_not_its_folder():
     with running("take(1)") as worker:
-        seen = replace(sighted(worker.pid), command=["/usr/bin/python", f"/{'a' * 80}/gunicorn"])
+        seen = replace(
+            shown_by_top(worker.pid), command=["/usr/bin/python", f"/{'a' * 80}/gunicorn"]
+        )
     console = Console(width=80)
     with console.capture() as shown:
         console.print(view(Survey([seen]), console.width))
@@ -221,7 +223,7 @@ def test_the_headroom_is_that_of_the_workers_own_cgroup(tmp_path):
 def as_seen_by_nobody(pid):
     source = f"""
         import dataclasses, json, os
-        from inferpool.cli._sightings import survey
+        from inferpool.cli._workers import survey
         os.setuid({NOBODY})
         print(json.dumps(dataclasses.asdict(survey())))
     """
@@ -238,7 +240,7 @@ def test_root_sees_no_other_user_who_needs_no_privilege():
         kept = take(4)
     """
     with running(source) as worker:
-        assert (sighted(worker.pid), reasons_for(worker.pid)) == (None, [])
+        assert (shown_by_top(worker.pid), reasons_for(worker.pid)) == (None, [])
         [found] = as_seen_by_nobody(worker.pid)
     assert found["live_bytes"] == 4 * MIB
 

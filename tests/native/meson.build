@@ -10,14 +10,14 @@ harness = static_library('harness', 'harness.c', include_directories: core_heade
 # The linker sends the core's system calls through this test, which makes them fail.
 wrapped = ['syscall', 'munmap', 'mprotect', 'madvise', 'pthread_create']
 link_arguments = {'faults': ['-Wl,--wrap=' + ',--wrap='.join(wrapped)]}
-link_arguments += {'bystanders': ['-Wl,--wrap=os_move,--wrap=os_release']}
+link_arguments += {'other_threads': ['-Wl,--wrap=os_move,--wrap=os_release']}
 
 sanitizers = get_option('b_sanitize')
 names = ['threads', 'fork', 'ledger', 'sizing', 'trace', 'reuse', 'requests']
-names += ['beacon']
+names += ['stats_page']
 if not sanitizers.contains('thread')
   names += ['placement', 'blocks', 'frames', 'random', 'overdraft', 'lock_order']
-  names += ['bystanders']
+  names += ['other_threads']
 endif
 # An emulator does not pass resource limits on to the kernel, and a sanitizer has pages of its own.
 if sanitizers == 'none' and not meson.is_cross_build()

@@ -136,8 +136,8 @@ static void the_check_finds_damage(void) {
     Extent *extent = large_find(&pool->large, (uintptr_t)large);
     Slab *slab = depot_slab_at(&pool->small.depot, (uintptr_t)small);
     uint64_t *words[] = {
-        &extent->size, &extent->requested, extent->region->whole,   extent->region->frames->used,
-        &slab->backed, slab->free,         &pool->large.usage.frees};
+        &extent->size, &extent->asked_size, extent->region->whole,   extent->region->frames->used,
+        &slab->backed, slab->free,          &pool->large.usage.frees};
     for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
         *words[i] ^= 1;
         EXPECT(inferpool_check(pool) == INFERPOOL_ERROR_CORRUPT);

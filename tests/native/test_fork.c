@@ -98,7 +98,7 @@ static void end_the_only_thread(void *unused) {
     pthread_exit(unused);
 }
 
-static void the_reaper_does_not_keep_a_process_alive(void) {
+static void the_release_thread_does_not_keep_a_process_alive(void) {
     EXPECT(run_in_child(end_the_only_thread, NULL) == 0);
 }
 
@@ -133,13 +133,13 @@ static void forks_amid_busy_threads_do_not_hang(void) {
 
 int main(int count, char **arguments) {
     forks = count > 1 ? strtoull(arguments[1], NULL, 10) : forks;
-    /* An emulator's own thread hides from the reaper that it is the program's last. */
+    /* An emulator's own thread hides from the release thread that it is the program's last. */
     bool is_emulated = process_thread_count() > 1;
     RUN(a_child_inherits_blocks_but_not_the_cache);
     RUN(a_child_preallocates_when_it_first_needs_to);
     if (strcmp(WINDOW, "never") != 0) {
         if (!is_emulated)
-            RUN(the_reaper_does_not_keep_a_process_alive);
+            RUN(the_release_thread_does_not_keep_a_process_alive);
         RUN(release_works_on_both_sides_with_no_thread_at_the_fork);
     }
     RUN(forks_amid_busy_threads_do_not_hang);

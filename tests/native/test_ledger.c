@@ -14,12 +14,12 @@
 #define BLOCKS 3
 #define LIMIT (48 * MIB)
 #define UNIT (4 * KIB)
-#define LANE_BITS 16
-#define LANE_MASK ((UINT64_C(1) << LANE_BITS) - 1)
+#define FIELD_BITS 16
+#define FIELD_MASK ((UINT64_C(1) << FIELD_BITS) - 1)
 
 /* The test's own books, which owe nothing to the ledger. */
 typedef struct Books {
-    _Atomic uint64_t live; /* in units, a lane for each worker, so that one load sees all */
+    _Atomic uint64_t live; /* in units, a bit field for each worker, so that one load sees all */
     _Atomic uint64_t steps[WORKERS], served, refused;
 } Books;
 
@@ -31,13 +31,13 @@ typedef struct Block {
 static Books *books;
 static inferpool_pool *pool;
 static pid_t workers[WORKERS];
-static size_t rounds = 48, own_lane;
+static size_t rounds = 48, own_index;
 static bool with_forks, with_overdrafts;
 
 static void book(uint64_t entry) {
     size_t units = 0;
-    for (uint64_t live = books->live += entry; live; live >>= LANE_BITS)
-        units += live & LANE_MASK;
+    for (uint64_t live = books->live += entry; live; live >>= FIELD_BITS)
+        units += live & FIELD_MASK;
     EXPECT(units * UNIT <= LIMIT);
 }
 
@@ -59,7 +59,7 @@ static void fill(Block *block, uint64_t *random) {
     if (status != INFERPOOL_OK)
         return;
     *block = (Block){{start, units * UNIT, (char)units},
-                     overdraws ? 0 : (uint64_t)units << own_lane * LANE_BITS};
+                     overdraws ? 0 : (uint64_t)units << own_index * FIELD_BITS};
     book(block->booked);
     stamp(&block->stamped);
 }
@@ -76,7 +76,7 @@ static void live_briefly(void *inherited) {
 static void *work(void *seed) {
     uint64_t random = (uintptr_t)seed;
     Block blocks[BLOCKS] = {0};
-    for (;; books->steps[own_lane]++) {
+    for (;; books->steps[own_index]++) {
         Block *block = &blocks[next_random(&random) % BLOCKS];
         block->stamped.block ? drop(block) : fill(block, &random);
         if (with_forks && next_random(&random) % 32 == 0)
@@ -85,46 +85,47 @@ static void *work(void *seed) {
     return NULL;
 }
 
-static void start_worker(size_t lane, uint64_t seed) {
-    workers[lane] = fork();
-    EXPECT(workers[lane] >= 0);
-    if (workers[lane])
+static void start_worker(size_t index, uint64_t seed) {
+    workers[index] = fork();
+    EXPECT(workers[index] >= 0);
+    if (workers[index])
         return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    own_lane = lane;
+    own_index = index;
     pthread_t thread;
     for (uintptr_t index = 1; index < THREADS; index++)
         EXPECT(pthread_create(&thread, NULL, work, (void *)(uintptr_t)(seed + index)) == 0);
     work((void *)(uintptr_t)seed);
 }
 
-static void stop_worker(size_t lane) {
+static void stop_worker(size_t index) {
     int status;
-    EXPECT(kill(workers[lane], SIGSTOP) == 0);
-    EXPECT(waitpid(workers[lane], &status, WUNTRACED) == workers[lane] && WIFSTOPPED(status));
+    EXPECT(kill(workers[index], SIGSTOP) == 0);
+    EXPECT(waitpid(workers[index], &status, WUNTRACED) == workers[index] && WIFSTOPPED(status));
 }
 
-static void kill_stopped_worker(size_t lane) {
-    books->live &= ~(LANE_MASK << lane * LANE_BITS);
-    EXPECT(kill(workers[lane], SIGKILL) == 0 && waitpid(workers[lane], NULL, 0) == workers[lane]);
+static void kill_stopped_worker(size_t index) {
+    books->live &= ~(FIELD_MASK << index * FIELD_BITS);
+    EXPECT(kill(workers[index], SIGKILL) == 0 &&
+           waitpid(workers[index], NULL, 0) == workers[index]);
 }
 
 /* The harness's timeout catches one that never moves. */
 static void await_steps_of_all_but(size_t stopped, uint64_t steps) {
-    for (size_t lane = 0; lane < WORKERS; lane++)
-        for (uint64_t goal = books->steps[lane] + steps;
-             lane != stopped && books->steps[lane] < goal; usleep(200))
-            EXPECT(waitpid(workers[lane], NULL, WNOHANG) == 0);
+    for (size_t index = 0; index < WORKERS; index++)
+        for (uint64_t goal = books->steps[index] + steps;
+             index != stopped && books->steps[index] < goal; usleep(200))
+            EXPECT(waitpid(workers[index], NULL, WNOHANG) == 0);
 }
 
 static void expect_the_group_within_its_limit(void) {
-    for (size_t lane = 0; lane < WORKERS; lane++)
-        stop_worker(lane);
+    for (size_t index = 0; index < WORKERS; index++)
+        stop_worker(index);
     inferpool_stats stats = stats_of(pool);
     EXPECT(with_forks || stats.group_resident_bytes <= LIMIT);
     EXPECT(with_forks || with_overdrafts || !stats.group_overdrawn_bytes);
-    for (size_t lane = 0; lane < WORKERS; lane++)
-        kill(workers[lane], SIGCONT);
+    for (size_t index = 0; index < WORKERS; index++)
+        kill(workers[index], SIGCONT);
 }
 
 static void expect_no_byte_lost(void) {
@@ -139,27 +140,27 @@ static void expect_no_byte_lost(void) {
 
 static void stress(uint64_t random) {
     *books = (Books){0};
-    for (size_t lane = 0; lane < WORKERS; lane++)
-        start_worker(lane, next_random(&random));
+    for (size_t index = 0; index < WORKERS; index++)
+        start_worker(index, next_random(&random));
     for (size_t round = 0; round < rounds; round++) {
-        size_t lane = next_random(&random) % WORKERS;
+        size_t index = next_random(&random) % WORKERS;
         await_steps_of_all_but(WORKERS, 1 + next_random(&random) % 8);
         expect_the_group_within_its_limit();
         usleep((useconds_t)(next_random(&random) % 1000));
-        stop_worker(lane);
+        stop_worker(index);
         /* Seldom, since the others wait a second for its answer. */
         if (round % 64 == 0)
-            await_steps_of_all_but(lane, 50);
+            await_steps_of_all_but(index, 50);
         if (next_random(&random) % 2) {
-            kill(workers[lane], SIGCONT);
+            kill(workers[index], SIGCONT);
             continue;
         }
-        kill_stopped_worker(lane);
-        start_worker(lane, next_random(&random));
+        kill_stopped_worker(index);
+        start_worker(index, next_random(&random));
     }
-    for (size_t lane = 0; lane < WORKERS; lane++) {
-        stop_worker(lane);
-        kill_stopped_worker(lane);
+    for (size_t index = 0; index < WORKERS; index++) {
+        stop_worker(index);
+        kill_stopped_worker(index);
     }
     EXPECT(books->served > rounds && books->refused > rounds / 8);
     expect_no_byte_lost();

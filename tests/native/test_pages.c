@@ -1,6 +1,6 @@
 /* A block costs the pages that are written, and what was set on it ends with it. */
 #include "harness.h"
-#include "large/habits.h"
+#include "large/size_history.h"
 
 #include <sys/mman.h>
 

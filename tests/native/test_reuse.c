@@ -19,9 +19,9 @@ static char *make_idle(inferpool_pool *pool, size_t size) {
     warm_up(pool, size);
     char *block = allocate(pool, size);
     EXPECT_OK(inferpool_free(pool, block));
-    size_t lane = own_lane();
-    EXPECT(pool->large.shelves[lane].count == 1 || checker_present ||
-           pool->small.shards[lane].idle_counts[size_class_of(size)] == 1);
+    size_t shard_index = own_shard();
+    EXPECT(pool->large.free_lists[shard_index].count == 1 || checker_present ||
+           pool->small.shards[shard_index].idle_counts[size_class_of(size)] == 1);
     return block;
 }
 
@@ -126,7 +126,7 @@ static void *churn_small_blocks(void *unused) {
     return unused;
 }
 
-/* The small blocks have a new peak added up while two lanes' blocks go idle and live in turn. */
+/* The small blocks have a new peak added up while two shards' blocks go idle and live in turn. */
 static void the_peak_never_counts_two_blocks_that_were_live_in_turn(void) {
     relay.pool = PLAIN_POOL();
     inferpool_free(relay.pool, allocate(relay.pool, 4 * BATON));
@@ -261,7 +261,7 @@ static void idle_blocks_do_not_pile_up_as_sizes_change(void) {
 }
 
 /* The hole that fits best is in a frame that is charged by the page, and so looks warm. */
-static void another_lanes_idle_block_causes_no_refusal(void) {
+static void another_shards_idle_block_causes_no_refusal(void) {
     inferpool_pool *pool = POOL("limit", "64MiB");
     warm_up(pool, 8000 * KIB);
     char *kept = allocate(pool, 64 * KIB), *hole = allocate(pool, 1536 * KIB);
@@ -285,10 +285,10 @@ static void allocate_a_large_block(void *pool) {
     inferpool_free(pool, allocate(pool, MIB));
 }
 
-static void a_shelf_that_was_locked_at_a_fork_is_open_in_the_child(void) {
+static void a_free_list_that_was_locked_at_a_fork_is_open_in_the_child(void) {
     inferpool_pool *pool = PLAIN_POOL();
     warm_up(pool, MIB);
-    BriefLock *lock = &pool->large.shelves[own_lane()].lock;
+    BriefLock *lock = &pool->large.free_lists[own_shard()].lock;
     lock->held = 1;
     EXPECT(run_in_child(allocate_a_large_block, pool) == 0);
     lock->held = 0;
@@ -307,7 +307,7 @@ int main(void) {
     RUN(idle_blocks_are_released_with_nobody_looking);
     RUN(random_sizes_get_exact_fits_and_exact_statistics);
     RUN(idle_blocks_do_not_pile_up_as_sizes_change);
-    RUN(another_lanes_idle_block_causes_no_refusal);
-    RUN(a_shelf_that_was_locked_at_a_fork_is_open_in_the_child);
+    RUN(another_shards_idle_block_causes_no_refusal);
+    RUN(a_free_list_that_was_locked_at_a_fork_is_open_in_the_child);
     return 0;
 }

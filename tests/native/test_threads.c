@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-/* More than there are lanes, so that some share one. */
+/* More than there are shards, so that some share one. */
 #define THREADS 20
 #define MAILBOXES 64
 
@@ -34,7 +34,7 @@ static void send_parcel(uint64_t *random) {
 }
 
 /* Much the same sizes again and again, which are reused without the shared lock. Some change hands,
- * so that blocks are also taken off another thread's shelf. */
+ * so that blocks are also taken off another thread's free list. */
 static void use_scratch(uint64_t *random) {
     static const size_t sizes[] = {64, 64 * KIB, 96 * KIB};
     size_t least = sizes[next_random(random) % 3];

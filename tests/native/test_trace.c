@@ -13,25 +13,25 @@
 static inferpool_pool *pool;
 static atomic_bool stopping;
 
-typedef struct Tally {
+typedef struct Totals {
     FileHeader header;
     uint64_t count[RECORD_ROOM + 1];
-} Tally;
+} Totals;
 
-static Tally tally_of(const char *path) {
-    Tally tally = {0};
+static Totals totals_of(const char *path) {
+    Totals totals = {0};
     FILE *file = fopen(path, "rb");
-    EXPECT(file && fread(&tally.header, sizeof tally.header, 1, file) == 1);
-    EXPECT(memcmp(tally.header.magic, FORMAT_MAGIC, sizeof tally.header.magic) == 0);
+    EXPECT(file && fread(&totals.header, sizeof totals.header, 1, file) == 1);
+    EXPECT(memcmp(totals.header.magic, FORMAT_MAGIC, sizeof totals.header.magic) == 0);
     uint64_t time = 0;
     for (Record record; fread(&record, sizeof record, 1, file) == 1 && record.head;) {
         unsigned kind = record.head & 0xFF;
         EXPECT(kind <= RECORD_ROOM && (kind == RECORD_TEXT || record.time >= time));
         time = kind == RECORD_TEXT ? time : record.time;
-        tally.count[kind]++;
+        totals.count[kind]++;
     }
     EXPECT(fclose(file) == 0);
-    return tally;
+    return totals;
 }
 
 static void *churn(void *seed) {
@@ -71,13 +71,13 @@ static void every_event_of_every_thread_is_recorded(void) {
     while_threads_churn(NULL);
     EXPECT_OK(CONFIGURE(pool, "trace", "none"));
     inferpool_private_trace_set_line_source(NULL);
-    Tally tally = tally_of("threads");
-    EXPECT(tally.header.ending == ENDING_COMPLETE);
+    Totals totals = totals_of("threads");
+    EXPECT(totals.header.ending == ENDING_COMPLETE);
     /* A resize in place is a free and an allocation in the file, and neither in the counters. */
-    EXPECT(tally.count[RECORD_ALLOCATE] >= stats_of(pool).allocations - before);
-    EXPECT(tally.count[RECORD_ALLOCATE] == tally.count[RECORD_FREE]);
-    EXPECT(tally.count[RECORD_MARK_BEGIN] == tally.count[RECORD_MARK_END]);
-    EXPECT(tally.count[RECORD_SITE] == 2);
+    EXPECT(totals.count[RECORD_ALLOCATE] >= stats_of(pool).allocations - before);
+    EXPECT(totals.count[RECORD_ALLOCATE] == totals.count[RECORD_FREE]);
+    EXPECT(totals.count[RECORD_MARK_BEGIN] == totals.count[RECORD_MARK_END]);
+    EXPECT(totals.count[RECORD_SITE] == 2);
 }
 
 static void restart_often(void) {
@@ -86,7 +86,7 @@ static void restart_often(void) {
         EXPECT_OK(CONFIGURE(pool, "trace", "restarts", "trace_limit", round % 2 ? "1GiB" : "1000"));
         usleep(1000);
         EXPECT_OK(CONFIGURE(pool, "trace", "none"));
-        EXPECT(tally_of("restarts").header.ending != ENDING_NONE);
+        EXPECT(totals_of("restarts").header.ending != ENDING_NONE);
     }
 }
 
@@ -132,12 +132,12 @@ static void each_forked_child_has_its_own_file(void) {
         EXPECT(run_in_child(allocate_once, NULL) == 0);
     EXPECT_OK(CONFIGURE(pool, "trace", "none"));
     EXPECT_OK(inferpool_free(pool, inherited));
-    EXPECT(tally_of("forks").count[RECORD_ALLOCATE] == 1);
+    EXPECT(totals_of("forks").count[RECORD_ALLOCATE] == 1);
     glob_t children;
     EXPECT(glob("forks.*", 0, NULL, &children) == 0 && children.gl_pathc == 3);
     for (size_t i = 0; i < children.gl_pathc; i++) {
-        Tally tally = tally_of(children.gl_pathv[i]);
-        EXPECT(tally.count[RECORD_ALLOCATE] == 1 && tally.header.prior_live_bytes == 3 * MIB);
+        Totals totals = totals_of(children.gl_pathv[i]);
+        EXPECT(totals.count[RECORD_ALLOCATE] == 1 && totals.header.prior_live_bytes == 3 * MIB);
     }
     globfree(&children);
 }

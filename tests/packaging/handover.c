@@ -15,11 +15,11 @@ static void *write_and_free(void *block) {
 }
 
 int main(int count, char **arguments) {
-    const char *const no_reaper[] = {"release_after", "never", NULL};
+    const char *const no_release_thread[] = {"release_after", "never", NULL};
     size_t size = count == 2 ? strtoull(arguments[1], NULL, 10) : 0;
     void *first, *second;
     pthread_t thread;
-    if (inferpool_create(no_reaper, &pool) || inferpool_allocate(pool, size, 0, 0, &first) ||
+    if (inferpool_create(no_release_thread, &pool) || inferpool_allocate(pool, size, 0, 0, &first) ||
         pthread_create(&thread, NULL, write_and_free, first))
         return 2;
     while (!__atomic_load_n(&freed, __ATOMIC_RELAXED))

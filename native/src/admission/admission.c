@@ -197,7 +197,7 @@ static void disown_requests(void) {
         request == gate.running.first ? stop_running(request) : list_remove(&gate.waiting, request);
         request->stage = INFERPOOL_PRIVATE_OVER;
     }
-    budget_set_standing(gate.budget, ALL_THAT_IS_LIVE);
+    budget_set_baseline(gate.budget, ALL_THAT_IS_LIVE);
 }
 
 void admission_after_fork(bool in_child) {

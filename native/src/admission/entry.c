@@ -37,8 +37,8 @@ static void turn_away(Request *request, Stage verdict, Grounds grounds, uint64_t
     entry_stop_waiting(request, now);
     ++*(verdict == INFERPOOL_PRIVATE_BUSY ? &gate.totals.busy : &gate.totals.too_large);
     gate.totals.at_the_door++;
-    if (gate.budget->beacon)
-        gate.budget->beacon->refusals++;
+    if (gate.budget->stats_page)
+        gate.budget->stats_page->refusals++;
     request->grounds = grounds;
     request->grounds.busy = verdict == INFERPOOL_PRIVATE_BUSY;
     request->stage = verdict;
@@ -107,7 +107,7 @@ static bool awaits_results(const Request *request, const Scene *scene, uint64_t 
 static bool waited_needlessly(const Request *request, const Scene *scene, uint64_t now) {
     if (!request->order.automatic || !is_out_of_time(request, now) || gate_is_overdrawn())
         return false;
-    size_t taken = larger(excess_over(gauge_live(), gauge_standing()), scene->own.promised);
+    size_t taken = larger(excess_over(gauge_live(), gauge_baseline()), scene->own.promised);
     return scene_is_all_automatic(scene) &&
            taken + scene->others.promised + request->claim.bytes <= scene_room(scene) / 2;
 }
@@ -188,7 +188,7 @@ void entry_make_way(uint64_t now) {
     } else {
         Scene scene;
         gate_post(&scene, now);
-        gauge_update_standing(&scene.own);
+        gauge_update_baseline(&scene.own);
     }
     gate.has_news |= board_neighbours().waiting;
 }

@@ -3,7 +3,7 @@
 #include "admission/crowding.h"
 #include "base/os.h"
 #include "ledger/ledger.h"
-#include "ledger/tally.h"
+#include "ledger/totals.h"
 
 Gate gate = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -15,10 +15,10 @@ uint64_t gate_lock(void) {
 void gate_unlock(void) {
     bool wakes = gate.has_news;
     gate.has_news = false;
-    Beacon *beacon = gate.budget ? gate.budget->beacon : NULL;
-    if (beacon) {
-        show(&beacon->running, gate.running.count);
-        show(&beacon->waiting, gate.waiting.count);
+    StatsPage *stats_page = gate.budget ? gate.budget->stats_page : NULL;
+    if (stats_page) {
+        page_store(&stats_page->running, gate.running.count);
+        page_store(&stats_page->waiting, gate.waiting.count);
     }
     mutex_unlock(&gate.lock, LOCK_ADMISSION);
     if (wakes)
@@ -71,19 +71,19 @@ void gate_post(Scene *scene, uint64_t now) {
 
 void gate_survey(Scene *scene, uint64_t now) {
     gate_post(scene, now);
-    gauge_update_standing(&scene->own);
+    gauge_update_baseline(&scene->own);
     scene->room = budget_request_room(gate.budget);
     crowding_set_shared(scene->room.group != NO_CEILING);
     gate_read_others(scene, now);
 }
 
 Grounds gate_grounds(const Scene *scene, size_t needed) {
-    size_t of_group = scene->room.group == NO_CEILING ? 0 : tally_take().standing;
+    size_t of_group = scene->room.group == NO_CEILING ? 0 : totals_read().baseline;
     return (Grounds){.overdrawn = gate_is_overdrawn(),
                      .needed = needed,
                      .room = scene_room(scene),
-                     .standing = gauge_standing(),
-                     .standing_elsewhere = excess_over(of_group, gauge_standing()),
+                     .baseline = gauge_baseline(),
+                     .baseline_elsewhere = excess_over(of_group, gauge_baseline()),
                      .running_here = scene->own.running,
                      .running_elsewhere = crowding_neighbours().running,
                      .promised = scene->own.promised + scene->others.promised};

@@ -18,11 +18,11 @@ typedef struct Meter {
 void gauge_init(Meter meter);
 size_t gauge_live(void);
 /* Live bytes that belong to no request, as far as the latest update could tell. */
-size_t gauge_standing(void);
+size_t gauge_baseline(void);
 /* How much more stands than before the latest requests: their results, it may be. */
 size_t gauge_leftovers(void);
 /* Also tells the budget. */
-void gauge_update_standing(const Crowd *own);
+void gauge_update_baseline(const Crowd *own);
 
 /* `is_first` if no other request is under way in this process. */
 void gauge_start(Request *request, bool is_first);

@@ -8,7 +8,7 @@ static size_t inputs_of_the_waiting(void) {
     double bytes = 0;
     for (const Request *each = gate.waiting.first; each; each = each->next)
         bytes += each->order.automatic ? each->order.shape.size * sizeof(float) : 0;
-    return bytes < (double)gauge_standing() ? (size_t)bytes : gauge_standing();
+    return bytes < (double)gauge_baseline() ? (size_t)bytes : gauge_baseline();
 }
 
 /* Requests hold inputs before they start and results after they end, so one that runs alone in a

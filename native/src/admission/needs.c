@@ -216,7 +216,7 @@ static Sample *place_for_sample(Kind *kind) {
     return oldest;
 }
 
-static void acquit(Kind *kind, const Shape *shape) {
+static void clear_suspicion(Kind *kind, const Shape *shape) {
     if (kind->has_suspect && covers(shape, &kind->suspect))
         kind->has_suspect = false;
 }
@@ -225,7 +225,7 @@ void needs_note_peak(const Order *order, size_t bytes) {
     Kind *kind = find_to_change(order);
     if (!kind)
         return;
-    acquit(kind, &order->shape);
+    clear_suspicion(kind, &order->shape);
     for (size_t i = 0; i < smaller(kind->excess_count, EXCESSES); i++) {
         Excess *excess = &kind->excesses[i];
         if (!covers(&order->shape, &excess->shape) || bytes >= excess->bytes)
@@ -278,7 +278,7 @@ void needs_note_excess(const Order *order, size_t bytes, uint64_t now) {
     Kind *kind = find_to_change(order);
     if (!kind)
         return;
-    acquit(kind, &order->shape);
+    clear_suspicion(kind, &order->shape);
     if (order->shape.size <= 0 || order->contents <= INFERPOOL_PRIVATE_CONTENTS_UNKNOWABLE)
         return;
     if (was_served_with_less(kind, &order->shape, bytes))

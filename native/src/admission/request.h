@@ -13,7 +13,7 @@ typedef inferpool_private_ending RequestEnding;
 typedef struct Grounds {
     bool busy, had_started, overdrawn;
     size_t needed; /* 0 if unknown */
-    size_t room, standing, standing_elsewhere;
+    size_t room, baseline, baseline_elsewhere;
     size_t running_here, running_elsewhere, promised;
 } Grounds;
 

@@ -13,17 +13,17 @@
 /* Blocks from this size on are large. */
 #define LARGE_MIN ((size_t)1 << LARGE_SHIFT)
 #define GUARD_BYTES ((size_t)64)
-/* Unused memory is released once it has sat through this many ticks of the reaper. */
+/* Unused memory is released once it has sat through this many ticks of the release thread. */
 #define TICKS_PER_WINDOW 8
 
-typedef struct BlockRequest {
+typedef struct BlockSpec {
     size_t size;
     size_t alignment;
     inferpool_tag tag;
     bool zeroed;
     bool huge;    /* its runtime would ask for huge pages, however sparsely it is written */
     bool guarded; /* GUARD_BYTES follow the block */
-} BlockRequest;
+} BlockSpec;
 
 typedef struct BlockInfo {
     uintptr_t start;
@@ -33,16 +33,16 @@ typedef struct BlockInfo {
     bool guarded;
 } BlockInfo;
 
-typedef struct BlockGrant {
+typedef struct NewBlock {
     uintptr_t start;
     size_t capacity;
     /* For a zeroed request: the bytes at each end that may not be zero yet. */
     size_t stale_head, stale_tail;
     size_t grown; /* how much the pool's resident memory rose */
-} BlockGrant;
+} NewBlock;
 
-static inline size_t request_footprint(const BlockRequest *request) {
-    return request->size + (request->guarded ? GUARD_BYTES : 0);
+static inline size_t spec_footprint(const BlockSpec *spec) {
+    return spec->size + (spec->guarded ? GUARD_BYTES : 0);
 }
 
 /* Written under its heap's lock. */

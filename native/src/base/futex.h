@@ -6,8 +6,8 @@
 #include <stdint.h>
 
 /* Returns at once unless the word is `seen`. A signal ends the sleep too. */
-void futex_wait(_Atomic uint32_t *word, uint32_t seen, uint64_t patience_ns);
+void futex_wait(_Atomic uint32_t *word, uint32_t seen, uint64_t timeout_ns);
 /* Changes the word, and wakes all who sleep on it. */
-void futex_ring(_Atomic uint32_t *word);
+void futex_notify(_Atomic uint32_t *word);
 
 #endif

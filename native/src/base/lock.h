@@ -16,8 +16,8 @@ typedef enum LockRank {
     LOCK_LARGE,
     LOCK_SHARD, /* several, the lowest first */
     LOCK_DEPOT,
-    LOCK_SHELF,
-    LOCK_REAPER,
+    LOCK_FREE_LIST,
+    LOCK_RELEASE_THREAD,
     LOCK_ACCOUNT,
     LOCK_LEDGER,
     LOCK_RANK_COUNT

@@ -54,7 +54,7 @@ static void probe_memory(void) {
     /* The kernel refuses malloc a request beyond memory and swap, but not a MAP_NORESERVE range:
      * without this bound such a request would end in an OOM kill instead of an error. */
     bool bounded = known && read_number("/proc/sys/vm/overcommit_memory", 0) != OVERCOMMIT_ALWAYS;
-    machine.largest_request =
+    machine.largest_block =
         bounded ? machine.physical + (size_t)info.totalswap * info.mem_unit : ADDRESSABLE;
 }
 

@@ -13,7 +13,7 @@ typedef struct MachineFacts {
     size_t frame, frame_shift; /* the unit in which memory is moved: a huge page, if they suit */
     size_t pages_per_frame;
     size_t physical;
-    size_t largest_request;
+    size_t largest_block;
     size_t max_mappings;
     const char *huge_page_mode;
     bool huge_pages, huge_pages_always;

@@ -275,8 +275,8 @@ uint64_t os_now_ns(void) {
     return os_clock_ns(CLOCK_MONOTONIC);
 }
 
-void os_await_thread_gone(pid_t thread_id, uint64_t patience_ns) {
-    uint64_t deadline = os_now_ns() + patience_ns;
+void os_await_thread_gone(pid_t thread_id, uint64_t timeout_ns) {
+    uint64_t deadline = os_now_ns() + timeout_ns;
     while (syscall(SYS_tgkill, getpid(), thread_id, 0) == 0 && os_now_ns() < deadline)
         sched_yield();
 }

@@ -70,7 +70,7 @@ int os_move_descriptor_aside(int descriptor);
 uint64_t os_clock_ns(clockid_t clock);
 uint64_t os_now_ns(void);
 /* The kernel goes on counting a thread for a moment after it has ended. */
-void os_await_thread_gone(pid_t thread_id, uint64_t patience_ns);
+void os_await_thread_gone(pid_t thread_id, uint64_t timeout_ns);
 
 /* These two hold each of libc's heap locks for as long as they work on it. */
 

@@ -96,6 +96,6 @@ void process_note_id(void) {
     own_threads = 0;
 }
 
-bool process_is_unannounced_child(void) {
+bool process_skipped_fork_handlers(void) {
     return noted_id && noted_id != getpid();
 }

@@ -42,6 +42,6 @@ bool process_has_only_own_threads(void);
 void process_note_id(void);
 /* Whether this is a child that no fork handler has seen: that of a vfork, which has its parent's
  * memory, or of a bare clone. It has none of the threads that the core's records speak of. */
-bool process_is_unannounced_child(void);
+bool process_skipped_fork_handlers(void);
 
 #endif

@@ -20,7 +20,7 @@ typedef struct AddressRun {
 typedef struct Ranges {
     atomic_size_t count; /* slots ever used; a free one is 0 */
     _Atomic uint64_t packed[MAX_RANGES];
-    _Atomic uint64_t *shown; /* a beacon's copy of `packed`, or NULL */
+    _Atomic uint64_t *shown; /* a stats page's copy of `packed`, or NULL */
     void *metadata[MAX_RANGES];
     /* Addresses that a failed system call may have given to someone else. */
     atomic_size_t lost_count;

@@ -11,11 +11,11 @@
 #include <stdio.h>
 
 /* The longest that one allocation waits for spare frames, and then for the rest. */
-#define ASKING_PATIENCE SECOND
+#define ASKING_TIMEOUT SECOND
 /* Less untouched memory than this is left to the margin. */
-#define DOUBTFUL_MIN ((size_t)8 << 20)
+#define UNTOUCHED_MIN ((size_t)8 << 20)
 #define CHECKED_REUSE_MIN ((size_t)1 << 20)
-#define DOUBT_GAP (5 * MILLISECOND)
+#define OVERCOMMIT_POLL (5 * MILLISECOND)
 #define REQUEST_ROOM_GAP (100 * MILLISECOND)
 
 void budget_init(Budget *budget, Overlap overlap, LiveReader live, const void *owner) {
@@ -23,7 +23,7 @@ void budget_init(Budget *budget, Overlap overlap, LiveReader live, const void *o
     budget->ceiling = budget->covered = NO_CEILING;
     budget->limits = (Limits){NO_CEILING, NO_CEILING, false};
     budget->reserved = NO_CREDIT;
-    budget->standing = ALL_THAT_IS_LIVE;
+    budget->baseline = ALL_THAT_IS_LIVE;
     budget->overlap = overlap;
     budget->live = live;
     budget->owner = owner;
@@ -39,7 +39,7 @@ void budget_unlock(Budget *budget) {
 
 static void cover_up_to(Budget *budget, size_t bytes) {
     budget->covered = bytes;
-    budget->ceiling = smaller(budget->limits.own, budget_is_elastic(budget) ? bytes : NO_CEILING);
+    budget->ceiling = smaller(budget->limits.own, budget_is_shared(budget) ? bytes : NO_CEILING);
     budget_show(budget);
 }
 
@@ -50,7 +50,7 @@ static size_t under_ceiling(const Budget *budget) {
 static size_t take_room_at_hand(Budget *budget) {
     if (budget->covered != NO_CEILING && budget->charged <= budget->covered)
         cover_up_to(budget, NO_CEILING);
-    if (!budget_is_elastic(budget))
+    if (!budget_is_shared(budget))
         return under_ceiling(budget);
     if (budget->is_member)
         budget->reserved = budget->charged + budget->allowance;
@@ -87,7 +87,7 @@ void budget_close(Budget *budget, const Credit *credit) {
 
 static size_t room_for(Budget *budget, Need need, bool in_part) {
     size_t most = under_ceiling(budget);
-    if (!budget_is_elastic(budget) || !most || (most < need.least && !in_part))
+    if (!budget_is_shared(budget) || !most || (most < need.least && !in_part))
         return most;
     Need within = {smaller(need.wanted, most), smaller(need.least, most)};
     return smaller(room_reserve(budget, within, in_part), most);
@@ -121,13 +121,13 @@ static bool ask_unlocked(Budget *budget, Credit *credit, size_t bytes, bool is_p
 
 /* `lacking` is the least that would help, and `wanted` what to ask for. */
 static bool ask(Budget *budget, Credit *credit, size_t lacking, size_t wanted) {
-    if (!budget->is_member || !budget_is_elastic(budget) || credit->asked_in_vain)
+    if (!budget->is_member || !budget_is_shared(budget) || credit->asked_in_vain)
         return false;
-    Tally tally = tally_take();
-    if (lacking > tally.others_claimed + (budget->limits.container ? tally.others_untouched : 0))
+    Totals totals = totals_read();
+    if (lacking > totals.others_claimed + (budget->limits.container ? totals.others_untouched : 0))
         return false;
     if (!credit->asks_until_ns)
-        credit->asks_until_ns = os_now_ns() + ASKING_PATIENCE;
+        credit->asks_until_ns = os_now_ns() + ASKING_TIMEOUT;
     bool gained = ask_unlocked(budget, credit, wanted, true, credit->asks_until_ns);
     /* A third process may take what is given, so it goes on asking while that yields any. */
     credit->asked_in_vain = !gained || os_now_ns() >= credit->asks_until_ns;
@@ -135,7 +135,7 @@ static bool ask(Budget *budget, Credit *credit, size_t lacking, size_t wanted) {
 }
 
 static bool is_overdrawn_on_others(const Budget *budget) {
-    return budget_excess(budget) && budget_is_elastic(budget) &&
+    return budget_excess(budget) && budget_is_shared(budget) &&
            budget->charged <= budget->limits.own;
 }
 
@@ -150,41 +150,40 @@ bool budget_ask_siblings(Budget *budget, Credit *credit) {
 
 bool budget_ask_for_spare_frames(Budget *budget, Credit *credit) {
     Need need = credit->need;
-    if (!budget->is_member || !budget_is_elastic(budget) || credit->asked_for_frames ||
+    if (!budget->is_member || !budget_is_shared(budget) || credit->asked_for_frames ||
         need.wanted <= credit->left || need.wanted > under_ceiling(budget) || budget_excess(budget))
         return false;
     size_t lacking = need.wanted - credit->left;
-    if (tally_take().others_cached < larger(lacking, machine.frame))
+    if (totals_read().others_cached < larger(lacking, machine.frame))
         return false;
     credit->asked_for_frames = true;
-    ask_unlocked(budget, credit, lacking, false, os_now_ns() + ASKING_PATIENCE);
+    ask_unlocked(budget, credit, lacking, false, os_now_ns() + ASKING_TIMEOUT);
     return true;
 }
 
 bool budget_confirm_excess(Budget *budget) {
-    if (is_overdrawn_on_others(budget) && room_survey(budget, (Need){1, 1}).bytes)
+    if (is_overdrawn_on_others(budget) && room_measure(budget, (Need){1, 1}).bytes)
         cover_up_to(budget, NO_CEILING);
     return budget_excess(budget);
 }
 
 size_t budget_checks_reuse_from(const Budget *budget) {
-    bool doubtful =
-        budget->limits.container &&
-        container_untouched(&budget->container, budget_holdings(budget)) >= DOUBTFUL_MIN;
+    bool doubtful = budget->limits.container &&
+                    container_untouched(&budget->container, budget_charge(budget)) >= UNTOUCHED_MIN;
     return doubtful ? CHECKED_REUSE_MIN : SIZE_MAX;
 }
 
-bool budget_doubts_cache(Budget *budget) {
-    return os_now_ns() >= budget->surveyed_ns + DOUBT_GAP &&
-           room_survey(budget, (Need){1, 0}).overcommitted;
+bool budget_is_overcommitted(Budget *budget) {
+    return os_now_ns() >= budget->measured_ns + OVERCOMMIT_POLL &&
+           room_measure(budget, (Need){1, 0}).overcommitted;
 }
 
 void budget_show(const Budget *budget) {
-    Beacon *beacon = budget->beacon;
+    StatsPage *stats_page = budget->stats_page;
     /* The heaps have different locks, so a slower thread may be about to store an older figure. */
-    for (size_t shown = NO_CEILING, charged; beacon && (charged = budget->charged) != shown;) {
-        show(&beacon->overdrawn, excess_over(charged, budget->covered));
-        beacon->charged = shown = charged;
+    for (size_t shown = NO_CEILING, charged; stats_page && (charged = budget->charged) != shown;) {
+        page_store(&stats_page->overdrawn, excess_over(charged, budget->covered));
+        stats_page->charged = shown = charged;
     }
 }
 
@@ -225,12 +224,12 @@ void budget_set_limits(Budget *budget, Limits limits) {
     bool stays_overdrawn = budget->charged > budget->covered;
     size_t covered = stays_overdrawn ? budget->covered : NO_CEILING;
     budget->limits = limits;
-    budget->limited = budget_is_elastic(budget) || limits.own != NO_CEILING;
-    budget->allowance = budget->most_allowance = budget->surveyed_ns = 0;
-    cover_up_to(budget, budget_is_elastic(budget) ? covered : larger(covered, limits.own));
+    budget->limited = budget_is_shared(budget) || limits.own != NO_CEILING;
+    budget->allowance = budget->most_allowance = budget->measured_ns = 0;
+    cover_up_to(budget, budget_is_shared(budget) ? covered : larger(covered, limits.own));
     if (limits.container) {
         cgroup_locate(&budget->container.group);
-        container_look(&budget->container, budget_holdings(budget));
+        container_look(&budget->container, budget_charge(budget));
     }
     membership_publish(budget);
 }
@@ -239,9 +238,9 @@ void budget_enter_child(Budget *budget) {
     membership_inherit(budget);
     if (budget->limits.shared == NO_CEILING)
         return;
-    Tally tally = tally_take();
-    size_t excess = excess_over(tally.resident, budget->limits.shared);
-    if (excess && !(tally_drop_the_dead() && tally_take().resident <= budget->limits.shared))
+    Totals totals = totals_read();
+    size_t excess = excess_over(totals.resident, budget->limits.shared);
+    if (excess && !(totals_drop_dead_members() && totals_read().resident <= budget->limits.shared))
         cover_up_to(budget, excess_over(budget_resident(budget), excess));
     membership_publish(budget);
 }
@@ -268,14 +267,14 @@ static Clause describe_own_limit(const Budget *budget) {
 
 static Clause describe_siblings(const Budget *budget) {
     Clause others = {""}, unwritten = {""};
-    Tally tally = budget->is_member && budget_is_elastic(budget) ? tally_take() : (Tally){0};
-    if (budget->limits.container && tally.others_untouched + tally.copies)
+    Totals totals = budget->is_member && budget_is_shared(budget) ? totals_read() : (Totals){0};
+    if (budget->limits.container && totals.others_untouched + totals.copies)
         (void)snprintf(unwritten.text, sizeof unwritten.text, ", with %s yet to be written",
-                       format_size(tally.others_untouched + tally.copies).text);
-    if (tally.members > 1)
-        (void)snprintf(others.text, sizeof others.text, "; %zu other %s %s%.60s", tally.members - 1,
-                       tally.members == 2 ? "process holds" : "processes hold",
-                       format_size(tally.others_claimed).text, unwritten.text);
+                       format_size(totals.others_untouched + totals.copies).text);
+    if (totals.members > 1)
+        (void)snprintf(others.text, sizeof others.text, "; %zu other %s %s%.60s",
+                       totals.members - 1, totals.members == 2 ? "process holds" : "processes hold",
+                       format_size(totals.others_claimed).text, unwritten.text);
     return others;
 }
 
@@ -297,25 +296,25 @@ CeilingText budget_describe(const Budget *budget) {
     return ceiling;
 }
 
-void budget_set_standing(Budget *budget, size_t bytes) {
-    budget->standing = bytes;
+void budget_set_baseline(Budget *budget, size_t bytes) {
+    budget->baseline = bytes;
     membership_publish_use(budget);
 }
 
 RequestRoom budget_request_room(Budget *budget) {
     budget_lock(budget);
     Limits limits = budget->limits;
-    if (budget_is_elastic(budget) && os_now_ns() >= budget->surveyed_ns + REQUEST_ROOM_GAP) {
+    if (budget_is_shared(budget) && os_now_ns() >= budget->measured_ns + REQUEST_ROOM_GAP) {
         if (budget->is_member && ledger_verify())
-            tally_drop_the_dead();
-        room_survey(budget, (Need){0, 0});
+            totals_drop_dead_members();
+        room_measure(budget, (Need){0, 0});
     }
     size_t together =
         smaller(limits.shared, limits.container ? budget->container_for_pools : NO_CEILING);
     budget_unlock(budget);
-    size_t own = membership_standing(budget);
+    size_t own = membership_baseline(budget);
     size_t all =
-        together != NO_CEILING && membership_publish_use(budget) ? tally_take().standing : own;
+        together != NO_CEILING && membership_publish_use(budget) ? totals_read().baseline : own;
     return (RequestRoom){limits.own == NO_CEILING ? NO_CEILING : excess_over(limits.own, own),
                          together == NO_CEILING ? NO_CEILING : excess_over(together, all)};
 }

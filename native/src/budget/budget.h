@@ -44,7 +44,7 @@ bool budget_ask_siblings(Budget *budget, Credit *credit);
 /* Whether the pool is past its ceiling, after a new look if others share that. */
 bool budget_confirm_excess(Budget *budget);
 /* Whether the container has filled up since cached memory was charged that may be untouched. */
-bool budget_doubts_cache(Budget *budget);
+bool budget_is_overcommitted(Budget *budget);
 /* For memory that is nice to have: makes the credit as near to `bytes` as there is room. */
 void budget_offer(Budget *budget, Credit *credit, size_t bytes);
 
@@ -82,9 +82,9 @@ CeilingText budget_describe(const Budget *budget);
 /* With no lock of the budget's or a heap's. */
 
 /* Says how many live bytes belong to no request. While none is under way, ALL_THAT_IS_LIVE. */
-void budget_set_standing(Budget *budget, size_t bytes);
+void budget_set_baseline(Budget *budget, size_t bytes);
 
-/* What requests may use together: a limit less the standing bytes, or NO_CEILING. */
+/* What requests may use together: a limit less the baseline bytes, or NO_CEILING. */
 typedef struct RequestRoom {
     size_t own;   /* this process's, under its size */
     size_t group; /* those of all the ledger's members, under a shared limit or the container's */
@@ -95,7 +95,7 @@ RequestRoom budget_request_room(Budget *budget);
 
 /* With or without a lock. */
 
-/* Brings the beacon's copy of the charge up to date. */
+/* Brings the stats page's copy of the charge up to date. */
 void budget_show(const Budget *budget);
 
 static inline size_t budget_excess(const Budget *budget) {

@@ -16,7 +16,7 @@ size_t container_headroom(const Container *container) {
     return excess_over(room.limit, room.working_set + container_margin(container));
 }
 
-void container_look(Container *container, Holdings held) {
+void container_look(Container *container, PoolCharge held) {
     CgroupRoom room = cgroup_tightest(&container->group);
     if (!room.unreadable) {
         container->room = room;
@@ -24,22 +24,22 @@ void container_look(Container *container, Holdings held) {
     }
 }
 
-size_t container_untouched(const Container *container, Holdings held) {
+size_t container_untouched(const Container *container, PoolCharge held) {
     return smaller(held.charged, excess_over(held.ever_fresh, container->known_touched));
 }
 
-size_t container_unseen(const Container *container, Holdings held) {
+size_t container_unseen(const Container *container, PoolCharge held) {
     return larger(container_untouched(container, held),
                   excess_over(held.charged, container->charged_then));
 }
 
-Count container_count(Holdings held) {
+Count container_count(PoolCharge held) {
     Count count = {.held = held, .started_ns = os_now_ns()};
     count.worked = process_pages_within(held.overlap, held.owner, &count.pages);
     return count;
 }
 
-void container_accept(Container *container, Count count, Holdings now) {
+void container_accept(Container *container, Count count, PoolCharge now) {
     container->counted_ns = os_now_ns();
     container->count_took_ns = container->counted_ns - count.started_ns;
     /* What the pool has taken during the count may be among the pages that it found. */

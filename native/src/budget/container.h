@@ -7,12 +7,12 @@
 #include "budget/cgroup.h"
 
 /* The pool's side of a look at the container. */
-typedef struct Holdings {
+typedef struct PoolCharge {
     size_t charged;
     size_t ever_fresh; /* all the untouched memory that it has ever taken */
     Overlap overlap;
     const void *owner;
-} Holdings;
+} PoolCharge;
 
 typedef struct Container {
     Cgroup group;
@@ -24,26 +24,26 @@ typedef struct Container {
     bool count_is_news; /* the last count differed from the one before */
 } Container;
 
-void container_look(Container *container, Holdings held);
+void container_look(Container *container, PoolCharge held);
 /* What the pools leave free, for what others allocate meanwhile. */
 size_t container_margin(const Container *container);
 /* The limit, less the margin and what is in use. */
 size_t container_headroom(const Container *container);
 /* The kernel charges a page only when it is written, so what the pool has handed out and nobody
  * has written is still to come. This is an upper bound on that. It needs no lock. */
-size_t container_untouched(const Container *container, Holdings held);
+size_t container_untouched(const Container *container, PoolCharge held);
 /* The same, or the growth since the last look that worked if that is more. */
-size_t container_unseen(const Container *container, Holdings held);
+size_t container_unseen(const Container *container, PoolCharge held);
 
 typedef struct Count {
-    Holdings held;
+    PoolCharge held;
     bool worked;
     ProcessPages pages;
     uint64_t started_ns;
 } Count;
 
 /* Takes time in proportion to the pool, and needs no lock. */
-Count container_count(Holdings held);
-void container_accept(Container *container, Count count, Holdings now);
+Count container_count(PoolCharge held);
+void container_accept(Container *container, Count count, PoolCharge now);
 
 #endif

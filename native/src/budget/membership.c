@@ -10,32 +10,32 @@
 /* A child starts with its parent's count of untouched memory, and may never make one itself. */
 #define WORTH_COUNTING_FOR_A_CHILD ((size_t)4 << 20)
 
-static size_t bequeathed_writable;
+static size_t writable_in_children;
 
 static Figures figures_of(const Budget *budget) {
-    Holdings held = budget_holdings(budget);
+    PoolCharge held = budget_charge(budget);
     size_t reserved = budget->reserved;
     size_t claimed =
         reserved == NO_CREDIT ? held.charged + budget->allowance : larger(reserved, held.charged);
     size_t untouched = container_untouched(&budget->container, held) + budget->renewing;
-    const Heritage *heritage = &budget->heritage;
+    const ForkShared *fork_shared = &budget->fork_shared;
     return (Figures){.claimed = claimed,
                      .untouched = smaller(untouched, held.charged) + claimed - held.charged,
                      .held = held.charged,
                      .overdrawn = excess_over(held.charged, budget->covered),
-                     .inherited = heritage->inherited,
-                     .bequeathed = heritage->bequeathed,
-                     .writable = heritage->writable};
+                     .inherited = fork_shared->inherited,
+                     .shared_with_children = fork_shared->shared_with_children,
+                     .writable = fork_shared->writable};
 }
 
-size_t membership_standing(const Budget *budget) {
-    size_t standing = budget->standing;
-    return standing == ALL_THAT_IS_LIVE ? budget->live(budget->owner) : standing;
+size_t membership_baseline(const Budget *budget) {
+    size_t baseline = budget->baseline;
+    return baseline == ALL_THAT_IS_LIVE ? budget->live(budget->owner) : baseline;
 }
 
 static void write_use(const Budget *budget) {
     account_write_use(excess_over(budget->charged, budget->live(budget->owner)),
-                      membership_standing(budget));
+                      membership_baseline(budget));
 }
 
 /* Returns by how much. */
@@ -48,9 +48,10 @@ static size_t lower(atomic_size_t *figure, size_t bytes) {
 
 static void write_if_changed(Budget *budget) {
     /* Small blocks go without a word, and what has gone is not shared again. */
-    Heritage *heritage = &budget->heritage;
-    lower(&heritage->inherited, excess_over(heritage->inherited, budget->charged));
-    lower(&heritage->bequeathed, excess_over(heritage->bequeathed, budget->charged));
+    ForkShared *fork_shared = &budget->fork_shared;
+    lower(&fork_shared->inherited, excess_over(fork_shared->inherited, budget->charged));
+    lower(&fork_shared->shared_with_children,
+          excess_over(fork_shared->shared_with_children, budget->charged));
     Figures figures = figures_of(budget);
     if (account_shows(&figures))
         return;
@@ -137,27 +138,27 @@ void membership_follow_move(Budget *budget) {
 void membership_prepare_fork(Budget *budget) {
     if (!budget->is_member)
         return;
-    Holdings held = budget_holdings(budget);
+    PoolCharge held = budget_charge(budget);
     if (budget->limits.container &&
         container_untouched(&budget->container, held) >= WORTH_COUNTING_FOR_A_CHILD) {
         Count count = container_count(held);
-        container_accept(&budget->container, count, budget_holdings(budget));
+        container_accept(&budget->container, count, budget_charge(budget));
     }
     budget->allowance = 0;
 }
 
-void membership_bequeath(Budget *budget, Bequest blocks) {
+void membership_share_with_child(Budget *budget, SharedBlocks blocks) {
     if (!budget->is_member)
         return;
     /* Pages that do not exist yet are owed as untouched, and cannot be copied. */
-    Holdings held = budget_holdings(budget);
+    PoolCharge held = budget_charge(budget);
     size_t absent = budget->limits.container ? container_untouched(&budget->container, held) : 0;
     /* So few were not counted for this fork, and may have been written since the last count. */
     if (absent < WORTH_COUNTING_FOR_A_CHILD)
         absent = 0;
-    budget->heritage.bequeathed = blocks.bytes;
-    budget->heritage.bequeathed_freed = 0;
-    bequeathed_writable = excess_over(blocks.writable, absent);
+    budget->fork_shared.shared_with_children = blocks.bytes;
+    budget->fork_shared.shared_with_children_freed = 0;
+    writable_in_children = excess_over(blocks.writable, absent);
     membership_publish(budget);
 }
 
@@ -175,31 +176,33 @@ void membership_after_fork(bool in_child) {
 }
 
 void membership_inherit(Budget *budget) {
-    Heritage *heritage = &budget->heritage;
-    heritage->inherited = atomic_exchange(&heritage->bequeathed, 0);
-    heritage->inherited_freed = 0;
-    heritage->writable = bequeathed_writable;
-    budget->standing = ALL_THAT_IS_LIVE;
+    ForkShared *fork_shared = &budget->fork_shared;
+    fork_shared->inherited = atomic_exchange(&fork_shared->shared_with_children, 0);
+    fork_shared->inherited_freed = 0;
+    fork_shared->writable = writable_in_children;
+    budget->baseline = ALL_THAT_IS_LIVE;
     membership_publish(budget);
 }
 
-void membership_disown(Budget *budget, Bequest freed, size_t emptied, bool was_inherited) {
-    Heritage *heritage = &budget->heritage;
-    heritage->bequeathed_freed += freed.bytes;
-    raise_to(&heritage->bequeathed_freed, emptied);
+void membership_note_shared_free(Budget *budget, SharedBlocks freed, size_t emptied,
+                                 bool was_inherited) {
+    ForkShared *fork_shared = &budget->fork_shared;
+    fork_shared->shared_with_children_freed += freed.bytes;
+    raise_to(&fork_shared->shared_with_children_freed, emptied);
     if (was_inherited) {
-        heritage->inherited_freed += freed.bytes;
-        raise_to(&heritage->inherited_freed, emptied);
-        lower(&heritage->writable, freed.writable);
+        fork_shared->inherited_freed += freed.bytes;
+        raise_to(&fork_shared->inherited_freed, emptied);
+        lower(&fork_shared->writable, freed.writable);
     }
 }
 
 void membership_refund(Budget *budget, size_t bytes) {
-    Heritage *heritage = &budget->heritage;
+    ForkShared *fork_shared = &budget->fork_shared;
     /* Under the lock, or another thread could publish one change without the other. */
     account_lock();
-    lower(&heritage->inherited, lower(&heritage->inherited_freed, bytes));
-    lower(&heritage->bequeathed, lower(&heritage->bequeathed_freed, bytes));
+    lower(&fork_shared->inherited, lower(&fork_shared->inherited_freed, bytes));
+    lower(&fork_shared->shared_with_children,
+          lower(&fork_shared->shared_with_children_freed, bytes));
     budget->charged -= bytes;
     write_if_changed(budget);
     account_unlock();

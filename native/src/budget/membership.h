@@ -19,20 +19,20 @@ void membership_publish_settled(Budget *budget);
 void membership_publish(Budget *budget);
 /* The figures that change with no call to the budget. Returns whether there is a slot. */
 bool membership_publish_use(Budget *budget);
-size_t membership_standing(const Budget *budget);
+size_t membership_baseline(const Budget *budget);
 /* Lowers a member's charge. */
 void membership_refund(Budget *budget, size_t bytes);
 
 /* Around a fork. */
 
-typedef struct Bequest {
+typedef struct SharedBlocks {
     size_t bytes, writable;
-} Bequest;
+} SharedBlocks;
 
 /* Under the budget's lock, before the heaps' are taken. */
 void membership_prepare_fork(Budget *budget);
 /* With all of a pool's locks: the blocks that the child will share. */
-void membership_bequeath(Budget *budget, Bequest blocks);
+void membership_share_with_child(Budget *budget, SharedBlocks blocks);
 /* These two once, inside all other locks. */
 void membership_before_fork(void);
 void membership_after_fork(bool in_child);
@@ -40,6 +40,7 @@ void membership_after_fork(bool in_child);
 void membership_inherit(Budget *budget);
 /* For a shared block that was freed, and left frames of `emptied` bytes unused. The next refunds
  * are taken to be of that memory. */
-void membership_disown(Budget *budget, Bequest freed, size_t emptied, bool was_inherited);
+void membership_note_shared_free(Budget *budget, SharedBlocks freed, size_t emptied,
+                                 bool was_inherited);
 
 #endif

@@ -21,51 +21,51 @@
 #define MOST_BIDS 32
 
 void room_accept_count(Budget *budget, Count count) {
-    container_accept(&budget->container, count, budget_holdings(budget));
-    Heritage *heritage = &budget->heritage;
+    container_accept(&budget->container, count, budget_charge(budget));
+    ForkShared *fork_shared = &budget->fork_shared;
     if (count.worked)
-        heritage->writable = smaller(heritage->writable, count.pages.shared);
+        fork_shared->writable = smaller(fork_shared->writable, count.pages.shared);
     membership_publish(budget);
 }
 
 /* Most programs never write what a fork shares, and lose this room for nothing. So where it is
  * dear a child keeps only its own, and where not all the copies could fit, none. */
-static size_t room_for_copies(const Tally *tally, size_t free) {
-    size_t if_emptied = free + tally->unshared;
-    if (tally->copies > if_emptied)
+static size_t room_for_copies(const Totals *totals, size_t free) {
+    size_t if_emptied = free + totals->unshared;
+    if (totals->copies > if_emptied)
         return 0;
-    if (tally->copies <= if_emptied / ALL_COPIES_SHARE)
-        return tally->copies;
-    return smaller(tally->own_copies, if_emptied - if_emptied / UNRESERVED_SHARE);
+    if (totals->copies <= if_emptied / ALL_COPIES_SHARE)
+        return totals->copies;
+    return smaller(totals->own_copies, if_emptied - if_emptied / UNRESERVED_SHARE);
 }
 
-static Tally take_tally(const Budget *budget) {
-    return budget->is_member ? tally_take() : (Tally){0};
+static Totals read_totals(const Budget *budget) {
+    return budget->is_member ? totals_read() : (Totals){0};
 }
 
 /* Returns what the pool could have if all its own memory were touched. */
 static size_t look_at_container(Budget *budget, Room *room) {
     Container *container = &budget->container;
-    Holdings held = budget_holdings(budget);
+    PoolCharge held = budget_charge(budget);
     /* Before the look, for pages that are touched meanwhile; after it, for those given up. */
-    size_t others = take_tally(budget).others_untouched;
+    size_t others = read_totals(budget).others_untouched;
     container_look(container, held);
-    room->tally = take_tally(budget);
-    others = larger(others, room->tally.others_untouched);
+    room->totals = read_totals(budget);
+    others = larger(others, room->totals.others_untouched);
     size_t headroom = container_headroom(container), own = container_unseen(container, held);
-    size_t copies = room_for_copies(&room->tally, excess_over(headroom, others + own));
+    size_t copies = room_for_copies(&room->totals, excess_over(headroom, others + own));
     room->bytes = excess_over(headroom, others + copies + own);
     room->overcommitted = excess_over(others + own, headroom);
 
     size_t pooled =
-        room->tally.members ? room->tally.resident + room->tally.overdrawn : held.charged;
+        room->totals.members ? room->totals.resident + room->totals.overdrawn : held.charged;
     size_t outside = excess_over(container->room.working_set, pooled);
     budget->container_for_pools =
         excess_over(container->room.limit, container_margin(container) + outside + copies);
     return excess_over(headroom, others);
 }
 
-static void survey_container(Budget *budget, Need need, Room *room) {
+static void measure_container(Budget *budget, Need need, Room *room) {
     const Container *container = &budget->container;
     size_t possible = look_at_container(budget, room);
     /* Counting takes time in proportion to the pool, so it waits until the answer matters. */
@@ -76,36 +76,37 @@ static void survey_container(Budget *budget, Need need, Room *room) {
     if (!matters)
         return;
     /* In this order a page that is touched meanwhile counts twice, rather than not at all. */
-    room_accept_count(budget, container_count(budget_holdings(budget)));
+    room_accept_count(budget, container_count(budget_charge(budget)));
     look_at_container(budget, room);
 }
 
-static Room survey(Budget *budget, Need need) {
+static Room measure(Budget *budget, Need need) {
     Room room = {.bytes = NO_CEILING};
     if (budget->limits.container)
-        survey_container(budget, need, &room);
+        measure_container(budget, need, &room);
     else
-        room.tally = take_tally(budget);
+        room.totals = read_totals(budget);
     if (budget->limits.shared == NO_CEILING)
         return room;
     /* With no slot nobody would see the pool grow. */
-    size_t left = room.tally.members ? excess_over(budget->limits.shared, room.tally.claimed) : 0;
+    size_t left = room.totals.members ? excess_over(budget->limits.shared, room.totals.claimed) : 0;
     room.bytes = smaller(room.bytes, left);
     return room;
 }
 
-static Room survey_the_living(Budget *budget, Need need) {
-    Room room = survey(budget, need);
+static Room measure_live_members(Budget *budget, Need need) {
+    Room room = measure(budget, need);
     bool is_short = room.bytes < need.wanted || room.overcommitted;
-    return is_short && room.tally.members && tally_drop_the_dead() ? survey(budget, need) : room;
+    return is_short && room.totals.members && totals_drop_dead_members() ? measure(budget, need)
+                                                                         : room;
 }
 
 static void catch_up(Budget *budget) {
     uint64_t now = os_now_ns();
     /* Under a shared size alone no other file is read, and this one would be most of the cost. */
     bool may_have_moved =
-        budget->limits.container || now / MOVE_POLL != budget->surveyed_ns / MOVE_POLL;
-    budget->surveyed_ns = now;
+        budget->limits.container || now / MOVE_POLL != budget->measured_ns / MOVE_POLL;
+    budget->measured_ns = now;
     if (may_have_moved && cgroup_follow(&budget->container.group))
         membership_follow_move(budget);
     if (budget->is_member)
@@ -113,9 +114,9 @@ static void catch_up(Budget *budget) {
     membership_publish(budget);
 }
 
-Room room_survey(Budget *budget, Need need) {
+Room room_measure(Budget *budget, Need need) {
     catch_up(budget);
-    return survey_the_living(budget, need);
+    return measure_live_members(budget, need);
 }
 
 static void claim(Budget *budget, size_t bytes) {
@@ -136,18 +137,18 @@ static size_t share_of(Budget *budget, Need need, size_t room, size_t members) {
 
 size_t room_reserve(Budget *budget, Need need, bool in_part) {
     if (!budget->is_member)
-        return share_of(budget, need, room_survey(budget, need).bytes, 1);
+        return share_of(budget, need, room_measure(budget, need).bytes, 1);
     for (int bids = 0; bids < MOST_BIDS; bids++) {
         budget->reserved = budget->charged;
         catch_up(budget);
         siblings_bid(need.wanted + ALLOWANCE_MAX);
-        Room room = survey_the_living(budget, need);
-        size_t certain = excess_over(room.bytes, room.tally.others_bids);
+        Room room = measure_live_members(budget, need);
+        size_t certain = excess_over(room.bytes, room.totals.others_bids);
         if (certain < need.least && room.bytes >= need.least) {
             siblings_settle_bids();
             continue;
         }
-        size_t share = share_of(budget, need, certain, room.tally.members);
+        size_t share = share_of(budget, need, certain, room.totals.members);
         bool takes = share >= need.least || in_part;
         claim(budget, takes ? share : 0);
         if (siblings_end_bid() || !takes)

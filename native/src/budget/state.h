@@ -3,9 +3,9 @@
 #define BUDGET_STATE_H
 
 #include "base/atomics.h"
-#include "base/beacon.h"
 #include "base/bits.h"
 #include "base/lock.h"
+#include "base/stats_page.h"
 #include "budget/container.h"
 #include "inferpool.h"
 
@@ -24,13 +24,13 @@ typedef struct Need {
 } Need;
 
 /* Charged memory that a fork shares with other processes. */
-typedef struct Heritage {
-    atomic_size_t inherited;  /* from the parent */
-    atomic_size_t writable;   /* the part of that which is not taken to be weights */
-    atomic_size_t bequeathed; /* to the latest child */
+typedef struct ForkShared {
+    atomic_size_t inherited;            /* from the parent */
+    atomic_size_t writable;             /* the part of that which is not taken to be weights */
+    atomic_size_t shared_with_children; /* to the latest child */
     /* The parts of those that have been freed, but have yet to go back to the kernel. */
-    atomic_size_t inherited_freed, bequeathed_freed;
-} Heritage;
+    atomic_size_t inherited_freed, shared_with_children_freed;
+} ForkShared;
 
 typedef size_t (*LiveReader)(const inferpool_pool *owner);
 
@@ -41,21 +41,21 @@ typedef struct Budget {
     atomic_size_t peak_resident, released;
     atomic_bool limited;
     atomic_bool is_member; /* of a group, or trying to be */
-    Beacon *beacon;        /* or NULL */
+    StatsPage *stats_page; /* or NULL */
 
     /* For the ledger. Changed under the lock. */
     atomic_size_t allowance; /* of the room that others share: to be had without another look */
     atomic_size_t reserved;  /* what the open credit lets `charged` rise to, or NO_CREDIT */
     atomic_size_t renewing;  /* what that credit swaps for fresh pages */
-    atomic_size_t standing;
-    Heritage heritage;
+    atomic_size_t baseline;
+    ForkShared fork_shared;
 
     _Alignas(CACHE_LINE) pthread_mutex_t lock; /* guards the rest */
     Limits limits;
     bool group_is_named;
     size_t most_allowance;
     size_t container_for_pools; /* at the last look: what all the group's pools could hold */
-    uint64_t surveyed_ns;
+    uint64_t measured_ns;
     Container container;
     Overlap overlap;
     LiveReader live;
@@ -63,14 +63,14 @@ typedef struct Budget {
 } Budget;
 
 /* Whether the room depends on what other processes hold. */
-static inline bool budget_is_elastic(const Budget *budget) {
+static inline bool budget_is_shared(const Budget *budget) {
     return budget->limits.container || budget->limits.shared != NO_CEILING;
 }
 
-static inline Holdings budget_holdings(const Budget *budget) {
+static inline PoolCharge budget_charge(const Budget *budget) {
     /* In this order a refund under way counts twice, rather than not at all. */
     size_t charged = budget->charged;
-    return (Holdings){charged, charged + budget->released, budget->overlap, budget->owner};
+    return (PoolCharge){charged, charged + budget->released, budget->overlap, budget->owner};
 }
 
 #endif

@@ -14,12 +14,12 @@
 #define WORTH_WATCHING ((size_t)8 << 20)
 
 static size_t untouched(const Budget *budget) {
-    return container_untouched(&budget->container, budget_holdings(budget));
+    return container_untouched(&budget->container, budget_charge(budget));
 }
 
 /* Without the lock, since it takes long in a large pool. */
 static void count(Budget *budget) {
-    Count found = container_count(budget_holdings(budget));
+    Count found = container_count(budget_charge(budget));
     budget_lock(budget);
     room_accept_count(budget, found);
     budget_unlock(budget);
@@ -28,11 +28,11 @@ static void count(Budget *budget) {
 bool watch_is_tight(Budget *budget) {
     budget_lock(budget);
     const Container *container = &budget->container;
-    Room room = room_survey(budget, (Need){0, 0});
-    bool tight = room.tally.claimed > budget->limits.shared;
+    Room room = room_measure(budget, (Need){0, 0});
+    bool tight = room.totals.claimed > budget->limits.shared;
     /* What siblings have yet to write is their reason to ask, if they need the room. */
     size_t confirmed =
-        container->fresh_when_counted == budget_holdings(budget).ever_fresh ? untouched(budget) : 0;
+        container->fresh_when_counted == budget_charge(budget).ever_fresh ? untouched(budget) : 0;
     if (budget->limits.container)
         tight |= container_headroom(container) < container_margin(container) + confirmed;
     budget_unlock(budget);
@@ -42,8 +42,8 @@ bool watch_is_tight(Budget *budget) {
 static uint64_t next_count(Budget *budget) {
     budget_lock(budget);
     const Container *container = &budget->container;
-    size_t grown = excess_over(budget_holdings(budget).ever_fresh, container->fresh_when_counted);
-    bool may_change = container->count_is_news || (budget->is_member && tally_take().members > 1);
+    size_t grown = excess_over(budget_charge(budget).ever_fresh, container->fresh_when_counted);
+    bool may_change = container->count_is_news || (budget->is_member && totals_read().members > 1);
     uint64_t gap = NEVER;
     if (grown >= WORTH_COUNTING)
         gap = GAP_AFTER_GROWTH;
@@ -67,7 +67,8 @@ uint64_t watch_refresh(Budget *budget, uint64_t now) {
 
 size_t watch_yield(Budget *budget, bool recount) {
     size_t before = untouched(budget);
-    if (recount && budget->limits.container && before + budget->heritage.writable >= WORTH_COUNTING)
+    if (recount && budget->limits.container &&
+        before + budget->fork_shared.writable >= WORTH_COUNTING)
         count(budget);
     budget_lock(budget);
     size_t gained = atomic_exchange(&budget->allowance, 0);

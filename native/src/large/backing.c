@@ -2,49 +2,49 @@
 
 #include "base/checkers.h"
 #include "large/huge.h"
-#include "large/patching.h"
+#include "large/page_runs.h"
 #include "large/release.h"
 
 /* Each piece takes a search and may add two mappings, so a greater lack is released and faulted. */
-#define MOST_FRAMES_PATCHED 4
+#define MOST_FRAMES_MOVED_IN_RUNS 4
 
-static void make_newborn(Region *region, size_t index) {
+static void make_fresh(Region *region, size_t index) {
     bit_put(region->whole, index, true);
     bit_put(region->pristine, index, true);
-    bit_put(region->newborn, index, true);
-    bit_put(region->on_loan, index, false);
+    bit_put(region->needs_advice, index, true);
+    bit_put(region->unconfirmed, index, false);
 }
 
 static bool fault_new(Frames *frames, Region *region, size_t index, Credit *credit) {
-    if (credit->left < machine.frame || frame_seam_count(&region->frames[index]))
+    if (credit->left < machine.frame || frame_boundary_count(&region->frames[index]))
         return false;
     frames_charge(frames, credit, machine.frame);
-    make_newborn(region, index);
+    make_fresh(region, index);
     return true;
 }
 
 /* An absent frame takes the place of a cached one, so that the total follows what is needed.
  * Returns false if the frame is lost. It may stay absent. */
-static bool take_donor(Frames *frames, Region *region, size_t index, BackingStyle style) {
-    struct Region *donor;
-    size_t donor_index;
-    if (!frames_find_cached(frames, &donor, &donor_index))
+static bool take_cached_frame(Frames *frames, Region *region, size_t index, BackingStyle style) {
+    struct Region *source;
+    size_t source_index;
+    if (!frames_find_cached(frames, &source, &source_index))
         return true;
     if (!style.fresh && frames_can_move(frames)) {
-        OsOutcome outcome = frames_move(frames, donor, donor_index, region, index);
+        OsOutcome outcome = frames_move(frames, source, source_index, region, index);
         if (outcome != OS_FAILED)
             return outcome == OS_DONE;
     }
-    credit_add(style.credit, frames_release(frames, donor, donor_index, donor_index + 1));
+    credit_add(style.credit, frames_release(frames, source, source_index, source_index + 1));
     return true;
 }
 
 /* On the last offer, what the credit lacks comes from the heap's own spare pages. */
 static bool pay(Frames *frames, Credit *credit, size_t bytes) {
     if (credit->last_offer && credit->left < bytes)
-        credit_add(credit, frames_shed_cached(frames, bytes - credit->left, 0));
+        credit_add(credit, frames_evict_cached(frames, bytes - credit->left, 0));
     if (credit->last_offer && credit->left < bytes)
-        credit_add(credit, frames_shed_partial(frames, bytes - credit->left, 0));
+        credit_add(credit, frames_evict_partial(frames, bytes - credit->left, 0));
     return frames_charge(frames, credit, bytes);
 }
 
@@ -58,13 +58,13 @@ static BackingResult fill_pages(Frames *frames, Region *region, size_t index, Bi
                                 BackingStyle style) {
     Frame *frame = &region->frames[index];
     if (style.credit->last_offer && !style.fresh &&
-        !patch_pages(frames, region, index, pages, style.credit))
+        !runs_back_pages(frames, region, index, pages, style.credit))
         return BACKING_LOST;
     if (!pay(frames, style.credit, frame_unbacked_bytes(frame, pages)))
         return BACKING_SHORT;
     bits_put(frame->backed, pages.first, pages.end, true);
     /* Whole again, it can move like any other. */
-    if (frame_charge(region, index) == machine.frame && !frame_seam_count(frame)) {
+    if (frame_charge(region, index) == machine.frame && !frame_boundary_count(frame)) {
         bits_put(frame->backed, 0, machine.pages_per_frame, false);
         bit_put(region->split, index, false);
         bit_put(region->whole, index, true);
@@ -75,26 +75,26 @@ static BackingResult fill_pages(Frames *frames, Region *region, size_t index, Bi
 static BackingResult fill(Frames *frames, Span span, size_t index, BackingStyle style) {
     Region *region = span.region;
     BitRun pages = span_pages(span, index);
-    bool renewed = covers_frame(pages) && patch_is_worn(&region->frames[index]);
-    if (renewed && !patch_renew(frames, region, index, style.credit))
+    bool renewed = covers_frame(pages) && runs_are_fragmented(&region->frames[index]);
+    if (renewed && !runs_reset_frame(frames, region, index, style.credit))
         return BACKING_LOST;
-    if (!style.frugal || covers_frame(pages)) {
+    if (!style.by_page || covers_frame(pages)) {
         /* A split frame that nothing else uses starts over, and may get a huge page again. */
         if (bit_get(region->split, index) && is_alone(&region->frames[index], pages) &&
             (credit_is_ample(style.credit, span.size) || !frame_charge(region, index)))
             credit_add(style.credit, frames_release(frames, region, index, index + 1));
-        if (frame_is_absent(region, index) && !take_donor(frames, region, index, style))
+        if (frame_is_absent(region, index) && !take_cached_frame(frames, region, index, style))
             return BACKING_LOST;
         if (frame_is_absent(region, index))
             fault_new(frames, region, index, style.credit);
     }
     if (frame_is_absent(region, index)) {
-        /* Splitting a frame with seams never fails, so one that is made whole has none. */
-        bool keeps_whole = renewed && !frame_seam_count(&region->frames[index]);
+        /* Splitting a frame with boundaries never fails, so one that is made whole has none. */
+        bool keeps_whole = renewed && !frame_boundary_count(&region->frames[index]);
         if (!keeps_whole && frames_split(frames, region, index))
             bit_put(region->pristine, index, true);
         else if (pay(frames, style.credit, machine.frame))
-            make_newborn(region, index);
+            make_fresh(region, index);
         else
             return BACKING_SHORT;
     }
@@ -149,8 +149,8 @@ static BackingResult fill_span(Frames *frames, Span span, BackingStyle style) {
     }
     if (credit->last_offer) {
         size_t lacking = excess_over(wanted_growth(frames, span), credit->left);
-        size_t in_bulk = excess_over(lacking, MOST_FRAMES_PATCHED * machine.frame);
-        credit_add(credit, frames_shed_partial(frames, in_bulk, 0));
+        size_t in_bulk = excess_over(lacking, MOST_FRAMES_MOVED_IN_RUNS * machine.frame);
+        credit_add(credit, frames_evict_partial(frames, in_bulk, 0));
     }
     /* The ends come last, since they can do with less than a frame. */
     BackingResult result = fill_run(frames, span, span_full_frames(span), style);
@@ -182,7 +182,7 @@ static void replace_stale_frames(Frames *frames, Span span) {
             continue;
         budget_renew(frames->budget, stale.size);
         for (size_t index = first; index < end; index++)
-            make_newborn(span.region, index);
+            make_fresh(span.region, index);
     }
 }
 
@@ -210,11 +210,14 @@ BackingResult frames_claim(Frames *frames, Span span, BackingStyle style) {
     BackingResult result = fill_span(frames, span, style);
     if (result == BACKING_DONE && style.fresh)
         replace_stale_frames(frames, span);
-    huge_pages_deal(frames, span, style.huge ? HUGE_ASKED : style.dense ? HUGE_TRUSTED : HUGE_LENT);
+    huge_pages_assign(frames, span,
+                      style.huge    ? HUGE_ALL
+                      : style.dense ? HUGE_WHOLE_SPAN
+                                    : HUGE_FEW);
     if (result != BACKING_DONE)
         span_vacate(span);
     if (result == BACKING_LOST)
-        patch_fence_off_loss(frames, span);
+        runs_fence_off_loss(frames, span);
     return result;
 }
 
@@ -229,7 +232,7 @@ static bool preallocate_in(Frames *frames, Region *region, Credit *credit) {
             return false;
         if (!fault_new(frames, region, index, credit))
             continue;
-        huge_pages_deal(frames, (Span){region, start, machine.frame}, HUGE_ASKED);
+        huge_pages_assign(frames, (Span){region, start, machine.frame}, HUGE_ALL);
         /* A freed block may have been here, and a checker would take the touch for its use. */
         checkers_note(start, machine.frame, true);
         os_populate(start, machine.frame);

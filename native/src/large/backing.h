@@ -6,7 +6,7 @@
 
 typedef struct BackingStyle {
     Credit *credit; /* pays for new memory */
-    bool frugal;    /* charge partly covered frames by the page */
+    bool by_page;   /* charge partly covered frames by the page */
     bool fresh;     /* take zero pages from the kernel rather than warm frames */
     bool dense;     /* it is expected to be written all over */
     bool huge;      /* give every fresh frame a huge page */

@@ -12,7 +12,7 @@ typedef enum ExtentState {
     EXTENT_RETIRED /* lost to a failed system call, and never placed on again */
 } ExtentState;
 
-#define NO_TICKET 0
+#define NO_LIST_MARK 0
 
 /* One cache line: with many blocks, a call's time goes into fetching these. */
 typedef struct Extent {
@@ -26,10 +26,10 @@ typedef struct Extent {
         };
         struct { /* of a block */
             union {
-                size_t requested;
-                struct Extent *next_idle; /* on a shelf */
+                size_t asked_size;
+                struct Extent *next_idle; /* on a free list */
             };
-            atomic_size_t ticket; /* see shelf.h */
+            atomic_size_t list_mark; /* see free list.h */
         };
     };
     uint8_t tag;

@@ -8,7 +8,7 @@
 #define MAPPING_LIMIT_SHARE 2
 #define MOVE_PAUSE_FRAMES 1024
 
-/* At most: two for each frame with a mapping of its own, and one for each seam. */
+/* At most: two for each frame with a mapping of its own, and one for each boundary. */
 static atomic_size_t added_mappings;
 
 static size_t mapping_allowance(void) {
@@ -25,14 +25,14 @@ static void note_own_mapping(Region *region, size_t index) {
     bit_put(region->own_mapping, index, true);
 }
 
-void frames_note_seams(Region *region, size_t index, BitRun pages) {
+void frames_note_boundaries(Region *region, size_t index, BitRun pages) {
     Frame *frame = &region->frames[index];
-    size_t before = frame_seam_count(frame);
-    bits_put(frame->seams, pages.first, pages.end, false);
-    bit_put(frame->seams, pages.first, pages.first > 0);
+    size_t before = frame_boundary_count(frame);
+    bits_put(frame->boundaries, pages.first, pages.end, false);
+    bit_put(frame->boundaries, pages.first, pages.first > 0);
     if (pages.end < machine.pages_per_frame)
-        bit_put(frame->seams, pages.end, true);
-    added_mappings += frame_seam_count(frame) - before;
+        bit_put(frame->boundaries, pages.end, true);
+    added_mappings += frame_boundary_count(frame) - before;
     note_own_mapping(region, index);
 }
 
@@ -43,7 +43,7 @@ static BitRun all_pages(void) {
 void frames_forget_mappings(Region *region, size_t first, size_t end) {
     for (BitRun run = {0, first}; bits_next_run(region->own_mapping, end, &run);)
         for (size_t index = run.first; index < run.end; index++)
-            frames_note_seams(region, index, all_pages());
+            frames_note_boundaries(region, index, all_pages());
     added_mappings -= 2 * bits_count(region->own_mapping, first, end);
     bits_put(region->own_mapping, first, end, false);
 }
@@ -87,8 +87,8 @@ static void make_absent(Region *region, size_t index) {
     memset(region->frames[index].backed, 0, sizeof region->frames[index].backed);
     bit_put(region->whole, index, false);
     bit_put(region->split, index, false);
-    bit_put(region->newborn, index, false);
-    bit_put(region->on_loan, index, false);
+    bit_put(region->needs_advice, index, false);
+    bit_put(region->unconfirmed, index, false);
 }
 
 void frames_retire(Frames *frames, Region *region, BitRun run) {
@@ -103,9 +103,9 @@ void frames_retire(Frames *frames, Region *region, BitRun run) {
 }
 
 bool frames_discard(Frames *frames, AddressRun unused) {
-    locks_step_aside(&frames->locks, unused);
+    locks_before_syscall(&frames->locks, unused);
     bool released = os_release(unused.start, unused.size);
-    locks_step_back(&frames->locks);
+    locks_after_syscall(&frames->locks);
     return released;
 }
 
@@ -122,8 +122,8 @@ size_t frames_release(Frames *frames, Region *region, size_t first, size_t end) 
 }
 
 bool frames_split(Frames *frames, Region *region, size_t index) {
-    /* A frame with seams has been split before, and has kept that advice. */
-    if (frames->huge_pages && !frame_seam_count(&region->frames[index])) {
+    /* A frame with boundaries has been split before, and has kept that advice. */
+    if (frames->huge_pages && !frame_boundary_count(&region->frames[index])) {
         if (!(bit_get(region->own_mapping, index) || mappings_to_spare()) ||
             !os_advise_huge(frame_start(region, index), machine.frame, false))
             return false;
@@ -133,8 +133,8 @@ bool frames_split(Frames *frames, Region *region, size_t index) {
         bits_put(region->frames[index].backed, 0, machine.pages_per_frame, true);
     bit_put(region->whole, index, false);
     bit_put(region->split, index, true);
-    bit_put(region->newborn, index, false);
-    bit_put(region->on_loan, index, false);
+    bit_put(region->needs_advice, index, false);
+    bit_put(region->unconfirmed, index, false);
     return true;
 }
 
@@ -147,9 +147,9 @@ bool frames_can_move(Frames *frames) {
 }
 
 OsOutcome frames_move_pages(Frames *frames, uintptr_t from, AddressRun to) {
-    locks_step_aside(&frames->locks, (AddressRun){from, to.size});
+    locks_before_syscall(&frames->locks, (AddressRun){from, to.size});
     OsOutcome outcome = os_move(from, to.start, to.size);
-    locks_step_back(&frames->locks);
+    locks_after_syscall(&frames->locks);
     if (outcome == OS_DONE)
         frames->moved_bytes += to.size;
     else
@@ -167,10 +167,10 @@ OsOutcome frames_move(Frames *frames, Region *from, size_t from_index, Region *t
         frames_retire(frames, to, target);
     if (outcome != OS_DONE)
         return outcome;
-    frames_note_seams(to, to_index, all_pages());
+    frames_note_boundaries(to, to_index, all_pages());
     bit_put(to->whole, to_index, bit_get(from->whole, from_index));
     bit_put(to->split, to_index, bit_get(from->split, from_index));
-    bit_put(to->on_loan, to_index, bit_get(from->on_loan, from_index));
+    bit_put(to->unconfirmed, to_index, bit_get(from->unconfirmed, from_index));
     bit_put(to->pristine, to_index, false);
     memcpy(to->frames[to_index].backed, from->frames[from_index].backed, sizeof to->frames->backed);
     make_absent(from, from_index);
@@ -184,9 +184,9 @@ void frames_copy(Frames *frames, Region *from, size_t from_index, Region *to, si
     frames_release(frames, from, from_index, from_index + 1);
     /* If the kernel kept the source, this is a frame more than the budget has agreed to. */
     frames_charge(frames, &(Credit){.left = machine.frame}, machine.frame);
-    bool has_seams = frame_seam_count(&to->frames[to_index]);
-    bits_put(to->frames[to_index].backed, 0, machine.pages_per_frame, has_seams);
-    bit_put(has_seams ? to->split : to->whole, to_index, true);
+    bool has_boundaries = frame_boundary_count(&to->frames[to_index]);
+    bits_put(to->frames[to_index].backed, 0, machine.pages_per_frame, has_boundaries);
+    bit_put(has_boundaries ? to->split : to->whole, to_index, true);
     bit_put(to->pristine, to_index, false);
 }
 

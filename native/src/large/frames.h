@@ -17,9 +17,9 @@ typedef struct Frames {
     size_t resident;
     size_t prealloc;
     bool huge_pages, move_pages;
-    bool always_huge;  /* for every frame that is not split */
-    size_t loan_pause; /* claims to let pass before loans of huge pages are looked at again */
-    size_t move_pause; /* frames to fault before a move is tried again after a failure */
+    bool always_huge;     /* for every frame that is not split */
+    size_t confirm_pause; /* claims to let pass before loans of huge pages are looked at again */
+    size_t move_pause;    /* frames to fault before a move is tried again after a failure */
     uint64_t moved_bytes;
 } Frames;
 
@@ -44,14 +44,14 @@ bool frames_can_move(Frames *frames);
 /* Moves pages that lie in one mapping, and changes no frame's state. */
 OsOutcome frames_move_pages(Frames *frames, uintptr_t from, AddressRun to);
 /* These pages of a frame have become a mapping of their own. */
-void frames_note_seams(Region *region, size_t index, BitRun pages);
-/* Moves the memory and state of a frame with no seams to an absent frame. */
+void frames_note_boundaries(Region *region, size_t index, BitRun pages);
+/* Moves the memory and state of a frame with no boundaries to an absent frame. */
 OsOutcome frames_move(Frames *frames, Region *from, size_t from_index, Region *to, size_t to_index);
 /* The same by copying, for a frame that blocks cover. It cannot fail. */
 void frames_copy(Frames *frames, Region *from, size_t from_index, Region *to, size_t to_index);
 /* Gives the frames that have mappings of their own back to the process-wide allowance. */
 void frames_forget_mappings(Region *region, size_t first, size_t end);
-/* Whether the process has mappings to spare for huge pages and for seams. */
+/* Whether the process has mappings to spare for huge pages and for boundaries. */
 bool frames_can_add_mappings(void);
 void frames_advise(const Frames *frames, Region *region, BitRun run, bool huge);
 void frames_set_huge_pages(Frames *frames, bool huge_pages, bool always);

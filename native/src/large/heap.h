@@ -3,11 +3,11 @@
 #ifndef LARGE_HEAP_H
 #define LARGE_HEAP_H
 
-#include "base/lane.h"
+#include "base/shard.h"
 #include "large/frames.h"
-#include "large/habits.h"
+#include "large/free_list.h"
 #include "large/placement.h"
-#include "large/shelf.h"
+#include "large/size_history.h"
 
 typedef struct LargeHeap {
     Frames frames;
@@ -15,9 +15,9 @@ typedef struct LargeHeap {
     Usage usage;
     atomic_bool prealloc_due;
     uint16_t ticks, forks;
-    uint64_t stocked_lanes; /* a bit for each shelf that is open */
-    Habits habits;
-    Shelf shelves[LANE_COUNT];
+    uint64_t open_lists; /* a bit for each free list that is open */
+    SizeHistory size_history;
+    FreeList free_lists[SHARD_COUNT];
 } LargeHeap;
 
 #endif

@@ -5,13 +5,13 @@
 
 #include "large/frames.h"
 
-typedef enum HugeTerms {
-    HUGE_LENT,    /* a few, on loan */
-    HUGE_TRUSTED, /* on loan too, but enough for the whole span */
-    HUGE_ASKED    /* all, with no loan */
-} HugeTerms;
+typedef enum HugePolicy {
+    HUGE_FEW,        /* a few, on loan */
+    HUGE_WHOLE_SPAN, /* on loan too, but enough for the whole span */
+    HUGE_ALL         /* all, with no loan */
+} HugePolicy;
 
 /* For the frames of a span that are marked `newborn`. */
-void huge_pages_deal(Frames *frames, Span span, HugeTerms terms);
+void huge_pages_assign(Frames *frames, Span span, HugePolicy policy);
 
 #endif

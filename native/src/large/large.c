@@ -11,99 +11,97 @@ void large_init(LargeHeap *heap, Budget *budget) {
     heap->frames.budget = budget;
 }
 
-static void find_stale_ends(Span span, BlockGrant *grant) {
+static void find_stale_ends(Span span, NewBlock *made) {
     BitRun touched = span_frames(span);
     size_t last = touched.end - 1, head_end = last;
     while (head_end > touched.first && bit_get(span.region->pristine, head_end - 1))
         head_end--;
-    grant->stale_head = excess_over(frame_start(span.region, head_end), span.start);
+    made->stale_head = excess_over(frame_start(span.region, head_end), span.start);
     if (!bit_get(span.region->pristine, last))
-        grant->stale_tail =
+        made->stale_tail =
             smaller(span.size, span.start + span.size - frame_start(span.region, last));
 }
 
-static bool takes_fresh_pages(LargeHeap *heap, const BlockRequest *request, size_t size) {
-    bool sparse = habits_expect_sparse(&heap->habits, size);
+static bool takes_fresh_pages(LargeHeap *heap, const BlockSpec *spec, size_t size) {
+    bool sparse = size_history_expect_sparse(&heap->size_history, size);
     /* Pre-allocated memory is there so that nothing has to fault. */
-    return (sparse || (request->zeroed && request->size >= FRESH_ZEROS_MIN)) &&
-           peek(&heap->usage.capacity) + request->size > heap->frames.prealloc;
+    return (sparse || (spec->zeroed && spec->size >= FRESH_ZEROS_MIN)) &&
+           peek(&heap->usage.capacity) + spec->size > heap->frames.prealloc;
 }
 
-static SiteWish wish_for(const BlockRequest *request) {
-    return (SiteWish){.size = round_up(larger(request_footprint(request), LARGE_MIN), machine.page),
-                      .alignment = larger(request->alignment, machine.page)};
+static FitSpec fit_for(const BlockSpec *spec) {
+    return (FitSpec){.size = round_up(larger(spec_footprint(spec), LARGE_MIN), machine.page),
+                     .alignment = larger(spec->alignment, machine.page)};
 }
 
-static void hand_out(LargeHeap *heap, Extent *block, const BlockRequest *request,
-                     BlockGrant *grant) {
-    block->requested = request->size;
-    block->tag = (uint8_t)request->tag;
-    block->guarded = request->guarded;
+static void hand_out(LargeHeap *heap, Extent *block, const BlockSpec *spec, NewBlock *made) {
+    block->asked_size = spec->size;
+    block->tag = (uint8_t)spec->tag;
+    block->guarded = spec->guarded;
     large_list(heap, block);
     large_count(heap, block);
     heap->usage.allocations++;
     checkers_note(block->start, block->size, true);
-    habits_note_block(&heap->habits, block, request->zeroed);
-    *grant = (BlockGrant){.start = block->start, .capacity = block->size};
-    if (request->zeroed)
-        find_stale_ends(span_of(block), grant);
+    size_history_note_block(&heap->size_history, block, spec->zeroed);
+    *made = (NewBlock){.start = block->start, .capacity = block->size};
+    if (spec->zeroed)
+        find_stale_ends(span_of(block), made);
 }
 
 /* For a block that cannot be found meanwhile. */
 static void reset_pages(LargeHeap *heap, const Extent *block) {
     Span span = span_of(block);
-    locks_step_aside(&heap->frames.locks, (AddressRun){0});
+    locks_before_syscall(&heap->frames.locks, (AddressRun){0});
     span_reset(span);
-    locks_step_back(&heap->frames.locks);
+    locks_after_syscall(&heap->frames.locks);
 }
 
-static void stock(LargeHeap *heap, size_t lane, Extent *block, bool reusable) {
+static void enrol(LargeHeap *heap, size_t shard_index, Extent *block, bool reusable) {
     if (reusable && !block->needs_reset)
-        shelf_stock(heap, lane, block);
+        free_list_enrol(heap, shard_index, block);
 }
 
-bool large_allocate_warm(LargeHeap *heap, const BlockRequest *request, bool reusable,
-                         BlockGrant *grant) {
-    size_t lane = own_lane();
-    Extent *block = reusable && !request->zeroed && request->alignment <= machine.page
-                        ? shelf_reuse(heap, lane, request->size, request->tag)
+bool large_allocate_warm(LargeHeap *heap, const BlockSpec *spec, bool reusable, NewBlock *made) {
+    size_t shard_index = own_shard();
+    Extent *block = reusable && !spec->zeroed && spec->alignment <= machine.page
+                        ? free_list_reuse(heap, shard_index, spec->size, spec->tag)
                         : NULL;
     if (block) {
-        *grant = (BlockGrant){.start = block->start, .capacity = block->size};
+        *made = (NewBlock){.start = block->start, .capacity = block->size};
         return true;
     }
-    shelf_free_idle(heap, &heap->shelves[lane]);
-    SiteWish wish = wish_for(request);
-    if (heap->prealloc_due || habits_need_reset(&heap->habits, wish.size))
+    free_list_free_idle(heap, &heap->free_lists[shard_index]);
+    FitSpec fit = fit_for(spec);
+    if (heap->prealloc_due || size_history_need_reset(&heap->size_history, fit.size))
         return false;
-    block = large_place_warm(heap, wish, takes_fresh_pages(heap, request, wish.size));
+    block = large_place_warm(heap, fit, takes_fresh_pages(heap, spec, fit.size));
     if (!block)
         return false;
     block->needs_reset = false;
-    hand_out(heap, block, request, grant);
-    stock(heap, lane, block, reusable);
+    hand_out(heap, block, spec, made);
+    enrol(heap, shard_index, block, reusable);
     return true;
 }
 
-inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, BackingStyle style,
-                                bool reusable, BlockGrant *grant) {
+inferpool_status large_allocate(LargeHeap *heap, const BlockSpec *spec, BackingStyle style,
+                                bool reusable, NewBlock *made) {
     if (heap->prealloc_due)
         large_preallocate(heap, style.credit);
-    size_t lane = own_lane();
-    SiteWish wish = wish_for(request);
+    size_t shard_index = own_shard();
+    FitSpec fit = fit_for(spec);
     /* Idle blocks must not count against the limit, or make the heap add or move a frame. */
-    shelf_free_idle(heap, &heap->shelves[lane]);
-    if (heap->stocked_lanes & ~(UINT64_C(1) << lane) &&
-        (!credit_is_ample(style.credit, 2 * wish.size) || !large_has_warm_site(heap, wish)))
-        shelves_free_idle(heap);
-    if (!frames_may_afford(&heap->frames, style.credit, wish.size))
+    free_list_free_idle(heap, &heap->free_lists[shard_index]);
+    if (heap->open_lists & ~(UINT64_C(1) << shard_index) &&
+        (!credit_is_ample(style.credit, 2 * fit.size) || !large_has_warm_hole(heap, fit)))
+        free_lists_free_idle(heap);
+    if (!frames_may_afford(&heap->frames, style.credit, fit.size))
         return INFERPOOL_ERROR_LIMIT;
-    style.fresh = takes_fresh_pages(heap, request, wish.size);
-    style.dense = !request->zeroed && habits_expect_dense(&heap->habits, wish.size);
+    style.fresh = takes_fresh_pages(heap, spec, fit.size);
+    style.dense = !spec->zeroed && size_history_expect_dense(&heap->size_history, fit.size);
     size_t resident = heap->frames.resident;
     Extent *block;
     for (;;) {
-        block = large_place(heap, wish);
+        block = large_place(heap, fit);
         if (!block)
             return INFERPOOL_ERROR_NO_MEMORY;
         BackingResult result = frames_claim(&heap->frames, span_of(block), style);
@@ -113,12 +111,12 @@ inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, Ba
         if (result == BACKING_SHORT)
             return INFERPOOL_ERROR_LIMIT;
     }
-    block->needs_reset = habits_need_reset(&heap->habits, block->size);
+    block->needs_reset = size_history_need_reset(&heap->size_history, block->size);
     if (block->needs_reset)
         reset_pages(heap, block);
-    hand_out(heap, block, request, grant);
-    grant->grown = excess_over(heap->frames.resident, resident);
-    stock(heap, lane, block, reusable);
+    hand_out(heap, block, spec, made);
+    made->grown = excess_over(heap->frames.resident, resident);
+    enrol(heap, shard_index, block, reusable);
     return INFERPOOL_OK;
 }
 

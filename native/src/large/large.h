@@ -4,10 +4,10 @@
 #define LARGE_LARGE_H
 
 #include "large/backing.h"
-#include "large/listing.h"
+#include "large/block_table.h"
+#include "large/fit.h"
+#include "large/free_lists.h"
 #include "large/release.h"
-#include "large/shelves.h"
-#include "large/site.h"
 
 void large_init(LargeHeap *heap, Budget *budget);
 
@@ -26,7 +26,7 @@ static inline void large_lock(LargeHeap *heap) {
 }
 
 /* The same, but others may place and free blocks during a move or a release. */
-static inline void large_lock_loosely(LargeHeap *heap) {
+static inline void large_lock_yielding(LargeHeap *heap) {
     locks_take_frames(&heap->frames.locks, true);
     large_lock_blocks(heap);
 }
@@ -39,31 +39,30 @@ static inline void large_unlock(LargeHeap *heap) {
 /* Under the `blocks` lock at least. */
 
 /* Fails if the request takes new memory, a move or another system call. */
-bool large_allocate_warm(LargeHeap *heap, const BlockRequest *request, bool reusable,
-                         BlockGrant *grant);
+bool large_allocate_warm(LargeHeap *heap, const BlockSpec *spec, bool reusable, NewBlock *made);
 /* Whether freeing the block takes system calls, and so both locks. */
 bool large_free_resets(const LargeHeap *heap, const Extent *block);
-/* For a block that is on no shelf, as with large_resize. */
+/* For a block that is on no free list, as with large_resize. */
 void large_free(LargeHeap *heap, Extent *block);
 
 /* Under both locks. */
 
-inferpool_status large_allocate(LargeHeap *heap, const BlockRequest *request, BackingStyle style,
-                                bool reusable, BlockGrant *grant);
+inferpool_status large_allocate(LargeHeap *heap, const BlockSpec *spec, BackingStyle style,
+                                bool reusable, NewBlock *made);
 /* In place or by moving pages. INFERPOOL_ERROR_NO_MEMORY means that it takes a copy. */
 inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, BackingStyle style,
-                              BlockGrant *grant);
+                              NewBlock *made);
 inferpool_status large_preallocate(LargeHeap *heap, Credit *credit);
 inferpool_status large_check(LargeHeap *heap);
 
 /* With no lock held. */
 
-/* One tick of the reaper. Returns whether some spare memory is still within the window. */
+/* One tick of the release thread. Returns whether some spare memory is still within the window. */
 bool large_tick(LargeHeap *heap);
 /* Releases cached frames, and returns how many bytes. */
-size_t large_shed(LargeHeap *heap, size_t bytes);
+size_t large_evict(LargeHeap *heap, size_t bytes);
 /* The same in steps, between which other threads can get frames. */
-size_t large_shed_gently(LargeHeap *heap, size_t bytes);
+size_t large_evict_in_steps(LargeHeap *heap, size_t bytes);
 
 static inline bool large_owns(const LargeHeap *heap, uintptr_t address) {
     const Ranges *ranges = &heap->frames.ranges;

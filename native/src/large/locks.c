@@ -23,24 +23,24 @@ void locks_drop_blocks(LargeLocks *locks) {
     mutex_unlock(&locks->blocks, LOCK_LARGE);
 }
 
-void locks_take_frames(LargeLocks *locks, bool may_step_aside) {
+void locks_take_frames(LargeLocks *locks, bool drops_for_syscalls) {
     mutex_lock(&locks->frames, LOCK_FRAMES);
-    locks->may_step_aside = may_step_aside;
+    locks->drops_for_syscalls = drops_for_syscalls;
 }
 
 void locks_drop_frames(LargeLocks *locks) {
     mutex_unlock(&locks->frames, LOCK_FRAMES);
 }
 
-void locks_step_aside(LargeLocks *locks, AddressRun leaving) {
-    if (!locks->may_step_aside)
+void locks_before_syscall(LargeLocks *locks, AddressRun leaving) {
+    if (!locks->drops_for_syscalls)
         return;
     locks->in_transit = leaving;
     locks_drop_blocks(locks);
 }
 
-void locks_step_back(LargeLocks *locks) {
-    if (!locks->may_step_aside)
+void locks_after_syscall(LargeLocks *locks) {
+    if (!locks->drops_for_syscalls)
         return;
     locks_take_blocks(locks);
     locks->in_transit = (AddressRun){0};

@@ -14,7 +14,7 @@
 typedef struct LargeLocks {
     _Alignas(CACHE_LINE) pthread_mutex_t blocks;
     AddressRun in_transit; /* nothing is placed here */
-    bool may_step_aside;
+    bool drops_for_syscalls;
     /* For benchmarks: how long `blocks` has been held, while `timed`. */
     bool timed;
     uint64_t locked_at_ns;
@@ -25,14 +25,14 @@ typedef struct LargeLocks {
 void locks_init(LargeLocks *locks);
 void locks_take_blocks(LargeLocks *locks);
 void locks_drop_blocks(LargeLocks *locks);
-/* Without `may_step_aside`, nothing in the heap changes from when `blocks` is taken too. */
-void locks_take_frames(LargeLocks *locks, bool may_step_aside);
+/* Without `drops_for_syscalls`, nothing in the heap changes from when `blocks` is taken too. */
+void locks_take_frames(LargeLocks *locks, bool drops_for_syscalls);
 void locks_drop_frames(LargeLocks *locks);
 
 /* Around a system call that takes the memory from these addresses. Blocks may come and go
  * elsewhere meanwhile, so what was known of holes and of unused frames is stale afterwards. */
-void locks_step_aside(LargeLocks *locks, AddressRun leaving);
-void locks_step_back(LargeLocks *locks);
+void locks_before_syscall(LargeLocks *locks, AddressRun leaving);
+void locks_after_syscall(LargeLocks *locks);
 
 static inline bool is_in_transit(const LargeLocks *locks, uintptr_t start, size_t size) {
     AddressRun leaving = locks->in_transit;

@@ -117,7 +117,7 @@ Extent *placement_take(Placement *placement, Extent *hole, uintptr_t start, size
         hole_tree_insert(&placement->holes, hole);
     }
     block->state = EXTENT_BLOCK;
-    block->ticket = NO_TICKET;
+    block->list_mark = NO_LIST_MARK;
     cut_to(placement, block, size);
     return block;
 }

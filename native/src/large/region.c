@@ -14,9 +14,9 @@ Region *region_create(AddressRun run) {
     if (!made)
         return NULL;
     *made = (Region){.start = run.start, .frame_count = frame_count, .metadata_size = size};
-    uint64_t **bitmaps[BITMAP_COUNT] = {&made->occupied, &made->whole,       &made->split,
-                                        &made->pristine, &made->own_mapping, &made->used_lately,
-                                        &made->newborn,  &made->on_loan,     &made->scratch};
+    uint64_t **bitmaps[BITMAP_COUNT] = {&made->occupied,     &made->whole,       &made->split,
+                                        &made->pristine,     &made->own_mapping, &made->used_lately,
+                                        &made->needs_advice, &made->unconfirmed, &made->scratch};
     uint64_t *next = (uint64_t *)(made + 1);
     for (size_t i = 0; i < BITMAP_COUNT; i++, next += words)
         *bitmaps[i] = next;

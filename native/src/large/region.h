@@ -18,7 +18,8 @@ typedef struct Frame {
     /* Pages under blocks that cover the frame in part. One that covers it all sets none. */
     _Alignas(CACHE_LINE) uint64_t used[PAGE_WORDS];
     uint64_t backed[PAGE_WORDS]; /* of a split frame: the pages that are charged */
-    uint64_t seams[PAGE_WORDS];  /* pages at which a mapping may begin; a whole frame has none */
+    uint64_t
+        boundaries[PAGE_WORDS]; /* pages at which a mapping may begin; a whole frame has none */
     uint8_t idle_ticks;
     bool forked; /* it was whole at a fork, so another process may map its huge page */
 } Frame;
@@ -31,11 +32,11 @@ typedef struct Region {
     size_t fenced_bytes; /* of those: lost pages in frames that are still used */
     /* A bit a frame: */
     uint64_t *occupied, *whole, *split;
-    uint64_t *pristine;    /* nothing was freed here since it was absent: unused pages are zero */
-    uint64_t *own_mapping; /* a move or advice may have made it a mapping of its own */
-    uint64_t *used_lately; /* since the reaper's last tick */
-    uint64_t *newborn;     /* fresh, and yet to be told which size of page to use */
-    uint64_t *on_loan;     /* a huge page that has not been seen written: see huge.c */
+    uint64_t *pristine;     /* nothing was freed here since it was absent: unused pages are zero */
+    uint64_t *own_mapping;  /* a move or advice may have made it a mapping of its own */
+    uint64_t *used_lately;  /* since the release thread's last tick */
+    uint64_t *needs_advice; /* fresh, and yet to be told which size of page to use */
+    uint64_t *unconfirmed;  /* a huge page that has not been seen written: see huge.c */
     uint64_t *scratch;
     Frame *frames;
     Extent **block_at; /* by offset / LARGE_MIN, since no two blocks start closer than that */
@@ -116,8 +117,8 @@ static inline bool frame_is_partly_used(const Region *region, size_t index) {
     return any != 0;
 }
 
-static inline size_t frame_seam_count(const Frame *frame) {
-    return bits_count(frame->seams, 0, MAX_PAGES_PER_FRAME);
+static inline size_t frame_boundary_count(const Frame *frame) {
+    return bits_count(frame->boundaries, 0, MAX_PAGES_PER_FRAME);
 }
 
 /* Of a frame that is not whole. */

@@ -12,7 +12,7 @@ static size_t release_top(Frames *frames, Region *region, BitRun run, size_t byt
     return first < run.end && frames_release(frames, region, first, run.end) ? charged : 0;
 }
 
-size_t frames_shed_cached(Frames *frames, size_t bytes, size_t keep) {
+size_t frames_evict_cached(Frames *frames, size_t bytes, size_t keep) {
     size_t released = 0;
     FOR_EACH_REGION (region, frames) {
         /* From the top, since placement comes back to low addresses first. */
@@ -62,9 +62,9 @@ static size_t release_spare_pages(Frames *frames, Region *region, size_t index, 
     if (bit_get(region->whole, index) && !frames_split(frames, region, index))
         return 0;
     bool may_be_huge = frame_charge(region, index) == machine.frame;
-    locks_step_aside(&frames->locks, frame_addresses(region, (BitRun){index, index + 1}));
+    locks_before_syscall(&frames->locks, frame_addresses(region, (BitRun){index, index + 1}));
     size_t end = discard_pages(frame_start(region, index), spare, may_be_huge);
-    locks_step_back(&frames->locks);
+    locks_after_syscall(&frames->locks);
     for (BitRun run = {0, 0}; bits_next_run(spare, end, &run);)
         bits_put(region->frames[index].backed, run.first, run.end, false);
     size_t released = bits_count(spare, 0, end) << machine.page_shift;
@@ -74,7 +74,7 @@ static size_t release_spare_pages(Frames *frames, Region *region, size_t index, 
     return released;
 }
 
-size_t frames_shed_partial(Frames *frames, size_t bytes, size_t keep) {
+size_t frames_evict_partial(Frames *frames, size_t bytes, size_t keep) {
     size_t released = 0;
     FOR_EACH_REGION (region, frames)
         for (size_t index = region->writable; index-- > 0 && released < bytes;)
@@ -83,7 +83,7 @@ size_t frames_shed_partial(Frames *frames, size_t bytes, size_t keep) {
     return released;
 }
 
-size_t frames_shed_edges(Frames *frames, Span span, size_t keep) {
+size_t frames_evict_edges(Frames *frames, Span span, size_t keep) {
     BitRun touched = span_frames(span);
     return release_spare_pages(frames, span.region, touched.first, keep) +
            release_spare_pages(frames, span.region, touched.end - 1, keep);
@@ -147,9 +147,9 @@ bool frames_release_idle(Frames *frames, ReleaseCursor *cursor) {
 
 static void map_afresh(Frames *frames, Region *region, BitRun run) {
     AddressRun fresh = frame_addresses(region, run);
-    locks_step_aside(&frames->locks, fresh);
+    locks_before_syscall(&frames->locks, fresh);
     OsOutcome outcome = os_map_afresh(fresh.start, fresh.size);
-    locks_step_back(&frames->locks);
+    locks_after_syscall(&frames->locks);
     if (outcome == OS_LOST)
         frames_retire(frames, region, run);
     else if (frames->always_huge)
@@ -218,5 +218,5 @@ void frames_after_fork(Frames *frames, bool in_child) {
         }
     }
     if (in_child)
-        frames_shed_cached(frames, SIZE_MAX, 0);
+        frames_evict_cached(frames, SIZE_MAX, 0);
 }

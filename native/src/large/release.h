@@ -8,10 +8,10 @@
 /* Background releases take this many frames in one hold of the locks. */
 #define FRAMES_PER_STEP 8
 
-size_t frames_shed_cached(Frames *frames, size_t bytes, size_t keep);
-size_t frames_shed_partial(Frames *frames, size_t bytes, size_t keep);
-size_t frames_shed_edges(Frames *frames, Span span, size_t keep);
-/* One tick of the reaper. Returns whether some spare memory is still within the window. */
+size_t frames_evict_cached(Frames *frames, size_t bytes, size_t keep);
+size_t frames_evict_partial(Frames *frames, size_t bytes, size_t keep);
+size_t frames_evict_edges(Frames *frames, Span span, size_t keep);
+/* One tick of the release thread. Returns whether some spare memory is still within the window. */
 bool frames_age(Frames *frames);
 
 typedef struct ReleaseCursor {

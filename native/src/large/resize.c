@@ -41,34 +41,34 @@ static inferpool_status resize_in_place(LargeHeap *heap, Extent *block, size_t c
 }
 
 /* The frames that a block owns alone, and the ones that they move to. */
-typedef struct Journey {
+typedef struct FrameMove {
     Region *from, *to;
     size_t from_first, to_first, count;
-} Journey;
+} FrameMove;
 
 /* By copying: a move back could fail in turn, and take the block's own addresses with it. */
-static void bring_back(Frames *frames, Journey journey, size_t moved) {
+static void bring_back(Frames *frames, FrameMove move, size_t moved) {
     for (size_t i = 0; i < moved; i++)
-        frames_copy(frames, journey.to, journey.to_first + i, journey.from, journey.from_first + i);
+        frames_copy(frames, move.to, move.to_first + i, move.from, move.from_first + i);
 }
 
-static bool move_frame(Frames *frames, Journey journey, size_t nth) {
-    size_t from = journey.from_first + nth, to = journey.to_first + nth;
-    if (!frame_is_absent(journey.to, to))
-        frames_release(frames, journey.to, to, to + 1);
-    if (!frame_is_absent(journey.to, to))
+static bool move_frame(Frames *frames, FrameMove move, size_t nth) {
+    size_t from = move.from_first + nth, to = move.to_first + nth;
+    if (!frame_is_absent(move.to, to))
+        frames_release(frames, move.to, to, to + 1);
+    if (!frame_is_absent(move.to, to))
         return false;
-    if (!frame_seam_count(&journey.from->frames[from]))
+    if (!frame_boundary_count(&move.from->frames[from]))
         return frames_can_move(frames) &&
-               frames_move(frames, journey.from, from, journey.to, to) == OS_DONE;
-    frames_copy(frames, journey.from, from, journey.to, to);
+               frames_move(frames, move.from, from, move.to, to) == OS_DONE;
+    frames_copy(frames, move.from, from, move.to, to);
     return true;
 }
 
-static bool move_frames(Frames *frames, Journey journey) {
-    for (size_t i = 0; i < journey.count; i++) {
-        if (!move_frame(frames, journey, i)) {
-            bring_back(frames, journey, i);
+static bool move_frames(Frames *frames, FrameMove move) {
+    for (size_t i = 0; i < move.count; i++) {
+        if (!move_frame(frames, move, i)) {
+            bring_back(frames, move, i);
             return false;
         }
     }
@@ -79,8 +79,8 @@ static bool move_frames(Frames *frames, Journey journey) {
 static inferpool_status relocate(LargeHeap *heap, const Extent *block, const Extent *target,
                                  BackingStyle style) {
     BitRun owned = span_full_frames(span_of(block));
-    Journey journey = {block->region, target->region, owned.first,
-                       span_full_frames(span_of(target)).first, owned.end - owned.first};
+    FrameMove move = {block->region, target->region, owned.first,
+                      span_full_frames(span_of(target)).first, owned.end - owned.first};
     size_t head_size = frame_start(block->region, owned.first) - block->start;
     size_t tail_offset = frame_start(block->region, owned.end) - block->start;
     Span head = {target->region, target->start, head_size};
@@ -91,7 +91,7 @@ static inferpool_status relocate(LargeHeap *heap, const Extent *block, const Ext
         return status;
     status = status_of(frames_claim(&heap->frames, tail, style));
     if (status == INFERPOOL_OK) {
-        if (!move_frames(&heap->frames, journey))
+        if (!move_frames(&heap->frames, move))
             status = INFERPOOL_ERROR_NO_MEMORY;
         span_vacate(tail);
     }
@@ -111,8 +111,8 @@ static inferpool_status grow_by_moving(LargeHeap *heap, Extent **block, size_t c
     BitRun owned = span_full_frames(span_of(*block));
     if (owned.first >= owned.end || !heap->frames.move_pages)
         return INFERPOOL_ERROR_NO_MEMORY;
-    SiteWish wish = {capacity, machine.frame, (*block)->start & (machine.frame - 1)};
-    Extent *target = large_place(heap, wish);
+    FitSpec fit = {capacity, machine.frame, (*block)->start & (machine.frame - 1)};
+    Extent *target = large_place(heap, fit);
     if (!target)
         return INFERPOOL_ERROR_NO_MEMORY;
     checkers_note(target->start, target->size, true);
@@ -133,28 +133,28 @@ static inferpool_status grow_by_moving(LargeHeap *heap, Extent **block, size_t c
 }
 
 inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, BackingStyle style,
-                              BlockGrant *grant) {
+                              NewBlock *made) {
     size_t capacity = round_up(larger(size, LARGE_MIN), machine.page);
     size_t resident = heap->frames.resident, before = block->size;
     if (capacity > block->size &&
         !frames_may_afford(&heap->frames, style.credit, capacity - block->size))
         return INFERPOOL_ERROR_LIMIT;
-    size_t requested = block->requested;
+    size_t asked_size = block->asked_size;
     large_unlist(heap, block);
     inferpool_status status =
         capacity == block->size ? INFERPOOL_OK : resize_in_place(heap, block, capacity, style);
     if (status == INFERPOOL_ERROR_NO_MEMORY && capacity > block->size)
         status = grow_by_moving(heap, &block, capacity, style);
     if (status == INFERPOOL_OK) {
-        block->requested = size;
+        block->asked_size = size;
         block->needs_reset = true;
         if (capacity > before && capacity >= ALWAYS_MAPPED_BYTES)
             span_reset((Span){block->region, block->start + before, capacity - before});
-        *grant = (BlockGrant){.start = block->start,
-                              .capacity = block->size,
-                              .grown = excess_over(heap->frames.resident, resident)};
+        *made = (NewBlock){.start = block->start,
+                           .capacity = block->size,
+                           .grown = excess_over(heap->frames.resident, resident)};
     }
-    usage_remove(&heap->usage, requested, before, block->tag);
+    usage_remove(&heap->usage, asked_size, before, block->tag);
     large_count(heap, block);
     large_list(heap, block);
     return status;

@@ -6,12 +6,12 @@
 static void let_others_in(LargeHeap *heap) {
     large_unlock(heap);
     sched_yield();
-    large_lock_loosely(heap);
+    large_lock_yielding(heap);
 }
 
 bool large_tick(LargeHeap *heap) {
-    large_lock_loosely(heap);
-    shelves_clear(heap);
+    large_lock_yielding(heap);
+    free_lists_clear(heap);
     bool waiting = frames_age(&heap->frames);
     heap->ticks++;
     for (ReleaseCursor cursor = {0, SIZE_MAX}; frames_release_idle(&heap->frames, &cursor);)
@@ -21,18 +21,18 @@ bool large_tick(LargeHeap *heap) {
     return waiting;
 }
 
-size_t large_shed(LargeHeap *heap, size_t bytes) {
-    large_lock_loosely(heap);
-    shelves_free_idle(heap);
-    size_t released = frames_shed_cached(&heap->frames, bytes, heap->frames.prealloc);
+size_t large_evict(LargeHeap *heap, size_t bytes) {
+    large_lock_yielding(heap);
+    free_lists_free_idle(heap);
+    size_t released = frames_evict_cached(&heap->frames, bytes, heap->frames.prealloc);
     large_unlock(heap);
     return released;
 }
 
-size_t large_shed_gently(LargeHeap *heap, size_t bytes) {
+size_t large_evict_in_steps(LargeHeap *heap, size_t bytes) {
     size_t released = 0;
     for (size_t step = 1; step && released < bytes; released += step) {
-        step = large_shed(heap, smaller(bytes - released, FRAMES_PER_STEP * machine.frame));
+        step = large_evict(heap, smaller(bytes - released, FRAMES_PER_STEP * machine.frame));
         sched_yield();
     }
     return released;

@@ -10,7 +10,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Figures shown;
 static uint64_t shown_to; /* the membership in which it was written */
-static uint64_t identity, benefactor;
+static uint64_t identity, parent_id;
 static atomic_bool is_listening;
 
 void account_lock(void) {
@@ -41,10 +41,10 @@ bool account_shows(const Figures *figures) {
  */
 static void write_shown(LedgerAccount *account) {
     account->identity = own_identity();
-    account->benefactor = benefactor;
+    account->parent_id = parent_id;
     account->listening = is_listening;
     account->inherited = shown.inherited;
-    account->bequeathed = shown.bequeathed;
+    account->shared_with_children = shown.shared_with_children;
     account->writable = shown.writable;
     account->untouched = shown.untouched;
     account->claimed = shown.claimed;
@@ -64,13 +64,13 @@ void account_write(const Figures *figures) {
     account->edits++;
 }
 
-void account_write_use(size_t cached, size_t standing) {
+void account_write_use(size_t cached, size_t baseline) {
     /* Every request comes here, and the file is verified often enough when room is looked at. */
     LedgerAccount *account = ledger_own_slot() || ledger_verify() ? own_account() : NULL;
     if (!account)
         return;
     account->cached = cached;
-    account->standing = standing;
+    account->baseline = baseline;
     if (shown_to != ledger_membership())
         account_write(&shown);
 }
@@ -80,7 +80,7 @@ void account_before_fork(void) {
 }
 
 void account_after_fork_in_child(void) {
-    benefactor = identity;
+    parent_id = identity;
     identity = 0;
     is_listening = false;
 }
@@ -96,10 +96,10 @@ bool account_is_listening(void) {
     return is_listening;
 }
 
-_Atomic uint32_t *account_doorbell(void) {
+_Atomic uint32_t *account_wake_futex(void) {
     static _Atomic uint32_t outside_a_group;
     LedgerAccount *account = own_account();
-    return account ? &account->doorbell : &outside_a_group;
+    return account ? &account->wake_futex : &outside_a_group;
 }
 
 bool account_is_asked(void) {

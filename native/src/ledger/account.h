@@ -1,4 +1,4 @@
-/* This process's own entry in the ledger, and its end of the doorbell that siblings ring. */
+/* This process's own entry in the ledger, and its end of the wake futex that siblings ring. */
 #ifndef LEDGER_ACCOUNT_H
 #define LEDGER_ACCOUNT_H
 
@@ -6,7 +6,7 @@
 
 /* As in LedgerAccount. */
 typedef struct Figures {
-    size_t claimed, untouched, held, overdrawn, inherited, bequeathed, writable;
+    size_t claimed, untouched, held, overdrawn, inherited, shared_with_children, writable;
 } Figures;
 
 /* Held from reading figures to writing them, so that old ones never overwrite new. */
@@ -18,7 +18,7 @@ void account_unlock(void);
 bool account_shows(const Figures *figures);
 /* These two check the ledger first, so they may move to a new file. */
 void account_write(const Figures *figures);
-void account_write_use(size_t cached, size_t standing);
+void account_write_use(size_t cached, size_t baseline);
 /* Notes whose memory the child shares. */
 void account_before_fork(void);
 void account_after_fork_in_child(void);
@@ -29,7 +29,7 @@ void account_after_fork_in_child(void);
 void account_listen(bool listening);
 bool account_is_listening(void);
 /* Outside a group, a word of the process's own. */
-_Atomic uint32_t *account_doorbell(void);
+_Atomic uint32_t *account_wake_futex(void);
 bool account_is_asked(void);
 
 typedef struct Ask {

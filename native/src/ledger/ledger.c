@@ -42,12 +42,12 @@ uint32_t ledger_changes(void) {
     return header()->changes;
 }
 
-void ledger_await_change(uint32_t seen, uint64_t patience_ns) {
-    futex_wait(&header()->changes, seen, patience_ns);
+void ledger_await_change(uint32_t seen, uint64_t timeout_ns) {
+    futex_wait(&header()->changes, seen, timeout_ns);
 }
 
 void ledger_announce_change(void) {
-    futex_ring(&header()->changes);
+    futex_notify(&header()->changes);
 }
 
 LedgerSlot *ledger_own_slot(void) {
@@ -78,7 +78,7 @@ static void leave(void) {
     if (ledger_file_health(&file) != LEDGER_CUT) {
         uint64_t token = own_token;
         atomic_compare_exchange_strong(&own_slot->token, &token, 0);
-        futex_ring(&own_slot->account.doorbell);
+        futex_notify(&own_slot->account.wake_futex);
         ledger_announce_change();
     }
     retire_mapping();
@@ -101,7 +101,7 @@ static const char *occupy_slot(void) {
     joins++;
     mapped = ledger;
     own_slot = &ledger->slots[index];
-    futex_ring(&header_outside_a_group.changes);
+    futex_notify(&header_outside_a_group.changes);
     return NULL;
 }
 

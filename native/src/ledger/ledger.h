@@ -53,7 +53,7 @@ uint64_t ledger_take_ticket(void);
 /* Read the count, check the condition, then wait. Outside a group the count is the process's own.
  * A death announces nothing, so wait in short spells. */
 uint32_t ledger_changes(void);
-void ledger_await_change(uint32_t seen, uint64_t patience_ns);
+void ledger_await_change(uint32_t seen, uint64_t timeout_ns);
 void ledger_announce_change(void);
 
 #endif

@@ -19,18 +19,18 @@ typedef struct LedgerArea {
 /* The budget's part. Figures are bytes. */
 typedef struct LedgerAccount {
     /* Written by its owner alone. */
-    _Atomic uint64_t edits;      /* rises with each change of the figures */
-    _Atomic uint64_t claimed;    /* held or reserved */
-    _Atomic uint64_t untouched;  /* at least the part of that which the kernel has yet to charge */
-    _Atomic uint64_t held;       /* resident and overdrawn */
-    _Atomic uint64_t overdrawn;  /* the part of that which is past a limit */
-    _Atomic uint64_t cached;     /* not live, as last noted */
-    _Atomic uint64_t standing;   /* live outside any request, as last noted */
-    _Atomic uint64_t inherited;  /* shared with the process that it was forked from */
-    _Atomic uint64_t writable;   /* the part of that which may yet be copied */
-    _Atomic uint64_t bequeathed; /* shared with its children */
-    _Atomic uint64_t identity, benefactor; /* of the owner, and of that process */
-    _Atomic uint64_t listening;            /* whether a thread answers the doorbell */
+    _Atomic uint64_t edits;     /* rises with each change of the figures */
+    _Atomic uint64_t claimed;   /* held or reserved */
+    _Atomic uint64_t untouched; /* at least the part of that which the kernel has yet to charge */
+    _Atomic uint64_t held;      /* resident and overdrawn */
+    _Atomic uint64_t overdrawn; /* the part of that which is past a limit */
+    _Atomic uint64_t cached;    /* not live, as last noted */
+    _Atomic uint64_t baseline;  /* live outside any request, as last noted */
+    _Atomic uint64_t inherited; /* shared with the process that it was forked from */
+    _Atomic uint64_t writable;  /* the part of that which may yet be copied */
+    _Atomic uint64_t shared_with_children; /* shared with its children */
+    _Atomic uint64_t identity, parent_id;  /* of the owner, and of that process */
+    _Atomic uint64_t listening;            /* whether a thread answers the wake futex */
     _Atomic uint64_t answered;             /* the latest ticket that it has dealt with */
     _Atomic uint64_t given;                /* in all its answers together */
 
@@ -40,7 +40,7 @@ typedef struct LedgerAccount {
     _Atomic uint64_t wanted;  /* the most that one of them needs */
     _Atomic uint64_t wished;  /* the most that one of them would like, in whole frames */
     _Atomic uint64_t ignored; /* one more than `answered` when a sibling gave up waiting */
-    _Atomic uint32_t doorbell;
+    _Atomic uint32_t wake_futex;
 } LedgerAccount;
 
 typedef struct LedgerSlot {

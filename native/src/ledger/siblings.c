@@ -5,7 +5,7 @@
 #include "base/os.h"
 #include "ledger/ledger.h"
 
-#define BID_PATIENCE (20 * MILLISECOND)
+#define BID_TIMEOUT (20 * MILLISECOND)
 #define BID_POLL (MILLISECOND / 10)
 /* A sibling that dies sends no answer. */
 #define ANSWER_POLL (10 * MILLISECOND)
@@ -33,7 +33,7 @@ static bool is_outranked(void) {
 
 void siblings_settle_bids(void) {
     siblings_end_bid();
-    uint64_t deadline = os_now_ns() + BID_PATIENCE;
+    uint64_t deadline = os_now_ns() + BID_TIMEOUT;
     while (is_outranked() && os_now_ns() < deadline)
         ledger_await_change(ledger_changes(), BID_POLL);
     for (LedgerMember member = {0}; ledger_next(&member);)
@@ -62,7 +62,7 @@ static bool any_owes_answer(uint64_t ticket) {
     return false;
 }
 
-static void give_up_on_the_silent(uint64_t ticket) {
+static void give_up_on_unanswered(uint64_t ticket) {
     for (LedgerMember member = {0}; ledger_next(&member);)
         if (owes_answer(&member, ticket))
             member.slot->account.ignored = member.slot->account.answered + 1;
@@ -82,13 +82,13 @@ bool siblings_ask(size_t bytes, bool is_pressing, uint64_t deadline_ns) {
         if (member.is_self || !account->listening)
             continue;
         raise_to(&account->asked, ticket);
-        futex_ring(&account->doorbell);
+        futex_notify(&account->wake_futex);
     }
     for (uint32_t seen = ledger_changes(); any_owes_answer(ticket); seen = ledger_changes()) {
         if (!is_pressing && given_so_far() - given >= bytes)
             break;
         if (os_now_ns() >= deadline_ns) {
-            give_up_on_the_silent(ticket);
+            give_up_on_unanswered(ticket);
             break;
         }
         ledger_await_change(seen, ANSWER_POLL);

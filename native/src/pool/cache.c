@@ -7,18 +7,18 @@
 /* Each heap keeps this much cache however the other grows, so that small swings cost nothing. */
 #define EXCHANGE_MIN ((size_t)8 << 20)
 
-size_t pool_shed(inferpool_pool *pool, size_t bytes, bool keep_prealloc) {
+size_t pool_evict(inferpool_pool *pool, size_t bytes, bool keep_prealloc) {
     Frames *frames = &pool->large.frames;
     size_t keep = keep_prealloc ? frames->prealloc : 0;
-    size_t released = frames_shed_cached(frames, bytes, keep);
-    released += small_shed(&pool->small, excess_over(bytes, released));
-    return released + frames_shed_partial(frames, excess_over(bytes, released), keep);
+    size_t released = frames_evict_cached(frames, bytes, keep);
+    released += small_evict(&pool->small, excess_over(bytes, released));
+    return released + frames_evict_partial(frames, excess_over(bytes, released), keep);
 }
 
 size_t inferpool_trim(inferpool_pool *pool) {
-    size_t released = large_shed(&pool->large, SIZE_MAX);
+    size_t released = large_evict(&pool->large, SIZE_MAX);
     pool_lock(pool);
-    released += pool_shed(pool, SIZE_MAX, true);
+    released += pool_evict(pool, SIZE_MAX, true);
     large_tidy(&pool->large);
     pool_unlock(pool);
     os_trim_libc();
@@ -27,8 +27,8 @@ size_t inferpool_trim(inferpool_pool *pool) {
 
 void pool_drop_cache(inferpool_pool *pool) {
     pool_lock(pool);
-    frames_shed_cached(&pool->large.frames, SIZE_MAX, pool->large.frames.prealloc);
-    small_shed(&pool->small, SIZE_MAX);
+    frames_evict_cached(&pool->large.frames, SIZE_MAX, pool->large.frames.prealloc);
+    small_evict(&pool->small, SIZE_MAX);
     pool_unlock(pool);
 }
 
@@ -38,7 +38,7 @@ bool pool_clear_if_empty(inferpool_pool *pool) {
     pool_lock(pool);
     bool empty = pool_capacity(pool) == 0;
     if (empty) {
-        small_shed(&pool->small, SIZE_MAX);
+        small_evict(&pool->small, SIZE_MAX);
         large_clear(&pool->large);
     }
     pool_unlock(pool);
@@ -60,23 +60,23 @@ void pool_cap_large_cache(inferpool_pool *pool, Span changed) {
     size_t excess = smaller(pool_cache_excess(pool), spare);
     if (!excess || frames->resident <= frames->prealloc)
         return;
-    size_t released = frames_shed_cached(frames, excess, frames->prealloc);
+    size_t released = frames_evict_cached(frames, excess, frames->prealloc);
     if (released < excess && changed.size)
-        released += frames_shed_edges(frames, changed, frames->prealloc);
-    frames_shed_partial(frames, excess_over(excess, released), frames->prealloc);
+        released += frames_evict_edges(frames, changed, frames->prealloc);
+    frames_evict_partial(frames, excess_over(excess, released), frames->prealloc);
 }
 
 void pool_cap_small_cache(inferpool_pool *pool, Slab *freed_in) {
-    if (pool_cache_excess(pool) && !small_shed_slab(&pool->small, freed_in))
-        pool_shed_depot(pool, SLAB_SIZE);
+    if (pool_cache_excess(pool) && !small_evict_slab(&pool->small, freed_in))
+        pool_evict_depot(pool, SLAB_SIZE);
 }
 
 /* Slabs are on no list during their release. The frames' lock keeps pool_lock out meanwhile, and no
  * allocation that has its memory needs it. */
 
-size_t pool_shed_depot(inferpool_pool *pool, size_t bytes) {
+size_t pool_evict_depot(inferpool_pool *pool, size_t bytes) {
     locks_take_frames(&pool->large.frames.locks, false);
-    size_t released = small_shed_depot(&pool->small, bytes);
+    size_t released = small_evict_depot(&pool->small, bytes);
     locks_drop_frames(&pool->large.frames.locks);
     return released;
 }
@@ -97,11 +97,11 @@ void pool_exchange_cache(inferpool_pool *pool, size_t grown, bool small_grew) {
     if (!small_grew) {
         size_t spare = excess_over(peek(&pool->small.depot.warm_bytes), EXCHANGE_MIN);
         if (spare)
-            pool_shed_depot(pool, smaller(spare, grown));
+            pool_evict_depot(pool, smaller(spare, grown));
         return;
     }
     pool->small_growth += grown;
     if (pool->small_growth < EXCHANGE_MIN)
         return;
-    large_shed(&pool->large, atomic_exchange(&pool->small_growth, 0));
+    large_evict(&pool->large, atomic_exchange(&pool->small_growth, 0));
 }

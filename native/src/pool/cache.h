@@ -1,11 +1,11 @@
-/* Giving unused memory back on demand. The reaper does it by time. */
+/* Giving unused memory back on demand. The release thread does it by time. */
 #ifndef POOL_CACHE_H
 #define POOL_CACHE_H
 
 #include "pool/pool.h"
 
 /* Under pool_lock: releases `bytes` or a little more, the cheapest first. */
-size_t pool_shed(inferpool_pool *pool, size_t bytes, bool keep_prealloc);
+size_t pool_evict(inferpool_pool *pool, size_t bytes, bool keep_prealloc);
 /* What is over the cache cap or the limit. */
 size_t pool_cache_excess(const inferpool_pool *pool);
 /* Under the large heap's lock: releases that. A span that has just been freed, if one is given,
@@ -22,8 +22,8 @@ void pool_exchange_cache(inferpool_pool *pool, size_t grown, bool small_grew);
 void pool_drop_cache(inferpool_pool *pool);
 /* If no block is live, gives back all memory and the large heap's addresses, and returns true. */
 OFF_THE_WARM_PATH bool pool_clear_if_empty(inferpool_pool *pool);
-size_t pool_shed_depot(inferpool_pool *pool, size_t bytes);
-/* One tick of the reaper. Returns whether some spare memory is still within the window. */
+size_t pool_evict_depot(inferpool_pool *pool, size_t bytes);
+/* One tick of the release thread. Returns whether some spare memory is still within the window. */
 bool pool_tick_small(inferpool_pool *pool);
 
 #endif

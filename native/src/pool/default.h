@@ -4,7 +4,7 @@
 
 #include "inferpool.h"
 
-/* Makes it if need be. Once it is `shown` it has a beacon, and so holds a file descriptor. */
+/* Makes it if need be. Once it is `shown` it has a stats page, and so holds a file descriptor. */
 inferpool_status pool_find_default(bool shown, inferpool_pool **pool);
 
 #endif

@@ -4,12 +4,12 @@
 #include "base/process.h"
 #include "budget/membership.h"
 #include "inferpool_host.h"
-#include "pool/beacon.h"
-#include "pool/heritage.h"
+#include "pool/fork_shared.h"
 #include "pool/interruptions.h"
 #include "pool/libc_trim.h"
-#include "pool/reaper.h"
 #include "pool/registry.h"
+#include "pool/release_thread.h"
+#include "pool/stats_page.h"
 
 /* Those under way that the handlers leave alone. Their children are unannounced. */
 static _Thread_local unsigned unguarded_forks;
@@ -23,7 +23,7 @@ static void before_fork(void) {
     libc_trim_on_growth(0, 0);
     mutex_lock(&setup_lock, LOCK_SETUP);
     trace_before_fork();
-    reaper_suspend();
+    release_thread_suspend();
     mutex_lock(&registry_lock, LOCK_REGISTRY);
     admission_before_fork();
     /* Rank by rank, to keep the order across pools. */
@@ -35,7 +35,7 @@ static void before_fork(void) {
         locks_take_frames(&pool->large.frames.locks, false);
     FOR_EACH_POOL (pool) {
         large_lock_blocks(&pool->large);
-        shelves_clear(&pool->large);
+        free_lists_clear(&pool->large);
         frames_before_fork(&pool->large.frames);
     }
     FOR_EACH_POOL (pool)
@@ -43,8 +43,8 @@ static void before_fork(void) {
     FOR_EACH_POOL (pool)
         mutex_lock(&pool->small.depot.lock, LOCK_DEPOT);
     FOR_EACH_POOL (pool)
-        heritage_before_fork(pool);
-    reaper_lock();
+        fork_shared_before_fork(pool);
+    release_thread_lock();
     membership_before_fork();
 }
 
@@ -56,10 +56,10 @@ static void after_fork(bool in_child) {
     DEFER_CANCELLATION();
     if (in_child) {
         process_note_id();
-        beacon_after_fork_in_child();
+        stats_page_after_fork_in_child();
     }
     membership_after_fork(in_child);
-    reaper_unlock();
+    release_thread_unlock();
     FOR_EACH_POOL (pool)
         mutex_unlock(&pool->small.depot.lock, LOCK_DEPOT);
     FOR_EACH_POOL (pool) {
@@ -68,20 +68,20 @@ static void after_fork(bool in_child) {
         pool->budget.is_member = is_member && !in_child;
         frames_after_fork(&pool->large.frames, in_child);
         if (in_child) {
-            shelves_after_fork_in_child(&pool->large);
-            small_shed(&pool->small, SIZE_MAX);
-            pool->pressed_jobs = 0;
+            free_lists_after_fork_in_child(&pool->large);
+            small_evict(&pool->small, SIZE_MAX);
+            pool->making_room = 0;
             pool->large.prealloc_due = pool->large.frames.prealloc > 0;
         }
         pool->budget.is_member = is_member;
         if (in_child)
-            heritage_after_fork_in_child(pool);
+            fork_shared_after_fork_in_child(pool);
         pool_unlock(pool);
         budget_unlock(&pool->budget);
     }
     admission_after_fork(in_child);
     mutex_unlock(&registry_lock, LOCK_REGISTRY);
-    reaper_resume(in_child);
+    release_thread_resume(in_child);
     trace_after_fork(in_child);
     mutex_unlock(&setup_lock, LOCK_SETUP);
     if (inferpool_private_malloc_after_fork)
@@ -108,18 +108,18 @@ __attribute__((constructor)) void inferpool_private_guard_forks(void) {
 bool inferpool_private_stop_threads(void) {
     KEEP_ERRNO();
     DEFER_CANCELLATION();
-    if (process_is_unannounced_child())
+    if (process_skipped_fork_handlers())
         return false;
     mutex_lock(&setup_lock, LOCK_SETUP);
     trace_before_fork();
-    reaper_suspend();
+    release_thread_suspend();
     return true;
 }
 
 void inferpool_private_resume_threads(void) {
     KEEP_ERRNO();
     DEFER_CANCELLATION();
-    reaper_resume(false);
+    release_thread_resume(false);
     trace_after_fork(false);
     mutex_unlock(&setup_lock, LOCK_SETUP);
 }

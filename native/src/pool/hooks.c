@@ -5,8 +5,8 @@
 #include "pool/default.h"
 #include "pool/libc_trim.h"
 #include "pool/publish.h"
-#include "pool/reaper.h"
 #include "pool/registry.h"
+#include "pool/release_thread.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -22,10 +22,10 @@ static _Atomic uint64_t swapping_until_ns;
 
 /* The next model would be loaded into the very memory that a trim gives back. */
 static void trim_once_settled(inferpool_pool *pool, bool or_on_growth) {
-    if (reaper_is_held())
+    if (release_thread_is_held())
         return;
     libc_trim_put_off(os_now_ns() + SETTLING_NS, or_on_growth);
-    reaper_wake_for(pool);
+    release_thread_wake_for(pool);
 }
 
 void inferpool_private_model_loading(inferpool_pool *pool) {
@@ -37,13 +37,13 @@ void inferpool_private_model_loaded(inferpool_pool *pool) {
 }
 
 void inferpool_private_model_dropped(inferpool_pool *pool) {
-    if (!reaper_is_held())
+    if (!release_thread_is_held())
         swapping_until_ns = os_now_ns() + SWAP_NS;
     trim_once_settled(pool, false);
 }
 
 void inferpool_private_begin_probe(void) {
-    reaper_hold();
+    release_thread_hold();
 }
 
 static void leave_unwatched(inferpool_pool *pool, size_t live_bytes) {
@@ -57,7 +57,7 @@ void inferpool_private_end_probe(inferpool_pool *pool) {
     if (!pool->watched)
         pool_drop_cache(pool);
     leave_unwatched(pool, IMPORT_TIME_BYTES);
-    reaper_let_go();
+    release_thread_let_go();
 }
 
 inferpool_status inferpool_private_default_for_malloc(inferpool_pool **pool) {
@@ -76,12 +76,12 @@ inferpool_status inferpool_private_publish_to(inferpool_pool *pool, const char *
     if (error)
         pool->publish_folder[0] = '\0';
     else
-        pool->needs_reaper = true;
+        pool->needs_release_thread = true;
     pool->next_visit_ns = 0;
     mutex_unlock(&registry_lock, LOCK_REGISTRY);
     if (error)
         return fail(INFERPOOL_ERROR_CONFIG, "cannot write statistics to '%.200s': %s", folder,
                     strerror(error));
-    reaper_wake_for(pool);
+    release_thread_wake_for(pool);
     return INFERPOOL_OK;
 }

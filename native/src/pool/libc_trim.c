@@ -24,8 +24,8 @@
 #define LEAST_GROWTH ((size_t)16 << 20)
 #define GROWTH_SHARE 10
 
-/* The reaper watches the process for a second at a time. It is quiet if it uses no more processor
- * time than this, and asleep if its threads also wake no more often. */
+/* The release thread watches the process for a second at a time. It is quiet if it uses no more
+ * processor time than this, and asleep if its threads also wake no more often. */
 #define QUIET_CPU_NS (10 * MILLISECOND)
 #define ASLEEP_WAKE_UPS 2
 #define SECONDS_WATCHED 3

@@ -24,10 +24,10 @@ static bool find(inferpool_pool *pool, uintptr_t address, bool inside_too, Block
     inside_too ? large_lock(&pool->large) : large_lock_blocks(&pool->large);
     const Extent *found =
         inside_too ? large_find_around(&pool->large, address) : large_find(&pool->large, address);
-    found = found && !is_idle_ticket(peek(&found->ticket)) ? found : NULL;
+    found = found && !is_idle_list_mark(peek(&found->list_mark)) ? found : NULL;
     if (found)
         *block =
-            (BlockInfo){found->start, found->requested, found->size, found->tag, found->guarded};
+            (BlockInfo){found->start, found->asked_size, found->size, found->tag, found->guarded};
     inside_too ? large_unlock(&pool->large) : large_unlock_blocks(&pool->large);
     return found;
 }
@@ -45,7 +45,7 @@ size_t inferpool_usable_size(inferpool_pool *pool, const void *block) {
 
 size_t inferpool_private_held_size(inferpool_pool *pool, const void *block) {
     const Extent *held = large_find(&pool->large, (uintptr_t)block);
-    return !held ? 0 : held->guarded ? held->requested : held->size;
+    return !held ? 0 : held->guarded ? held->asked_size : held->size;
 }
 
 inferpool_status pool_report_misuse(inferpool_pool *pool, const char *action, uintptr_t address) {

@@ -48,12 +48,12 @@ static Totals add_up(void) {
     return totals;
 }
 
-static void shed_all_pools(size_t bytes) {
+static void evict_all_pools(size_t bytes) {
     FOR_EACH_POOL (pool) {
         if (!gives_way(pool))
             continue;
-        bytes = excess_over(bytes, large_shed_gently(&pool->large, bytes));
-        bytes = excess_over(bytes, pool_shed_depot(pool, bytes));
+        bytes = excess_over(bytes, large_evict_in_steps(&pool->large, bytes));
+        bytes = excess_over(bytes, pool_evict_depot(pool, bytes));
     }
 }
 
@@ -92,7 +92,7 @@ static bool hold_process_down(Totals now) {
     bool grows = resident > last.resident + machine.frame;
     size_t excess = excess_over(resident, last.allowed);
     if (has_cache && excess > larger(OUTSIDE_TOLERANCE_MIN, last.allowed / TOLERANCE_SHARE)) {
-        shed_all_pools(excess);
+        evict_all_pools(excess);
         /* Measured by the pools, since the program may have gone on growing meanwhile. */
         Totals after = add_up();
         resident = excess_over(resident, excess_over(after.released, now.released));

@@ -7,14 +7,15 @@
 /* A cache of less is not worth watching the process for. */
 #define OUTSIDE_TOLERANCE_MIN ((size_t)16 << 20)
 
-/* For the reaper, under the registry's lock. Returns when to come again. */
+/* For the release thread, under the registry's lock. Returns when to come again. */
 uint64_t outside_poll(uint64_t now);
 /* For a thread that starts to poll. */
 void outside_forget(void);
 
-/* After a pool has grown: whether the reaper must be woken, since its next tick may be too late. */
+/* After a pool has grown: whether the release thread must be woken, since its next tick may be too
+ * late. */
 static inline bool outside_needs_polling(inferpool_pool *pool) {
-    return peek(&pool->budget.charged) >= OUTSIDE_TOLERANCE_MIN && pool->needs_reaper &&
+    return peek(&pool->budget.charged) >= OUTSIDE_TOLERANCE_MIN && pool->needs_release_thread &&
            !pool->polled && !atomic_exchange(&pool->polled, true);
 }
 

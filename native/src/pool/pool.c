@@ -1,12 +1,12 @@
 /* Making, configuring and destroying pools. */
 #include "admission/admission.h"
 #include "budget/membership.h"
-#include "pool/beacon.h"
 #include "pool/cache.h"
 #include "pool/default.h"
-#include "pool/reaper.h"
 #include "pool/registry.h"
+#include "pool/release_thread.h"
 #include "pool/stats.h"
+#include "pool/stats_page.h"
 
 #include <string.h>
 
@@ -33,11 +33,12 @@ static inferpool_status apply_locked(inferpool_pool *pool, const Settings *next)
     pool->settings = *next;
     pool->next_visit_ns = pool->next_tick_ns = 0;
     pool->cache_cap = next->release_after_ns == 0 ? 0 : next->max_cached;
-    pool->needs_reaper = next->limit_auto || pool->budget.is_member || *pool->publish_folder ||
-                         (next->release_after_ns != 0 && next->release_after_ns != UNBOUNDED);
+    pool->needs_release_thread =
+        next->limit_auto || pool->budget.is_member || *pool->publish_folder ||
+        (next->release_after_ns != 0 && next->release_after_ns != UNBOUNDED);
     pool->ever_debug = pool->ever_debug || next->debug;
     pool->debug = next->debug;
-    pool_note_detours(pool);
+    pool_choose_path(pool);
     pool->verbose = next->verbose;
     pool->oversize = next->oversize;
     pool->prealloc = frames->prealloc = round_up(next->prealloc, machine.frame);
@@ -45,7 +46,7 @@ static inferpool_status apply_locked(inferpool_pool *pool, const Settings *next)
     frames_set_huge_pages(frames, next->huge_pages, next->always_huge);
 
     budget_set_limits(&pool->budget, limits_of(next));
-    pool_shed(pool, pool_cache_excess(pool), true);
+    pool_evict(pool, pool_cache_excess(pool), true);
     if (more_prealloc && preallocate(pool) != INFERPOOL_OK)
         return fail(INFERPOOL_ERROR_NO_MEMORY,
                     "the system has no memory for INFERPOOL_PREALLOC (%s)",
@@ -67,8 +68,9 @@ static inferpool_status apply(inferpool_pool *pool, const Settings *next) {
     mutex_unlock(&registry_lock, LOCK_REGISTRY);
     TRY(status);
     /* Woken even if it is watching, since the window may be shorter now. */
-    if ((has_cache && pool->needs_reaper) || (pool->budget.is_member && pool->budget.charged))
-        reaper_wake_for(pool);
+    if ((has_cache && pool->needs_release_thread) ||
+        (pool->budget.is_member && pool->budget.charged))
+        release_thread_wake_for(pool);
     return INFERPOOL_OK;
 }
 
@@ -177,7 +179,7 @@ static inferpool_status create_default(const char *const *pairs) {
 /* Under the set-up lock. */
 static void show_default(void) {
     if (default_pool && !default_is_shown) {
-        beacon_open(default_pool);
+        stats_page_open(default_pool);
         default_is_shown = true;
     }
 }
@@ -211,7 +213,7 @@ static inferpool_status reconfigure(inferpool_pool *pool, const char *const *pai
         apply(pool, &before);
     else if (pool == default_pool)
         admission_set_wait(next.wait_ns);
-    beacon_show_settings(pool);
+    stats_page_show_settings(pool);
     return status;
 }
 
@@ -234,7 +236,7 @@ void inferpool_release(inferpool_pool *pool) {
     pool_lock(pool);
     bool empty = pool_capacity(pool) == 0;
     pool->abandoned = !empty;
-    pool_note_detours(pool);
+    pool_choose_path(pool);
     pool_unlock(pool);
     if (empty)
         destroy(pool);

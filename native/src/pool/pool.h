@@ -10,13 +10,13 @@
 struct inferpool_pool {
     /* Copies of settings, read on every call without a lock. */
     atomic_size_t cache_cap, prealloc;
-    atomic_bool debug, ever_debug, verbose, needs_reaper;
-    atomic_bool watched;   /* the reaper will come by */
+    atomic_bool debug, ever_debug, verbose, needs_release_thread;
+    atomic_bool watched;   /* the release thread will come by */
     atomic_bool polled;    /* often enough to see the process grow */
     atomic_bool abandoned; /* its last reference went while blocks were live */
     atomic_bool refuse_persistently;
-    atomic_bool has_detours;       /* from quick.c: see pool_note_detours */
-    atomic_size_t unwatched_bytes; /* that may be live before the reaper is first started */
+    atomic_bool needs_slow_path;   /* from quick.c: see pool_choose_path */
+    atomic_size_t unwatched_bytes; /* that may be live before the release thread is first started */
     atomic_size_t refusal_countdown;
     _Atomic double oversize;
 
@@ -24,11 +24,11 @@ struct inferpool_pool {
     atomic_size_t peak_live; /* since the latest reset, or the start of an interim peak */
     atomic_size_t peak_before_interim, interim_before_reset;
     atomic_size_t refusals;
-    atomic_size_t pressed_jobs; /* that are making room: no other may take it from them */
+    atomic_size_t making_room;  /* that are making room: no other may take it from them */
     atomic_size_t small_growth; /* since cached frames were last given up for it */
     atomic_size_t references;
     bool is_default;
-    uint16_t forks_at_birth; /* the large heap's, when this process was forked */
+    uint16_t forks_at_start; /* the large heap's, when this process was forked */
 
     Budget budget;
     LargeHeap large;
@@ -47,7 +47,7 @@ struct inferpool_pool {
  * is idle. */
 static inline void pool_lock(inferpool_pool *pool) {
     large_lock(&pool->large);
-    shelves_clear(&pool->large);
+    free_lists_clear(&pool->large);
     small_lock_shards(&pool->small);
 }
 
@@ -61,9 +61,9 @@ static inline bool pool_is_traced(const inferpool_pool *pool) {
 }
 
 /* Under pool_lock, after a change to what calls must look at. */
-static inline void pool_note_detours(inferpool_pool *pool) {
-    pool->has_detours = checker_present || pool->ever_debug || pool->cache_cap != UNBOUNDED ||
-                        pool->abandoned || pool->refusal_countdown;
+static inline void pool_choose_path(inferpool_pool *pool) {
+    pool->needs_slow_path = checker_present || pool->ever_debug || pool->cache_cap != UNBOUNDED ||
+                            pool->abandoned || pool->refusal_countdown;
 }
 
 /* Whether each free has to look at the cache. */

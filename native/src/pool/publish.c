@@ -10,7 +10,7 @@
 
 _Static_assert(sizeof((inferpool_private_snapshot){0}.live_by_tag) == MAX_TAGS * sizeof(uint64_t),
                "a snapshot has room for every tag");
-_Static_assert(sizeof((inferpool_pool){0}.hooked) == sizeof((Beacon){0}.hooked) &&
+_Static_assert(sizeof((inferpool_pool){0}.hooked) == sizeof((StatsPage){0}.hooked) &&
                    sizeof((inferpool_pool){0}.hooked) ==
                        sizeof((inferpool_private_publication){0}.hooked),
                "the names are copied whole");
@@ -54,8 +54,8 @@ void inferpool_private_set_hooked(inferpool_pool *pool, const char *runtime, boo
             append_name(names, sizeof before, name);
     if (hooked)
         append_name(names, sizeof before, runtime);
-    if (pool->budget.beacon)
-        memcpy(pool->budget.beacon->hooked, names, sizeof before);
+    if (pool->budget.stats_page)
+        memcpy(pool->budget.stats_page->hooked, names, sizeof before);
     if (*pool->publish_folder)
         pool_publish(pool);
     mutex_unlock(&registry_lock, LOCK_REGISTRY);

@@ -1,5 +1,5 @@
 /* A pool's statistics in a file, so that the worker that is scraped can report its siblings. The
- * reaper writes it: that thread runs just when there are changes, and minds forks. */
+ * release thread writes it: that thread runs just when there are changes, and minds forks. */
 #ifndef POOL_PUBLISH_H
 #define POOL_PUBLISH_H
 

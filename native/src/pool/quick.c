@@ -1,6 +1,6 @@
 /* The public calls, and their shortest way: small blocks that go idle and are taken again. That way
  * calls nothing but at its end, and so saves no registers. All else goes on to warm.c. */
-#include "pool/reaper.h"
+#include "pool/release_thread.h"
 #include "pool/stats.h"
 #include "pool/warm.h"
 #include "small/idle.h"
@@ -15,7 +15,8 @@ static void *kept(void *pointer) {
 }
 
 static bool is_quick(const inferpool_pool *pool) {
-    return !atomic_load_explicit(&pool->has_detours, memory_order_relaxed) && !pool_is_traced(pool);
+    return !atomic_load_explicit(&pool->needs_slow_path, memory_order_relaxed) &&
+           !pool_is_traced(pool);
 }
 
 OFF_THE_WARM_PATH static inferpool_status wake_waiter(Shard *shard) {
@@ -45,7 +46,7 @@ OFF_THE_WARM_PATH static inferpool_status allocate_after_all(inferpool_pool *poo
 
 static Shard *lock_own_shard(inferpool_pool *pool, size_t size, size_t alignment,
                              inferpool_tag tag) {
-    size_t dealt = dealt_lane(own_lane_entry());
+    size_t dealt = assigned_shard(own_shard_entry());
     if (!USUALLY(size - 1 < LARGE_MIN - 1 && !(alignment & ~MIN_ALIGNMENT) && dealt &&
                  tag_is_known(tag) && is_quick(pool)))
         return NULL;
@@ -57,13 +58,13 @@ static Shard *lock_own_shard(inferpool_pool *pool, size_t size, size_t alignment
 static bool take_idle(const inferpool_pool *pool, Shard *shard, size_t size, inferpool_tag tag,
                       void **block, size_t *capacity) {
     size_t drift = shard_drift(shard) + size;
-    BlockGrant grant;
+    NewBlock made;
     if (!USUALLY((ptrdiff_t)drift <= (ptrdiff_t)LIVE_DRIFT && pool_peak_covers(pool, drift) &&
-                 small_take_idle(shard, size, tag, &grant)))
+                 small_take_idle(shard, size, tag, &made)))
         return false;
-    *block = (void *)grant.start;
+    *block = (void *)made.start;
     if (capacity)
-        *capacity = grant.capacity;
+        *capacity = made.capacity;
     return true;
 }
 
@@ -104,7 +105,7 @@ OFF_THE_WARM_PATH static inferpool_status free_after_all(inferpool_pool *pool, v
 
 OFF_THE_WARM_PATH static inferpool_status unlock_and_watch(inferpool_pool *pool, Shard *locked) {
     unlock(locked);
-    reaper_watch(pool);
+    release_thread_watch(pool);
     return INFERPOOL_OK;
 }
 

@@ -6,35 +6,37 @@
 
 #include <string.h>
 
-static inferpool_status attempt_resize(inferpool_pool *pool, Job *job) {
-    shelves_free_idle(&pool->large);
-    Extent *block = large_find(&pool->large, job->resized);
-    if (!block || !shelf_withdraw(&pool->large, block))
+static inferpool_status attempt_resize(inferpool_pool *pool, Allocation *allocation) {
+    free_lists_free_idle(&pool->large);
+    Extent *block = large_find(&pool->large, allocation->resized);
+    if (!block || !free_list_unenrol(&pool->large, block))
         return INFERPOOL_ERROR_ARGUMENT;
-    TRY(large_resize(&pool->large, block, job->request.size, job_backing(pool, job), &job->grant));
+    TRY(large_resize(&pool->large, block, allocation->spec.size,
+                     allocation_backing(pool, allocation), &allocation->made));
     pool_note_large_live(pool);
     pool_cap_large_cache(pool, (Span){0});
     return INFERPOOL_OK;
 }
 
-static inferpool_status resize_small(inferpool_pool *pool, Slab *slab, Job *job) {
+static inferpool_status resize_small(inferpool_pool *pool, Slab *slab, Allocation *allocation) {
     Shard *owner = small_lock_owner(slab);
     if (!owner)
         return INFERPOOL_ERROR_ARGUMENT;
     BlockInfo block;
-    bool live = small_find_around(slab, job->resized, &block);
+    bool live = small_find_around(slab, allocation->resized, &block);
     if (live) {
-        small_resize(owner, slab, &block, job->request.size);
+        small_resize(owner, slab, &block, allocation->spec.size);
         pool_note_small_live(pool, owner);
-        job->grant.start = block.start;
+        allocation->made.start = block.start;
     }
     brief_unlock(&owner->lock, LOCK_SHARD);
     return live ? INFERPOOL_OK : INFERPOOL_ERROR_ARGUMENT;
 }
 
 /* INFERPOOL_ERROR_NO_MEMORY means that it takes a copy. */
-static inferpool_status resize_without_copy(inferpool_pool *pool, const BlockInfo *old, Job *job) {
-    size_t size = job->request.size;
+static inferpool_status resize_without_copy(inferpool_pool *pool, const BlockInfo *old,
+                                            Allocation *allocation) {
+    size_t size = allocation->spec.size;
     Slab *slab = depot_slab_at(&pool->small.depot, old->start);
     if (old->guarded || (slab && (size > old->capacity || size >= LARGE_MIN)))
         return INFERPOOL_ERROR_NO_MEMORY;
@@ -42,33 +44,34 @@ static inferpool_status resize_without_copy(inferpool_pool *pool, const BlockInf
      * the free first, and the block back if it stayed. */
     if (pool_is_traced(pool))
         trace_event(TRACE_FREE, (void *)old->start, 0, 0);
-    job->shard = NULL;
-    job->shrinks = size <= old->capacity;
-    inferpool_status status =
-        slab ? resize_small(pool, slab, job) : job_carry_out(pool, job, attempt_resize);
+    allocation->shard = NULL;
+    allocation->shrinks = size <= old->capacity;
+    inferpool_status status = slab ? resize_small(pool, slab, allocation)
+                                   : allocation_carry_out(pool, allocation, attempt_resize);
     if (pool_is_traced(pool)) {
         bool done = status == INFERPOOL_OK;
-        trace_event(TRACE_ALLOCATE, (void *)(done ? job->grant.start : old->start),
+        trace_event(TRACE_ALLOCATE, (void *)(done ? allocation->made.start : old->start),
                     done ? size : old->size, old->tag);
     }
     return status;
 }
 
-static inferpool_status resize_by_copy(inferpool_pool *pool, const BlockInfo *old, Job *job) {
-    TRY(pool_obtain(pool, job));
-    memcpy((void *)job->grant.start, (void *)old->start,
-           smaller(job->request.size, old->guarded ? old->size : old->capacity));
+static inferpool_status resize_by_copy(inferpool_pool *pool, const BlockInfo *old,
+                                       Allocation *allocation) {
+    TRY(pool_obtain(pool, allocation));
+    memcpy((void *)allocation->made.start, (void *)old->start,
+           smaller(allocation->spec.size, old->guarded ? old->size : old->capacity));
     return inferpool_free(pool, (void *)old->start);
 }
 
-static inferpool_status resize(inferpool_pool *pool, const BlockInfo *old, Job *job) {
+static inferpool_status resize(inferpool_pool *pool, const BlockInfo *old, Allocation *allocation) {
     /* A much smaller block is worth a copy, but at the limit it must still be able to shrink. */
-    size_t size = larger(job->request.size, MIN_ALIGNMENT);
+    size_t size = larger(allocation->spec.size, MIN_ALIGNMENT);
     if (size < LARGE_MIN && size <= old->capacity / 2 && !old->guarded &&
-        resize_by_copy(pool, old, job) == INFERPOOL_OK)
+        resize_by_copy(pool, old, allocation) == INFERPOOL_OK)
         return INFERPOOL_OK;
-    inferpool_status status = resize_without_copy(pool, old, job);
-    return status == INFERPOOL_ERROR_NO_MEMORY ? resize_by_copy(pool, old, job) : status;
+    inferpool_status status = resize_without_copy(pool, old, allocation);
+    return status == INFERPOOL_ERROR_NO_MEMORY ? resize_by_copy(pool, old, allocation) : status;
 }
 
 inferpool_status inferpool_reallocate_with(inferpool_pool *pool, size_t size, unsigned options,
@@ -80,14 +83,14 @@ inferpool_status inferpool_reallocate_with(inferpool_pool *pool, size_t size, un
     BlockInfo old;
     if (!pool_describe(pool, (uintptr_t)*block, &old))
         return pool_report_misuse(pool, "reallocate", (uintptr_t)*block);
-    Job job = {.request = {.size = size, .tag = old.tag}, .resized = old.start};
-    TRY(job_begin(pool, &job, options));
-    inferpool_status status = resize(pool, &old, &job);
+    Allocation allocation = {.spec = {.size = size, .tag = old.tag}, .resized = old.start};
+    TRY(allocation_begin(pool, &allocation, options));
+    inferpool_status status = resize(pool, &old, &allocation);
     if (status == INFERPOOL_ERROR_ARGUMENT)
         return pool_report_misuse(pool, "reallocate", old.start);
     if (status != INFERPOOL_OK)
-        return job_report_failure(pool, &job, status);
-    *block = (void *)job.grant.start;
+        return allocation_report_failure(pool, &allocation, status);
+    *block = (void *)allocation.made.start;
     return INFERPOOL_OK;
 }
 

@@ -108,9 +108,9 @@ void inferpool_private_request_explain(const inferpool_request *request) {
         (void)snprintf(wait, sizeof wait, "it waited %" PRIu64 " ms, all of INFERPOOL_WAIT",
                        request->waited_ns / MILLISECOND);
     char siblings[80] = "", others[160] = "";
-    if (grounds->standing_elsewhere)
+    if (grounds->baseline_elsewhere)
         (void)snprintf(siblings, sizeof siblings, " and the group's others %s",
-                       format_size(grounds->standing_elsewhere).text);
+                       format_size(grounds->baseline_elsewhere).text);
     if (grounds->busy)
         (void)snprintf(others, sizeof others,
                        "; other requests under way: %zu here and %zu in other processes, "
@@ -123,7 +123,7 @@ void inferpool_private_request_explain(const inferpool_request *request) {
          request->order.name, grounds->busy ? "busy" : "too large",
          grounds->busy ? wait : "it does not fit even alone", need,
          grounds->room == NO_CEILING ? "any amount" : format_size(grounds->room).text,
-         format_size(grounds->standing).text, siblings, others,
+         format_size(grounds->baseline).text, siblings, others,
          grounds->overdrawn ? "; the pool is overdrawn" : "");
 }
 

@@ -2,7 +2,7 @@
 
 #include "admission/admission.h"
 #include "budget/membership.h"
-#include "ledger/tally.h"
+#include "ledger/totals.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,14 +11,14 @@
 
 size_t pool_live(const inferpool_pool *pool) {
     size_t live = large_live(&pool->large);
-    for (size_t i = 0; i < LANE_COUNT; i++)
+    for (size_t i = 0; i < SHARD_COUNT; i++)
         live += peek(&pool->small.shards[i].usage.live);
     return live;
 }
 
 size_t pool_capacity(const inferpool_pool *pool) {
     size_t capacity = peek(&pool->large.usage.capacity);
-    for (size_t i = 0; i < LANE_COUNT; i++)
+    for (size_t i = 0; i < SHARD_COUNT; i++)
         capacity += peek(&pool->small.shards[i].usage.capacity);
     return capacity;
 }
@@ -44,9 +44,9 @@ static size_t publish_drift(inferpool_pool *pool, Shard *shard) {
     bump(&shard->live_published, change);
     shard->publish_below = at_rest ? 0 : larger(excess_over(live, LIVE_DRIFT), LIVE_DRIFT / 2);
     pool->small_live += change;
-    Beacon *beacon = pool->budget.beacon;
-    if (beacon)
-        show(&beacon->lanes[shard - pool->small.shards].small_live, published + change);
+    StatsPage *stats_page = pool->budget.stats_page;
+    if (stats_page)
+        page_store(&stats_page->shards[shard - pool->small.shards].small_live, published + change);
     return shard_drift(shard);
 }
 
@@ -59,10 +59,10 @@ void pool_note_small_free(inferpool_pool *pool, Shard *shard) {
 }
 
 void pool_note_large_live(inferpool_pool *pool) {
-    note_peak(pool, shard_drift(&pool->small.shards[own_lane()]));
-    /* Or what one lane has freed would keep all lanes from reusing their blocks. */
+    note_peak(pool, shard_drift(&pool->small.shards[own_shard()]));
+    /* Or what one shard has freed would keep all shards from reusing their blocks. */
     if (!pool_peak_covers(pool, 0))
-        shelves_settle(&pool->large);
+        free_lists_settle(&pool->large);
 }
 
 static void add_usage(const Usage *usage, inferpool_stats *stats, uint64_t *live_by_tag) {
@@ -79,7 +79,7 @@ static inferpool_stats snapshot(inferpool_pool *pool, uint64_t *live_by_tag) {
     budget_lock(&pool->budget);
     pool_lock(pool);
     add_usage(&pool->large.usage, &stats, live_by_tag);
-    for (size_t i = 0; i < LANE_COUNT; i++)
+    for (size_t i = 0; i < SHARD_COUNT; i++)
         add_usage(&pool->small.shards[i].usage, &stats, live_by_tag);
     raise_to(&pool->peak_live, stats.live_bytes);
     size_t charged = pool->budget.charged;
@@ -96,7 +96,7 @@ static inferpool_stats snapshot(inferpool_pool *pool, uint64_t *live_by_tag) {
     pool_unlock(pool);
     stats.shared_limit_bytes = pool->budget.limits.shared;
     budget_unlock(&pool->budget);
-    Tally group = membership_publish_use(&pool->budget) ? tally_snapshot() : (Tally){0};
+    Totals group = membership_publish_use(&pool->budget) ? totals_snapshot() : (Totals){0};
     stats.group_processes = group.members;
     stats.group_resident_bytes = group.resident;
     stats.group_cached_bytes = group.cached;
@@ -167,7 +167,7 @@ static inferpool_status check_locked(inferpool_pool *pool) {
     TRY(small_check(&pool->small, &small_resident));
     REQUIRE(pool->budget.charged == pool->large.frames.resident + small_resident);
     REQUIRE(pool_capacity(pool) <= pool->budget.charged);
-    for (size_t i = 0; i < LANE_COUNT; i++)
+    for (size_t i = 0; i < SHARD_COUNT; i++)
         published += pool->small.shards[i].live_published;
     REQUIRE(published == pool->small_live);
     return INFERPOOL_OK;

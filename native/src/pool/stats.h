@@ -19,9 +19,10 @@ static inline size_t shard_drift(const Shard *shard) {
     return peek(&shard->usage.live) - peek(&shard->live_published);
 }
 
-/* Whether the peak of live bytes stands with this drift of the caller's shard, and if the shelves
- * lend out all that they have had back. Only then is an idle block reused, so reuse writes nothing
- * that threads share, and live bytes cannot rise unseen while a new peak is being added up. */
+/* Whether the peak of live bytes stands with this drift of the caller's shard, and if the free
+ * lists lend out all that they have had back. Only then is an idle block reused, so reuse writes
+ * nothing that threads share, and live bytes cannot rise unseen while a new peak is being added up.
+ */
 static inline bool pool_peak_covers(const inferpool_pool *pool, size_t drift) {
     return peek(&pool->large.usage.live) + peek(&pool->small_live) + drift <=
            peek(&pool->peak_live);

@@ -7,7 +7,7 @@
 #include "pool/cache.h"
 #include "pool/debug.h"
 #include "pool/lookup.h"
-#include "pool/reaper.h"
+#include "pool/release_thread.h"
 #include "pool/stats.h"
 
 #define STAGE __attribute__((flatten, noinline))
@@ -17,11 +17,11 @@ static bool is_plain(const inferpool_pool *pool, size_t alignment) {
            !peek(&pool->refusal_countdown);
 }
 
-static inferpool_status deliver(const inferpool_pool *pool, BlockGrant grant, size_t size,
+static inferpool_status deliver(const inferpool_pool *pool, NewBlock made, size_t size,
                                 inferpool_tag tag, void **block, size_t *capacity) {
-    *block = (void *)grant.start;
+    *block = (void *)made.start;
     if (capacity)
-        *capacity = grant.capacity;
+        *capacity = made.capacity;
     if (pool_is_traced(pool))
         trace_event(TRACE_ALLOCATE, *block, size, tag);
     return INFERPOOL_OK;
@@ -32,17 +32,17 @@ STAGE static inferpool_status allocate_small(inferpool_pool *pool, size_t size, 
                                              size_t *capacity) {
     if (atomic_load_explicit(&pool->debug, memory_order_relaxed) || budget_excess(&pool->budget))
         return pool_allocate(pool, size, alignment, tag, options, block, capacity);
-    Shard *shard = &pool->small.shards[own_lane()];
-    BlockRequest request = {.size = size, .alignment = MIN_ALIGNMENT, .tag = tag};
-    BlockGrant grant;
+    Shard *shard = &pool->small.shards[own_shard()];
+    BlockSpec spec = {.size = size, .alignment = MIN_ALIGNMENT, .tag = tag};
+    NewBlock made;
     brief_lock(&shard->lock, LOCK_SHARD);
-    bool taken = small_take_warm(shard, &request, &grant);
+    bool taken = small_take_warm(shard, &spec, &made);
     if (taken)
         pool_note_small_live(pool, shard);
     brief_unlock(&shard->lock, LOCK_SHARD);
     if (!taken)
         return pool_allocate(pool, size, alignment, tag, options, block, capacity);
-    return deliver(pool, grant, size, tag, block, capacity);
+    return deliver(pool, made, size, tag, block, capacity);
 }
 
 /* No block is idle in debug mode or past the limit: a change of settings or an overdraft frees it.
@@ -54,14 +54,14 @@ STAGE inferpool_status pool_allocate_warm(inferpool_pool *pool, size_t size, siz
         return pool_allocate(pool, size, alignment, tag, options, block, capacity);
     if (size < LARGE_MIN)
         return allocate_small(pool, size, alignment, tag, options, block, capacity);
-    size_t lane = own_lane();
-    const Extent *idle = pool_peak_covers(pool, shard_drift(&pool->small.shards[lane]))
-                             ? shelf_take(&pool->large.shelves[lane], size, tag)
+    size_t shard_index = own_shard();
+    const Extent *idle = pool_peak_covers(pool, shard_drift(&pool->small.shards[shard_index]))
+                             ? free_list_take(&pool->large.free_lists[shard_index], size, tag)
                              : NULL;
     if (!idle)
         return pool_allocate(pool, size, alignment, tag, options, block, capacity);
-    BlockGrant grant = {.start = idle->start, .capacity = idle->size};
-    return deliver(pool, grant, size, tag, block, capacity);
+    NewBlock made = {.start = idle->start, .capacity = idle->size};
+    return deliver(pool, made, size, tag, block, capacity);
 }
 
 STAGE static bool free_small(inferpool_pool *pool, Slab *slab, uintptr_t address) {
@@ -82,8 +82,8 @@ static bool free_block(inferpool_pool *pool, uintptr_t address) {
     if (slab)
         return free_small(pool, slab, address);
     Extent *block = large_block_near(&pool->large, address);
-    return block &&
-           (shelf_put_back(pool->large.shelves, block, address) || pool_free_large(pool, address));
+    return block && (free_list_put_back(pool->large.free_lists, block, address) ||
+                     pool_free_large(pool, address));
 }
 
 STAGE inferpool_status pool_free(inferpool_pool *pool, void *block) {
@@ -98,6 +98,6 @@ STAGE inferpool_status pool_free(inferpool_pool *pool, void *block) {
         return pool_report_misuse(pool, "free", address);
     if (atomic_load_explicit(&pool->abandoned, memory_order_relaxed) && pool_clear_if_empty(pool))
         return INFERPOOL_OK;
-    reaper_watch(pool);
+    release_thread_watch(pool);
     return INFERPOOL_OK;
 }

@@ -1,10 +1,10 @@
 #include "base/error.h"
 #include "small/small.h"
 
-typedef struct Tally {
-    Usage usage[LANE_COUNT];
+typedef struct Totals {
+    Usage usage[SHARD_COUNT];
     size_t open, in_depot, warm_bytes, resident;
-} Tally;
+} Totals;
 
 static inferpool_status check_slots(const Slab *slab, Usage *counted) {
     REQUIRE(slab->slot_size == size_of_class(slab->size_class));
@@ -25,18 +25,18 @@ static inferpool_status check_slots(const Slab *slab, Usage *counted) {
     return INFERPOOL_OK;
 }
 
-static inferpool_status check_slab(const SmallHeap *heap, const Slab *slab, Tally *tally) {
+static inferpool_status check_slab(const SmallHeap *heap, const Slab *slab, Totals *totals) {
     const Shard *owner = slab->owner;
-    tally->resident += bytes_of_pages(slab->backed);
+    totals->resident += bytes_of_pages(slab->backed);
     if (!owner) {
         REQUIRE(slab->live == 0);
-        tally->in_depot++;
-        tally->warm_bytes += bytes_of_pages(slab->backed);
+        totals->in_depot++;
+        totals->warm_bytes += bytes_of_pages(slab->backed);
         return INFERPOOL_OK;
     }
-    REQUIRE(owner >= heap->shards && owner < heap->shards + LANE_COUNT);
-    tally->open += slab->live < slab->slot_count;
-    return check_slots(slab, &tally->usage[owner - heap->shards]);
+    REQUIRE(owner >= heap->shards && owner < heap->shards + SHARD_COUNT);
+    totals->open += slab->live < slab->slot_count;
+    return check_slots(slab, &totals->usage[owner - heap->shards]);
 }
 
 /* Counts a list's slabs off against those that should be on one. */
@@ -50,28 +50,28 @@ static inferpool_status check_list(const Slab *list, const Shard *owner, size_t 
     return INFERPOOL_OK;
 }
 
-static inferpool_status check_all(SmallHeap *heap, Tally *tally) {
+static inferpool_status check_all(SmallHeap *heap, Totals *totals) {
     const Depot *depot = &heap->depot;
     for (size_t slot = 0; slot < ranges_count(&depot->ranges); slot++) {
         const SlabRange *range = depot->ranges.metadata[slot];
         for (size_t i = 0; i < range->opened; i++)
-            TRY(check_slab(heap, &range->slabs[i], tally));
+            TRY(check_slab(heap, &range->slabs[i], totals));
     }
-    for (size_t i = 0; i < LANE_COUNT; i++) {
+    for (size_t i = 0; i < SHARD_COUNT; i++) {
         const Shard *shard = &heap->shards[i];
-        REQUIRE(usage_matches(&shard->usage, &tally->usage[i]));
+        REQUIRE(usage_matches(&shard->usage, &totals->usage[i]));
         for (size_t size_class = 0; size_class < CLASS_COUNT; size_class++)
-            TRY(check_list(shard->open[size_class], shard, &tally->open));
+            TRY(check_list(shard->open[size_class], shard, &totals->open));
     }
-    TRY(check_list(depot->warm, NULL, &tally->in_depot));
-    TRY(check_list(depot->cold, NULL, &tally->in_depot));
-    REQUIRE(tally->open == 0 && tally->in_depot == 0 && tally->warm_bytes == depot->warm_bytes);
+    TRY(check_list(depot->warm, NULL, &totals->in_depot));
+    TRY(check_list(depot->cold, NULL, &totals->in_depot));
+    REQUIRE(totals->open == 0 && totals->in_depot == 0 && totals->warm_bytes == depot->warm_bytes);
     return INFERPOOL_OK;
 }
 
 inferpool_status small_check(SmallHeap *heap, size_t *resident) {
-    Tally tally = {0};
-    inferpool_status status = check_all(heap, &tally);
-    *resident = tally.resident;
+    Totals totals = {0};
+    inferpool_status status = check_all(heap, &totals);
+    *resident = totals.resident;
     return status;
 }

@@ -7,8 +7,7 @@
 #include "small/small.h"
 
 /* For 1 to LARGE_MIN - 1 bytes. */
-static inline bool small_take_idle(Shard *shard, size_t size, inferpool_tag tag,
-                                   BlockGrant *grant) {
+static inline bool small_take_idle(Shard *shard, size_t size, inferpool_tag tag, NewBlock *made) {
     size_t size_class = size_class_of(size);
     if (!shard->idle_counts[size_class])
         return false;
@@ -17,7 +16,7 @@ static inline bool small_take_idle(Shard *shard, size_t size, inferpool_tag tag,
     bump(&shard->usage.live, size);
     shard->usage.live_by_tag[tag] += size;
     shard->reuses++;
-    *grant = (BlockGrant){.start = slot.start, .capacity = size_of_class(size_class)};
+    *made = (NewBlock){.start = slot.start, .capacity = size_of_class(size_class)};
     return true;
 }
 

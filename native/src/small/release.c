@@ -57,7 +57,7 @@ static size_t release_from_depot(SmallHeap *heap, Batch *batch) {
     return released;
 }
 
-size_t small_shed_depot(SmallHeap *heap, size_t bytes) {
+size_t small_evict_depot(SmallHeap *heap, size_t bytes) {
     Depot *depot = &heap->depot;
     size_t released = 0;
     mutex_lock(&depot->lock, LOCK_DEPOT);
@@ -71,7 +71,7 @@ size_t small_shed_depot(SmallHeap *heap, size_t bytes) {
     return released;
 }
 
-static size_t shed_slab(SmallHeap *heap, Shard *shard, Slab *slab) {
+static size_t evict_slab(SmallHeap *heap, Shard *shard, Slab *slab) {
     size_t released = slab_release_spare(slab, heap->budget);
     if (slab->live == 0) {
         slab_discard_records(slab);
@@ -80,19 +80,19 @@ static size_t shed_slab(SmallHeap *heap, Shard *shard, Slab *slab) {
     return released;
 }
 
-size_t small_shed(SmallHeap *heap, size_t bytes) {
-    size_t released = small_shed_depot(heap, bytes);
-    for (Shard *shard = heap->shards; shard < heap->shards + LANE_COUNT; shard++)
+size_t small_evict(SmallHeap *heap, size_t bytes) {
+    size_t released = small_evict_depot(heap, bytes);
+    for (Shard *shard = heap->shards; shard < heap->shards + SHARD_COUNT; shard++)
         for (size_t size_class = 0; size_class < CLASS_COUNT; size_class++)
             for (Slab *each = shard->open[size_class], *next; each && released < bytes;
                  each = next) {
                 next = each->next;
-                released += shed_slab(heap, shard, each);
+                released += evict_slab(heap, shard, each);
             }
     return released;
 }
 
-bool small_shed_slab(SmallHeap *heap, Slab *slab) {
+bool small_evict_slab(SmallHeap *heap, Slab *slab) {
     Shard *owner = small_lock_owner(slab);
     if (!owner)
         return false;
@@ -122,7 +122,7 @@ static bool release_due_in_shard(SmallHeap *heap, Shard *shard) {
 
 bool small_release_due(SmallHeap *heap) {
     bool more = false;
-    for (size_t i = 0; i < LANE_COUNT; i++)
+    for (size_t i = 0; i < SHARD_COUNT; i++)
         more |= release_due_in_shard(heap, &heap->shards[i]);
     Batch batch = {0};
     mutex_lock(&heap->depot.lock, LOCK_DEPOT);
@@ -143,7 +143,7 @@ static bool age(Slab *list) {
 
 bool small_age(SmallHeap *heap) {
     bool waiting = false;
-    for (Shard *shard = heap->shards; shard < heap->shards + LANE_COUNT; shard++) {
+    for (Shard *shard = heap->shards; shard < heap->shards + SHARD_COUNT; shard++) {
         brief_lock(&shard->lock, LOCK_SHARD);
         small_free_idle(heap, shard);
         for (size_t size_class = 0; size_class < CLASS_COUNT; size_class++)

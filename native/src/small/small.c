@@ -5,8 +5,8 @@
 void small_init(SmallHeap *heap, Budget *budget) {
     heap->budget = budget;
     mutex_init_spinning(&heap->depot.lock);
-    for (size_t lane = 0; lane < LANE_COUNT; lane++)
-        heap->shards[lane].idle = heap->idle[lane];
+    for (size_t shard_index = 0; shard_index < SHARD_COUNT; shard_index++)
+        heap->shards[shard_index].idle = heap->idle[shard_index];
 }
 
 /* All of a free but for the record and the live bytes, which an idle block has already left. */
@@ -35,21 +35,21 @@ void small_free_idle(SmallHeap *heap, Shard *shard) {
 }
 
 void small_lock_shards(SmallHeap *heap) {
-    for (size_t i = 0; i < LANE_COUNT; i++) {
+    for (size_t i = 0; i < SHARD_COUNT; i++) {
         brief_lock(&heap->shards[i].lock, LOCK_SHARD);
         small_free_idle(heap, &heap->shards[i]);
     }
 }
 
 void small_unlock_shards(SmallHeap *heap) {
-    for (size_t i = 0; i < LANE_COUNT; i++)
+    for (size_t i = 0; i < SHARD_COUNT; i++)
         brief_unlock(&heap->shards[i].lock, LOCK_SHARD);
 }
 
-static size_t class_for(const BlockRequest *request) {
-    size_t size = larger(request_footprint(request), request->alignment);
+static size_t class_for(const BlockSpec *spec) {
+    size_t size = larger(spec_footprint(spec), spec->alignment);
     /* Slots whose size is a power of two are aligned to it. */
-    if (request->alignment > MIN_ALIGNMENT)
+    if (spec->alignment > MIN_ALIGNMENT)
         size = (size_t)2 << highest_bit(size - 1);
     return size_class_of(size);
 }
@@ -66,39 +66,38 @@ static Slab *adopt_slab(SmallHeap *heap, Shard *shard, size_t size_class) {
     return adopted;
 }
 
-static void hand_out(Shard *shard, Slab *slab, size_t slot, const BlockRequest *request,
-                     BlockGrant *grant) {
+static void hand_out(Shard *shard, Slab *slab, size_t slot, const BlockSpec *spec, NewBlock *made) {
     slab_set_free(slab, slot, false);
     if (slab->live == slab->slot_count)
         slab_unlink(&shard->open[slab->size_class], slab);
-    slab->records[slot] = (SlotRecord){(uint16_t)request->size, (uint8_t)request->tag,
-                                       request->guarded ? SLOT_GUARDED : SLOT_LIVE};
-    usage_add(&shard->usage, request->size, slab->slot_size, request->tag);
+    slab->records[slot] = (SlotRecord){(uint16_t)spec->size, (uint8_t)spec->tag,
+                                       spec->guarded ? SLOT_GUARDED : SLOT_LIVE};
+    usage_add(&shard->usage, spec->size, slab->slot_size, spec->tag);
     shard->usage.allocations++;
-    *grant = (BlockGrant){.start = slab_slot_start(slab, slot),
-                          .capacity = slab->slot_size,
-                          .stale_head = slab->slot_size};
-    checkers_note(grant->start, grant->capacity, true);
+    *made = (NewBlock){.start = slab_slot_start(slab, slot),
+                       .capacity = slab->slot_size,
+                       .stale_head = slab->slot_size};
+    checkers_note(made->start, made->capacity, true);
 }
 
-bool small_take_warm(Shard *shard, const BlockRequest *request, BlockGrant *grant) {
-    Slab *slab = shard->open[class_for(request)];
+bool small_take_warm(Shard *shard, const BlockSpec *spec, NewBlock *made) {
+    Slab *slab = shard->open[class_for(spec)];
     if (!slab)
         return false;
     size_t slot = slab_first_free(slab);
     if (slab_slot_pages(slab, slot) & ~slab->backed)
         return false;
-    hand_out(shard, slab, slot, request, grant);
+    hand_out(shard, slab, slot, spec, made);
     return true;
 }
 
-inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockRequest *request,
-                                Credit *credit, BlockGrant *grant) {
-    if (small_take_warm(shard, request, grant))
+inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockSpec *spec,
+                                Credit *credit, NewBlock *made) {
+    if (small_take_warm(shard, spec, made))
         return INFERPOOL_OK;
     /* Idle blocks must not make the heap grow. */
     small_free_idle(heap, shard);
-    size_t size_class = class_for(request);
+    size_t size_class = class_for(spec);
     Slab *slab = shard->open[size_class];
     if (!slab)
         slab = adopt_slab(heap, shard, size_class);
@@ -112,8 +111,8 @@ inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockReques
         return INFERPOOL_ERROR_LIMIT;
     }
     slab->backed |= new_pages;
-    hand_out(shard, slab, slot, request, grant);
-    grant->grown = grown;
+    hand_out(shard, slab, slot, spec, made);
+    made->grown = grown;
     return INFERPOOL_OK;
 }
 

@@ -1,11 +1,11 @@
-/* The heap of small blocks. Each lane has a shard, with its own lock and slabs;
+/* The heap of small blocks. Each shard has a shard, with its own lock and slabs;
  * a block is freed into the shard that it came from. Failures set no message, and
  * INFERPOOL_ERROR_LIMIT means that the credit, whose need is then set, is too small. */
 #ifndef SMALL_SMALL_H
 #define SMALL_SMALL_H
 
 #include "base/brief_lock.h"
-#include "base/lane.h"
+#include "base/shard.h"
 #include "small/depot.h"
 
 typedef struct IdleSlot {
@@ -26,9 +26,10 @@ typedef struct Shard {
 
 typedef struct SmallHeap {
     Budget *budget;
-    Shard shards[LANE_COUNT];
+    Shard shards[SHARD_COUNT];
     Depot depot;
-    IdleSlot idle[LANE_COUNT][CLASS_COUNT][MOST_IDLE_SLOTS]; /* apart, since few are ever touched */
+    IdleSlot idle[SHARD_COUNT][CLASS_COUNT]
+                 [MOST_IDLE_SLOTS]; /* apart, since few are ever touched */
 } SmallHeap;
 
 void small_init(SmallHeap *heap, Budget *budget);
@@ -36,8 +37,8 @@ void small_init(SmallHeap *heap, Budget *budget);
 void small_lock_shards(SmallHeap *heap);
 void small_unlock_shards(SmallHeap *heap);
 
-static inline bool is_small(const BlockRequest *request) {
-    return request_footprint(request) < LARGE_MIN && request->alignment < LARGE_MIN;
+static inline bool is_small(const BlockSpec *spec) {
+    return spec_footprint(spec) < LARGE_MIN && spec->alignment < LARGE_MIN;
 }
 
 /* Locks the shard that has the slab, and returns it, or NULL if none does. */
@@ -54,10 +55,10 @@ static inline Shard *small_lock_owner(Slab *slab) {
 /* Under the shard's lock. */
 
 void small_free_idle(SmallHeap *heap, Shard *shard);
-inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockRequest *request,
-                                Credit *credit, BlockGrant *grant);
+inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockSpec *spec,
+                                Credit *credit, NewBlock *made);
 /* The same, but only if it takes no new slab and no new page. */
-bool small_take_warm(Shard *shard, const BlockRequest *request, BlockGrant *grant);
+bool small_take_warm(Shard *shard, const BlockSpec *spec, NewBlock *made);
 /* The live block that `address` lies inside, if there is one. */
 bool small_find_around(const Slab *slab, uintptr_t address, BlockInfo *block);
 /* Returns whether a live block started at `address`. */
@@ -69,22 +70,22 @@ void small_resize(Shard *shard, Slab *slab, const BlockInfo *block, size_t size)
 
 /* Under the locks of all shards. */
 
-size_t small_shed(SmallHeap *heap, size_t bytes);
+size_t small_evict(SmallHeap *heap, size_t bytes);
 /* The depot's lock is held too. */
 inferpool_status small_check(SmallHeap *heap, size_t *resident);
 
 /* These two take slabs off their lists for a while, so the caller keeps out whoever would lock all
  * shards. */
 
-size_t small_shed_depot(SmallHeap *heap, size_t bytes);
+size_t small_evict_depot(SmallHeap *heap, size_t bytes);
 /* Releases a little of what has outlived the window, and returns whether to call again. */
 bool small_release_due(SmallHeap *heap);
 
 /* With no lock held. */
 
 /* Releases what a free has just left unused in this slab, unless the depot has it by now. */
-bool small_shed_slab(SmallHeap *heap, Slab *slab);
-/* One tick of the reaper. Returns whether some spare memory is still within the window. */
+bool small_evict_slab(SmallHeap *heap, Slab *slab);
+/* One tick of the release thread. Returns whether some spare memory is still within the window. */
 bool small_age(SmallHeap *heap);
 
 #endif

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #define LONGEST_EXIT (25 * MILLISECOND)
-#define HEAD_COUNT_GAP SECOND
+#define THREAD_COUNT_GAP SECOND
 
 static struct {
     pthread_mutex_t lock;
@@ -28,13 +28,13 @@ static void *sample(void *unused) {
     sampler.thread_id = (pid_t)syscall(SYS_gettid);
     pthread_setname_np(pthread_self(), "inferpool-trace");
     process_count_own_thread(true);
-    uint64_t next_head_count = os_now_ns() + HEAD_COUNT_GAP;
+    uint64_t next_thread_count = os_now_ns() + THREAD_COUNT_GAP;
     for (uint64_t rest_ns = SAMPLE_INTERVAL; rest_ns;) {
         const struct timespec rest = {0, (long)rest_ns};
         syscall(SYS_futex, &sampler.stopping, FUTEX_WAIT_PRIVATE, 0, &rest, NULL, 0);
         rest_ns = sampler.stopping ? 0 : sampler.tick();
-        if (rest_ns && os_now_ns() >= next_head_count) {
-            next_head_count = os_now_ns() + HEAD_COUNT_GAP;
+        if (rest_ns && os_now_ns() >= next_thread_count) {
+            next_thread_count = os_now_ns() + THREAD_COUNT_GAP;
             rest_ns = process_has_only_own_threads() ? 0 : rest_ns;
         }
     }

@@ -8,13 +8,13 @@
 #include "base/process.h"
 #include "budget/cgroup.h"
 #include "inferpool_trace.h"
-#include "trace/claim.h"
+#include "trace/file_choice.h"
 #include "trace/history.h"
 #include "trace/log.h"
 #include "trace/notes.h"
 #include "trace/open_marks.h"
 #include "trace/sampler.h"
-#include "trace/surveyor.h"
+#include "trace/survey_schedule.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -28,13 +28,14 @@
 #define LINE_AFTER_BYTES ((size_t)64 << 10)
 #define MAX_LINE_BYTES 480
 
-typedef struct Pace {
+typedef struct Sampling {
     uint64_t interval_ns;
     unsigned ticks_between_rooms;
-    unsigned thrift; /* see surveyor_reset */
-} Pace;
+    unsigned rest_multiple; /* see surveyor_reset */
+} Sampling;
 
-static const Pace thorough = {SAMPLE_INTERVAL, 10, 20}, frugal = {10 * SAMPLE_INTERVAL, 4, 1000};
+static const Sampling thorough = {SAMPLE_INTERVAL, 10, 20},
+                      frugal = {10 * SAMPLE_INTERVAL, 4, 1000};
 
 _Atomic(inferpool_pool *) traced_pool;
 
@@ -50,7 +51,7 @@ static struct {
     TraceSource source; /* it has a pool while a recording is asked for, even once that has ended */
     char path[PATH_MAX];
     TraceSize size;
-    Pace pace;
+    Sampling sampling;
     Cgroup group;
     uint64_t prior_live, inherited;
     pid_t own_pid, parent_pid;
@@ -102,7 +103,7 @@ static void begin_file(int descriptor, bool is_sibling, size_t allocated) {
     log_open(descriptor, header, recorder.size.cap);
     notes_reset();
     history_reset();
-    surveyor_reset(recorder.pace.thrift);
+    survey_schedule_reset(recorder.sampling.rest_multiple);
     if (is_writable(allocated)) {
         note_bounds(&recorder.source);
         note_sample(&recorder.source);
@@ -125,9 +126,9 @@ static void end_file(void) {
 static uint64_t tick(void) {
     static unsigned count;
     Survey survey;
-    bool has_survey = surveyor_tick(recorder.source.overlap, recorder.source.pool, &survey);
+    bool has_survey = survey_schedule_tick(recorder.source.overlap, recorder.source.pool, &survey);
     CgroupRoom room = {.unreadable = true};
-    if (count++ % recorder.pace.ticks_between_rooms == 0)
+    if (count++ % recorder.sampling.ticks_between_rooms == 0)
         room = cgroup_tightest(&recorder.group);
     mutex_lock(&recorder.lock, LOCK_RECORDER);
     if (is_writable(0)) {
@@ -140,7 +141,7 @@ static uint64_t tick(void) {
     }
     bool go_on = log_is_open();
     mutex_unlock(&recorder.lock, LOCK_RECORDER);
-    return go_on ? recorder.pace.interval_ns : 0;
+    return go_on ? recorder.sampling.interval_ns : 0;
 }
 
 void inferpool_private_trace_resume(void) {
@@ -154,7 +155,7 @@ static bool enter_after(size_t allocated) {
     if (recorder.file_is_due) {
         int descriptor;
         recorder.file_is_due = false;
-        if (claim_sibling(recorder.path, &descriptor) == INFERPOOL_OK)
+        if (open_sibling_recording(recorder.path, &descriptor) == INFERPOOL_OK)
             begin_file(descriptor, true, allocated);
         else
             print_last_error();
@@ -188,7 +189,7 @@ static void count_allocation(size_t size) {
     history_see_live(excess_over(live, size), live);
 }
 
-static void record_request(RecordKind kind, const void *block, size_t size, inferpool_tag tag) {
+static void record_allocation(RecordKind kind, const void *block, size_t size, inferpool_tag tag) {
     Line line;
     line.length = 0;
     this_thread.bytes_without_line += size;
@@ -227,7 +228,7 @@ void trace_event(trace_kind kind, const void *block, size_t size, inferpool_tag 
     if (kind == TRACE_FREE)
         record_free(block);
     else
-        record_request(kind == TRACE_REFUSE ? RECORD_REFUSE : RECORD_ALLOCATE, block, size, tag);
+        record_allocation(kind == TRACE_REFUSE ? RECORD_REFUSE : RECORD_ALLOCATE, block, size, tag);
     errno = saved_errno;
 }
 
@@ -286,7 +287,7 @@ static void survey_now(void) {
     bool is_open = log_is_open();
     mutex_unlock(&recorder.lock, LOCK_RECORDER);
     Survey survey;
-    if (!is_open || !surveyor_look_now(source.overlap, source.pool, &survey))
+    if (!is_open || !survey_schedule_look_now(source.overlap, source.pool, &survey))
         return;
     mutex_lock(&recorder.lock, LOCK_RECORDER);
     if (is_writable(0))
@@ -296,7 +297,7 @@ static void survey_now(void) {
 
 void inferpool_private_trace_note_exit(bool by_sigterm) {
     /* The child of a bare fork has its parent's file, and perhaps a lock that nobody will drop. */
-    if (process_is_unannounced_child())
+    if (process_skipped_fork_handlers())
         return;
     survey_now();
     mutex_lock(&recorder.lock, LOCK_RECORDER);
@@ -310,7 +311,7 @@ void inferpool_private_trace_note_exit(bool by_sigterm) {
 }
 
 void inferpool_private_trace_note_survival(void) {
-    if (process_is_unannounced_child())
+    if (process_skipped_fork_handlers())
         return;
     mutex_lock(&recorder.lock, LOCK_RECORDER);
     log_expect_ending(ENDING_NONE);
@@ -342,7 +343,7 @@ inferpool_status trace_configure(TraceSource source, const char *path, TraceSize
     bool is_sibling = false;
     /* First, so that a failure leaves the present recording as it is. */
     if (*path)
-        TRY(claim_file(path, &descriptor, &is_sibling));
+        TRY(open_recording(path, &descriptor, &is_sibling));
     sampler_forbid();
     survey_now();
     mutex_lock(&recorder.lock, LOCK_RECORDER);
@@ -354,7 +355,7 @@ inferpool_status trace_configure(TraceSource source, const char *path, TraceSize
     if (*path) {
         remember_path(path);
         recorder.size = size;
-        recorder.pace = size.ring ? frugal : thorough;
+        recorder.sampling = size.ring ? frugal : thorough;
         recorder.own_pid = getpid();
         recorder.parent_pid = getppid();
         recorder.inherited = 0;
@@ -399,7 +400,7 @@ __attribute__((destructor)) static void finish_at_exit(void) {
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec++;
-    if (traced_pool && !process_is_unannounced_child() &&
+    if (traced_pool && !process_skipped_fork_handlers() &&
         pthread_mutex_timedlock(&recorder.lock, &deadline) == 0) {
         end_file();
         pthread_mutex_unlock(&recorder.lock);

@@ -1,0 +1,27 @@
+/* Choosing where a block goes, and reserving addresses when none are left. */
+#ifndef LARGE_FIT_H
+#define LARGE_FIT_H
+
+#include "large/heap.h"
+
+typedef struct FitSpec {
+    size_t size;
+    size_t alignment, phase; /* the start is `phase` past a multiple of `alignment` */
+} FitSpec;
+
+/* Places a block on writable addresses, with no memory behind it yet. NULL if there are none. */
+Extent *large_place(LargeHeap *heap, FitSpec fit);
+/* Places a block and occupies its span, if that takes no system call. Otherwise NULL. */
+Extent *large_place_warm(LargeHeap *heap, FitSpec fit, bool fresh);
+bool large_has_warm_hole(const LargeHeap *heap, FitSpec fit);
+bool large_addresses_are_scarce(void);
+bool large_add_region(LargeHeap *heap, size_t needed);
+/* After a release: gives back the mappings, and under `ulimit -v` or `-d` the addresses, left
+ * empty. */
+void large_tidy(LargeHeap *heap);
+/* Under those two the cache goes as well, or the program's next malloc could fail for it. */
+void large_yield_to_rlimits(LargeHeap *heap);
+/* Gives back all memory and addresses of a heap with no blocks, which stays usable. */
+void large_clear(LargeHeap *heap);
+
+#endif

@@ -1,0 +1,27 @@
+/* What the ledger's accounts add up to. Outside a group, nothing. */
+#ifndef LEDGER_TOTALS_H
+#define LEDGER_TOTALS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Memory that a fork shares counts once. */
+typedef struct Totals {
+    size_t members;
+    size_t claimed, resident, overdrawn, cached, baseline;
+    size_t unshared; /* the part of `claimed` that has been through no fork */
+    size_t copies;   /* what writing to shared blocks would add */
+    size_t own_copies;
+    size_t others_claimed, others_cached, others_untouched, others_bids;
+    size_t edits;
+} Totals;
+
+/* Makes no system call, and includes the dead that nobody has noticed. A member that grows
+ * meanwhile shows in `others_bids` or in `claimed`. */
+Totals totals_read(void);
+/* Frees the slots of the dead, and returns whether there were any. */
+bool totals_drop_dead_members(void);
+/* The living, as they were at one moment unless the group is very busy. */
+Totals totals_snapshot(void);
+
+#endif
