@@ -31,7 +31,7 @@ typedef struct Block {
 static Books *books;
 static inferpool_pool *pool;
 static pid_t workers[WORKERS];
-static size_t rounds = 48, own_index;
+static size_t rounds = 48, own_worker;
 static bool with_forks, with_overdrafts;
 
 static void book(uint64_t entry) {
@@ -59,7 +59,7 @@ static void fill(Block *block, uint64_t *random) {
     if (status != INFERPOOL_OK)
         return;
     *block = (Block){{start, units * UNIT, (char)units},
-                     overdraws ? 0 : (uint64_t)units << own_index * FIELD_BITS};
+                     overdraws ? 0 : (uint64_t)units << own_worker * FIELD_BITS};
     book(block->booked);
     stamp(&block->stamped);
 }
@@ -76,7 +76,7 @@ static void live_briefly(void *inherited) {
 static void *work(void *seed) {
     uint64_t random = (uintptr_t)seed;
     Block blocks[BLOCKS] = {0};
-    for (;; books->steps[own_index]++) {
+    for (;; books->steps[own_worker]++) {
         Block *block = &blocks[next_random(&random) % BLOCKS];
         block->stamped.block ? drop(block) : fill(block, &random);
         if (with_forks && next_random(&random) % 32 == 0)
@@ -85,47 +85,47 @@ static void *work(void *seed) {
     return NULL;
 }
 
-static void start_worker(size_t index, uint64_t seed) {
-    workers[index] = fork();
-    EXPECT(workers[index] >= 0);
-    if (workers[index])
+static void start_worker(size_t worker, uint64_t seed) {
+    workers[worker] = fork();
+    EXPECT(workers[worker] >= 0);
+    if (workers[worker])
         return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    own_index = index;
+    own_worker = worker;
     pthread_t thread;
     for (uintptr_t index = 1; index < THREADS; index++)
         EXPECT(pthread_create(&thread, NULL, work, (void *)(uintptr_t)(seed + index)) == 0);
     work((void *)(uintptr_t)seed);
 }
 
-static void stop_worker(size_t index) {
+static void stop_worker(size_t worker) {
     int status;
-    EXPECT(kill(workers[index], SIGSTOP) == 0);
-    EXPECT(waitpid(workers[index], &status, WUNTRACED) == workers[index] && WIFSTOPPED(status));
+    EXPECT(kill(workers[worker], SIGSTOP) == 0);
+    EXPECT(waitpid(workers[worker], &status, WUNTRACED) == workers[worker] && WIFSTOPPED(status));
 }
 
-static void kill_stopped_worker(size_t index) {
-    books->live &= ~(FIELD_MASK << index * FIELD_BITS);
-    EXPECT(kill(workers[index], SIGKILL) == 0 &&
-           waitpid(workers[index], NULL, 0) == workers[index]);
+static void kill_stopped_worker(size_t worker) {
+    books->live &= ~(FIELD_MASK << worker * FIELD_BITS);
+    EXPECT(kill(workers[worker], SIGKILL) == 0 &&
+           waitpid(workers[worker], NULL, 0) == workers[worker]);
 }
 
 /* The harness's timeout catches one that never moves. */
 static void await_steps_of_all_but(size_t stopped, uint64_t steps) {
-    for (size_t index = 0; index < WORKERS; index++)
-        for (uint64_t goal = books->steps[index] + steps;
-             index != stopped && books->steps[index] < goal; usleep(200))
-            EXPECT(waitpid(workers[index], NULL, WNOHANG) == 0);
+    for (size_t worker = 0; worker < WORKERS; worker++)
+        for (uint64_t goal = books->steps[worker] + steps;
+             worker != stopped && books->steps[worker] < goal; usleep(200))
+            EXPECT(waitpid(workers[worker], NULL, WNOHANG) == 0);
 }
 
 static void expect_the_group_within_its_limit(void) {
-    for (size_t index = 0; index < WORKERS; index++)
-        stop_worker(index);
+    for (size_t worker = 0; worker < WORKERS; worker++)
+        stop_worker(worker);
     inferpool_stats stats = stats_of(pool);
     EXPECT(with_forks || stats.group_resident_bytes <= LIMIT);
     EXPECT(with_forks || with_overdrafts || !stats.group_overdrawn_bytes);
-    for (size_t index = 0; index < WORKERS; index++)
-        kill(workers[index], SIGCONT);
+    for (size_t worker = 0; worker < WORKERS; worker++)
+        kill(workers[worker], SIGCONT);
 }
 
 static void expect_no_byte_lost(void) {
@@ -140,27 +140,27 @@ static void expect_no_byte_lost(void) {
 
 static void stress(uint64_t random) {
     *books = (Books){0};
-    for (size_t index = 0; index < WORKERS; index++)
-        start_worker(index, next_random(&random));
+    for (size_t worker = 0; worker < WORKERS; worker++)
+        start_worker(worker, next_random(&random));
     for (size_t round = 0; round < rounds; round++) {
-        size_t index = next_random(&random) % WORKERS;
+        size_t worker = next_random(&random) % WORKERS;
         await_steps_of_all_but(WORKERS, 1 + next_random(&random) % 8);
         expect_the_group_within_its_limit();
         usleep((useconds_t)(next_random(&random) % 1000));
-        stop_worker(index);
+        stop_worker(worker);
         /* Seldom, since the others wait a second for its answer. */
         if (round % 64 == 0)
-            await_steps_of_all_but(index, 50);
+            await_steps_of_all_but(worker, 50);
         if (next_random(&random) % 2) {
-            kill(workers[index], SIGCONT);
+            kill(workers[worker], SIGCONT);
             continue;
         }
-        kill_stopped_worker(index);
-        start_worker(index, next_random(&random));
+        kill_stopped_worker(worker);
+        start_worker(worker, next_random(&random));
     }
-    for (size_t index = 0; index < WORKERS; index++) {
-        stop_worker(index);
-        kill_stopped_worker(index);
+    for (size_t worker = 0; worker < WORKERS; worker++) {
+        stop_worker(worker);
+        kill_stopped_worker(worker);
     }
     EXPECT(books->served > rounds && books->refused > rounds / 8);
     expect_no_byte_lost();

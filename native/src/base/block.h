@@ -8,6 +8,10 @@
 /* Keeps a function out of the callers that inline everything. */
 #define OFF_THE_WARM_PATH __attribute__((noinline))
 
+/* One stage of a call: it inlines all that it uses, but stays out of the stage before it, which
+ * then need not save registers for it. */
+#define STAGE __attribute__((flatten, noinline))
+
 #define MIN_ALIGNMENT ((size_t)64)
 #define LARGE_SHIFT 16
 /* Blocks from this size on are large. */

@@ -42,15 +42,16 @@ static inline void large_unlock(LargeHeap *heap) {
 bool large_allocate_warm(LargeHeap *heap, const BlockSpec *spec, bool reusable, NewBlock *made);
 /* Whether freeing the block takes system calls, and so both locks. */
 bool large_free_resets(const LargeHeap *heap, const Extent *block);
-/* For a block that is on no free list, as with large_resize. */
+/* For a block that is on no free list. */
 void large_free(LargeHeap *heap, Extent *block);
 
 /* Under both locks. */
 
 inferpool_status large_allocate(LargeHeap *heap, const BlockSpec *spec, BackingStyle style,
                                 bool reusable, NewBlock *made);
-/* In place or by moving pages. INFERPOOL_ERROR_NO_MEMORY means that it takes a copy. */
-inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, BackingStyle style,
+/* In place or by moving pages. INFERPOOL_ERROR_NO_MEMORY means that the caller must copy, and
+ * INFERPOOL_ERROR_ARGUMENT that no live block is at `start`. */
+inferpool_status large_resize(LargeHeap *heap, uintptr_t start, size_t size, BackingStyle style,
                               NewBlock *made);
 inferpool_status large_preallocate(LargeHeap *heap, Credit *credit);
 inferpool_status large_check(LargeHeap *heap);

@@ -132,8 +132,12 @@ static inferpool_status grow_by_moving(LargeHeap *heap, Extent **block, size_t c
     return status;
 }
 
-inferpool_status large_resize(LargeHeap *heap, Extent *block, size_t size, BackingStyle style,
+inferpool_status large_resize(LargeHeap *heap, uintptr_t start, size_t size, BackingStyle style,
                               NewBlock *made) {
+    free_lists_free_idle(heap);
+    Extent *block = large_find(heap, start);
+    if (!block || !free_list_unenrol(heap, block))
+        return INFERPOOL_ERROR_ARGUMENT;
     size_t capacity = round_up(larger(size, LARGE_MIN), machine.page);
     size_t resident = heap->frames.resident, before = block->size;
     if (capacity > block->size &&

@@ -1,144 +1,190 @@
+/* The path of an allocation, in the order of its steps:
+ *
+ *   reuse   take memory that is resident and charged already, if some fits;
+ *   charge  otherwise open a credit, which says how much new memory the limit allows;
+ *   place   have a heap choose the addresses, and
+ *   back    put memory behind them. If the credit is too small, shortage.c makes room;
+ *   record  prepare the contents, and write the block to the profile.
+ *
+ * fast_path.c and reuse.c come first, and serve most calls from idle blocks of the same size. */
 #include "pool/allocation.h"
 
-#include "admission/crowding.h"
 #include "pool/cache.h"
+#include "pool/debug.h"
 #include "pool/libc_trim.h"
 #include "pool/outside.h"
 #include "pool/release_thread.h"
+#include "pool/shortage.h"
 #include "pool/stats.h"
 
-#define KNOWN_OPTIONS (INFERPOOL_ZEROED | INFERPOOL_OVERDRAW | INFERPOOL_PRIVATE_HUGE)
-/* A heap asks again only if the kernel would not take its spare pages, or the release thread just
- * did. */
-#define MOST_OFFERS 4
+#include <string.h>
 
-static inferpool_status attempt_locked(inferpool_pool *pool, Allocation *allocation,
-                                       Attempt attempt) {
-    if (allocation->shard)
-        brief_lock(&allocation->shard->lock, LOCK_SHARD);
-    else if (allocation->credit.last_offer)
-        large_lock(&pool->large);
-    else
-        large_lock_yielding(&pool->large);
-    inferpool_status status = attempt(pool, allocation);
-    allocation->shard ? brief_unlock(&allocation->shard->lock, LOCK_SHARD)
-                      : large_unlock(&pool->large);
+#define MAX_ALIGNMENT ((size_t)1 << 30)
+#define KNOWN_OPTIONS (INFERPOOL_ZEROED | INFERPOOL_OVERDRAW | INFERPOOL_PRIVATE_HUGE)
+
+static bool reuse(inferpool_pool *pool, Allocation *allocation);
+static void check_untouched_memory(inferpool_pool *pool, Allocation *allocation);
+static inferpool_status place_and_back(inferpool_pool *pool, Allocation *allocation);
+static void offset_growth(inferpool_pool *pool, const Allocation *allocation);
+static void record(const inferpool_pool *pool, Allocation *allocation);
+
+inferpool_status pool_allocate(inferpool_pool *pool, size_t size, size_t alignment,
+                               inferpool_tag tag, unsigned options, void **block,
+                               size_t *capacity) {
+    if (alignment & (alignment - 1) || alignment > MAX_ALIGNMENT)
+        return fail(INFERPOOL_ERROR_ARGUMENT, "alignment %zu is not a power of two up to 1 GiB",
+                    alignment);
+    if (!tag_is_known(tag))
+        return fail(INFERPOOL_ERROR_ARGUMENT, "tag %u is not from inferpool_tag_named", tag);
+    Allocation allocation = {.spec = {.size = size, .alignment = alignment, .tag = tag}};
+    TRY(allocation_begin(pool, &allocation, options));
+    inferpool_status status = allocation_make_block(pool, &allocation);
+    if (status != INFERPOOL_OK)
+        return allocation_report_failure(pool, &allocation, status);
+    *block = (void *)allocation.made.start;
+    if (capacity)
+        *capacity = allocation.made.capacity;
+    return INFERPOOL_OK;
+}
+
+inferpool_status allocation_make_block(inferpool_pool *pool, Allocation *allocation) {
+    BlockSpec *spec = &allocation->spec;
+    spec->alignment = larger(spec->alignment, MIN_ALIGNMENT);
+    spec->guarded = atomic_load_explicit(&pool->debug, memory_order_acquire);
+    allocation->shard = is_small(spec) ? &pool->small.shards[own_shard()] : NULL;
+    allocation->resized = 0;
+    if (allocation->shard || !reuse(pool, allocation))
+        TRY(allocation_charge_and_place(pool, allocation));
+    record(pool, allocation);
+    return INFERPOOL_OK;
+}
+
+/* Whether a large block may go on a free list when it is freed. Call under one of the large heap's
+ * locks, so that the limits cannot change. */
+static bool is_reusable(const inferpool_pool *pool, const BlockSpec *spec) {
+    return pool_may_keep_idle(pool) && !spec->guarded && spec->size >= LARGE_MIN &&
+           !budget_checks_reuse(&pool->budget, spec->size);
+}
+
+/* Resident memory needs no credit, so this never waits for a thread that is in a system call. */
+static bool reuse(inferpool_pool *pool, Allocation *allocation) {
+    KEEP_ERRNO();
+    const BlockSpec *spec = &allocation->spec;
+    large_lock_blocks(&pool->large);
+    bool served =
+        !budget_excess(&pool->budget) && !peek(&pool->making_room) &&
+        !budget_checks_reuse(&pool->budget, spec->size) &&
+        large_allocate_warm(&pool->large, spec, is_reusable(pool, spec), &allocation->made);
+    if (served)
+        pool_note_large_live(pool);
+    large_unlock_blocks(&pool->large);
+    if (served)
+        release_thread_watch(pool);
+    return served;
+}
+
+inferpool_status allocation_charge_and_place(inferpool_pool *pool, Allocation *allocation) {
+    KEEP_ERRNO();
+    allocation->credit = budget_open(&pool->budget);
+    allocation->failed_offers = 0;
+    inferpool_status status = INFERPOOL_ERROR_LIMIT;
+    if (!shortage_is_past_limit(pool, allocation)) {
+        check_untouched_memory(pool, allocation);
+        status = place_and_back(pool, allocation);
+    }
+    if (status == INFERPOOL_ERROR_LIMIT) {
+        pool->making_room++;
+        while (status == INFERPOOL_ERROR_LIMIT && shortage_make_room(pool, allocation))
+            status = place_and_back(pool, allocation);
+        pool->making_room--;
+    }
+    /* Empty the free lists: their blocks are handed out with no look at the limit. */
+    if (allocation->credit.overdrawn)
+        pool_evict_unlocked(pool, 0, true);
+    budget_close(&pool->budget, &allocation->credit);
+    if (status == INFERPOOL_OK && allocation->made.grown)
+        offset_growth(pool, allocation);
+    else if (!allocation->shard)
+        release_thread_watch(pool);
     return status;
 }
 
-static void evict(inferpool_pool *pool, size_t bytes, bool keep_prealloc) {
-    pool_lock(pool);
-    pool_evict(pool, bytes, keep_prealloc);
-    pool_unlock(pool);
-}
-
-/* The large heap has counted on its own cache already, so only the other's can help it. */
-static void evict_for(inferpool_pool *pool, const Allocation *allocation, size_t bytes) {
-    pool_lock(pool);
-    allocation->shard ? pool_evict(pool, bytes, true) : small_evict(&pool->small, bytes);
-    pool_unlock(pool);
-}
-
-static bool make_room(inferpool_pool *pool, Allocation *allocation) {
+/* The kernel charges a page when it is first written, so other processes may since have taken the
+ * room for cached pages that never were, or for a pre-allocation that a fork has dropped. */
+static void check_untouched_memory(inferpool_pool *pool, Allocation *allocation) {
     Budget *budget = &pool->budget;
-    Credit *credit = &allocation->credit;
-    bool has_least = budget_acquire(budget, credit, POLICY_REFUSE);
-    if (budget_ask_for_spare_frames(budget, credit) || has_least)
-        return true;
-    evict_for(pool, allocation, excess_over(credit->need.least, credit->left));
-    if (budget_acquire(budget, credit, POLICY_REFUSE))
-        return true;
-    evict_for(pool, allocation, SIZE_MAX);
-    /* Pre-allocated memory goes last, and only if that can help. */
-    if (allocation->shard && pool_capacity(pool) + allocation->spec.size <= budget_limit(budget) &&
-        !budget->limits.container)
-        evict(pool, credit->need.least, false);
-    if (budget->is_member && !budget_excess(budget) &&
-        (budget_acquire(budget, credit, POLICY_REFUSE) || budget_ask_siblings(budget, credit)))
-        return true;
-    return budget_acquire(budget, credit, allocation->policy);
-}
-
-/* Past the limit even a request that needs no new memory is refused. */
-static bool is_barred(inferpool_pool *pool, Allocation *allocation) {
-    if (!allocation->credit.locked || allocation->policy == POLICY_OVERDRAW ||
-        allocation->shrinks || !budget_excess(&pool->budget))
-        return false;
-    evict(pool, budget_excess(&pool->budget), true);
-    while (budget_confirm_excess(&pool->budget))
-        if (!budget_ask_siblings(&pool->budget, &allocation->credit))
-            return true;
-    return false;
-}
-
-static void prepare_large_heap(inferpool_pool *pool, Allocation *allocation) {
-    Budget *budget = &pool->budget;
+    if (!allocation->credit.locked || allocation->shard)
+        return;
     if (budget_checks_reuse(budget, allocation->spec.size) && budget_is_overcommitted(budget))
-        evict(pool, SIZE_MAX, true);
+        pool_evict_unlocked(pool, SIZE_MAX, true);
     if (budget->is_member && pool->large.prealloc_due)
         budget_offer(budget, &allocation->credit, pool->prealloc);
 }
 
-/* Under the budget's lock, so that the figures are those that led to it. */
-static inferpool_status refuse(inferpool_pool *pool, const BlockSpec *spec) {
-    size_t live = pool_live(pool);
-    bool busy = crowding_note_refusal(&pool->budget, live, spec->size);
-    return fail(INFERPOOL_ERROR_LIMIT, "refused %s (%zu bytes) for %s with %s live%s: %s",
-                format_size(spec->size).text, spec->size, inferpool_tag_name(spec->tag),
-                format_size(live).text, busy ? " (busy: it may fit later)" : "",
-                budget_describe(&pool->budget).text);
-}
-
-static inferpool_status attempt_with_more_room(inferpool_pool *pool, Allocation *allocation,
-                                               Attempt attempt) {
-    inferpool_status status = INFERPOOL_ERROR_LIMIT;
-    pool->making_room++;
-    for (int offers = 0; status == INFERPOOL_ERROR_LIMIT && offers < MOST_OFFERS;) {
-        if (!make_room(pool, allocation))
-            break;
-        /* Asking siblings is bounded by time. */
-        offers = allocation->credit.last_offer ? offers + 1 : 0;
-        status = attempt_locked(pool, allocation, attempt);
-    }
-    pool->making_room--;
+static inferpool_status place_small(inferpool_pool *pool, Allocation *allocation) {
+    Shard *shard = allocation->shard;
+    brief_lock(&shard->lock, LOCK_SHARD);
+    inferpool_status status = small_allocate(&pool->small, shard, &allocation->spec,
+                                             &allocation->credit, &allocation->made);
+    if (status == INFERPOOL_OK)
+        pool_note_small_live(pool, shard);
+    brief_unlock(&shard->lock, LOCK_SHARD);
     return status;
 }
 
-static inferpool_status charge_and_place(inferpool_pool *pool, Allocation *allocation,
-                                         Attempt attempt) {
-    if (!is_barred(pool, allocation)) {
-        if (allocation->credit.locked && !allocation->shard)
-            prepare_large_heap(pool, allocation);
-        inferpool_status status = attempt_locked(pool, allocation, attempt);
-        if (status == INFERPOOL_ERROR_LIMIT)
-            status = attempt_with_more_room(pool, allocation, attempt);
-        if (status != INFERPOOL_ERROR_LIMIT)
-            return status;
+static inferpool_status place_large(inferpool_pool *pool, Allocation *allocation) {
+    LargeHeap *heap = &pool->large;
+    const BlockSpec *spec = &allocation->spec;
+    /* On a last offer the heap counts on its spare pages, so no other thread may take them. */
+    allocation->credit.last_offer ? large_lock(heap) : large_lock_yielding(heap);
+    /* Under a cache cap of less than a frame, a whole frame would be split again at once. */
+    BackingStyle style = {.credit = &allocation->credit,
+                          .by_page = peek(&pool->cache_cap) < machine.frame,
+                          .huge = spec->huge};
+    inferpool_status status =
+        allocation->resized
+            ? large_resize(heap, allocation->resized, spec->size, style, &allocation->made)
+            : large_allocate(heap, spec, style, is_reusable(pool, spec), &allocation->made);
+    if (status == INFERPOOL_OK) {
+        pool_note_large_live(pool);
+        pool_cap_large_cache(pool, (Span){0});
     }
-    evict(pool, SIZE_MAX, true);
-    return refuse(pool, &allocation->spec);
+    large_unlock(heap);
+    return status;
 }
 
-inferpool_status allocation_carry_out(inferpool_pool *pool, Allocation *allocation,
-                                      Attempt attempt) {
-    KEEP_ERRNO();
-    allocation->credit = budget_open(&pool->budget);
-    inferpool_status status = charge_and_place(pool, allocation, attempt);
-    /* Blocks that shards keep for reuse would get round the limit. */
-    if (allocation->credit.overdrawn)
-        evict(pool, 0, true);
-    budget_close(&pool->budget, &allocation->credit);
-    bool grew = status == INFERPOOL_OK && allocation->made.grown;
-    if (grew) {
-        pool_exchange_cache(pool, allocation->made.grown, allocation->shard);
-        bool replaceable = allocation->spec.size < ALWAYS_MAPPED_BYTES;
-        libc_trim_on_growth(replaceable ? allocation->made.grown : 0, peek(&pool->budget.charged));
+/* INFERPOOL_ERROR_LIMIT means that the credit is too small, and its `need` says by how much. */
+static inferpool_status place_and_back(inferpool_pool *pool, Allocation *allocation) {
+    return allocation->shard ? place_small(pool, allocation) : place_large(pool, allocation);
+}
+
+/* The pool has grown, so memory that is unused elsewhere in the process is given back. */
+static void offset_growth(inferpool_pool *pool, const Allocation *allocation) {
+    size_t grown = allocation->made.grown;
+    pool_exchange_cache(pool, grown, allocation->shard);
+    bool replaceable = allocation->spec.size < ALWAYS_MAPPED_BYTES;
+    libc_trim_on_growth(replaceable ? grown : 0, peek(&pool->budget.charged));
+    outside_needs_polling(pool) ? release_thread_wake_for(pool) : release_thread_watch(pool);
+}
+
+static void record(const inferpool_pool *pool, Allocation *allocation) {
+    const BlockSpec *spec = &allocation->spec;
+    NewBlock *made = &allocation->made;
+    if (spec->zeroed) {
+        memset((void *)made->start, 0, made->stale_head);
+        memset((void *)(made->start + made->capacity - made->stale_tail), 0, made->stale_tail);
     }
-    if (grew && outside_needs_polling(pool))
-        release_thread_wake_for(pool);
-    else if (grew || !allocation->shard)
-        release_thread_watch(pool);
-    return status;
+    if (spec->guarded) {
+        debug_write_guard(made->start, spec->size);
+        made->capacity = spec->size;
+    }
+    if (pool_is_traced(pool))
+        trace_event(TRACE_ALLOCATE, (void *)made->start, spec->size, spec->tag);
+}
+
+inferpool_status inferpool_allocate_zeroed(inferpool_pool *pool, size_t size, size_t alignment,
+                                           inferpool_tag tag, void **block) {
+    return pool_allocate(pool, size, alignment, tag, INFERPOOL_ZEROED, block, NULL);
 }
 
 void inferpool_private_refuse_nth(inferpool_pool *pool, uint64_t nth, bool persist) {
@@ -169,7 +215,7 @@ inferpool_status allocation_begin(inferpool_pool *pool, Allocation *allocation, 
                    (impossible ? pool->budget.limited : is_refused_for_test(pool));
     if (refused) {
         budget_lock(&pool->budget);
-        refuse(pool, &allocation->spec);
+        shortage_explain_refusal(pool, &allocation->spec);
         budget_unlock(&pool->budget);
         return allocation_report_failure(pool, allocation, INFERPOOL_ERROR_LIMIT);
     }

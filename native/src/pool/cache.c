@@ -15,6 +15,12 @@ size_t pool_evict(inferpool_pool *pool, size_t bytes, bool keep_prealloc) {
     return released + frames_evict_partial(frames, excess_over(bytes, released), keep);
 }
 
+void pool_evict_unlocked(inferpool_pool *pool, size_t bytes, bool keep_prealloc) {
+    pool_lock(pool);
+    pool_evict(pool, bytes, keep_prealloc);
+    pool_unlock(pool);
+}
+
 size_t inferpool_trim(inferpool_pool *pool) {
     size_t released = large_evict(&pool->large, SIZE_MAX);
     pool_lock(pool);

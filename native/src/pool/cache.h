@@ -14,7 +14,9 @@ void pool_cap_large_cache(inferpool_pool *pool, Span changed);
 
 /* With no lock. */
 
-/* The same after a small block's free. */
+/* pool_evict, for a caller that holds no heap's lock. */
+void pool_evict_unlocked(inferpool_pool *pool, size_t bytes, bool keep_prealloc);
+/* After a small block is freed: releases what is over the cache cap or the limit. */
 OFF_THE_WARM_PATH void pool_cap_small_cache(inferpool_pool *pool, Slab *freed_in);
 /* One heap has grown, so the other gives up as much of its cache. */
 void pool_exchange_cache(inferpool_pool *pool, size_t grown, bool small_grew);

@@ -15,7 +15,7 @@ struct inferpool_pool {
     atomic_bool polled;    /* often enough to see the process grow */
     atomic_bool abandoned; /* its last reference went while blocks were live */
     atomic_bool refuse_persistently;
-    atomic_bool needs_slow_path;   /* from quick.c: see pool_choose_path */
+    atomic_bool needs_slow_path;   /* from fast_path.c: see pool_choose_path */
     atomic_size_t unwatched_bytes; /* that may be live before the release thread is first started */
     atomic_size_t refusal_countdown;
     _Atomic double oversize;
@@ -42,6 +42,18 @@ struct inferpool_pool {
     char publish_folder[1024]; /* or "" */
     char hooked[256];          /* the runtimes that are, with a space between them */
 };
+
+/* One allocation or reallocation, on its way through the budget and a heap. */
+typedef struct Allocation {
+    BlockSpec spec;
+    Policy policy;
+    uintptr_t resized; /* the block to resize without a copy, or 0 for a new block */
+    bool shrinks;
+    Shard *shard; /* for a small block, else NULL */
+    Credit credit;
+    unsigned failed_offers; /* see shortage.c */
+    NewBlock made;
+} Allocation;
 
 /* The large heap's locks and those of all shards: no block comes or goes meanwhile, and none
  * is idle. */

@@ -1,22 +1,9 @@
 /* Changing a block's size. */
-#include "pool/blocks.h"
-#include "pool/cache.h"
+#include "pool/allocation.h"
 #include "pool/lookup.h"
 #include "pool/stats.h"
 
 #include <string.h>
-
-static inferpool_status attempt_resize(inferpool_pool *pool, Allocation *allocation) {
-    free_lists_free_idle(&pool->large);
-    Extent *block = large_find(&pool->large, allocation->resized);
-    if (!block || !free_list_unenrol(&pool->large, block))
-        return INFERPOOL_ERROR_ARGUMENT;
-    TRY(large_resize(&pool->large, block, allocation->spec.size,
-                     allocation_backing(pool, allocation), &allocation->made));
-    pool_note_large_live(pool);
-    pool_cap_large_cache(pool, (Span){0});
-    return INFERPOOL_OK;
-}
 
 static inferpool_status resize_small(inferpool_pool *pool, Slab *slab, Allocation *allocation) {
     Shard *owner = small_lock_owner(slab);
@@ -44,10 +31,11 @@ static inferpool_status resize_without_copy(inferpool_pool *pool, const BlockInf
      * the free first, and the block back if it stayed. */
     if (pool_is_traced(pool))
         trace_event(TRACE_FREE, (void *)old->start, 0, 0);
+    allocation->resized = old->start;
     allocation->shard = NULL;
     allocation->shrinks = size <= old->capacity;
-    inferpool_status status = slab ? resize_small(pool, slab, allocation)
-                                   : allocation_carry_out(pool, allocation, attempt_resize);
+    inferpool_status status =
+        slab ? resize_small(pool, slab, allocation) : allocation_charge_and_place(pool, allocation);
     if (pool_is_traced(pool)) {
         bool done = status == INFERPOOL_OK;
         trace_event(TRACE_ALLOCATE, (void *)(done ? allocation->made.start : old->start),
@@ -58,7 +46,7 @@ static inferpool_status resize_without_copy(inferpool_pool *pool, const BlockInf
 
 static inferpool_status resize_by_copy(inferpool_pool *pool, const BlockInfo *old,
                                        Allocation *allocation) {
-    TRY(pool_obtain(pool, allocation));
+    TRY(allocation_make_block(pool, allocation));
     memcpy((void *)allocation->made.start, (void *)old->start,
            smaller(allocation->spec.size, old->guarded ? old->size : old->capacity));
     return inferpool_free(pool, (void *)old->start);
@@ -83,7 +71,7 @@ inferpool_status inferpool_reallocate_with(inferpool_pool *pool, size_t size, un
     BlockInfo old;
     if (!pool_describe(pool, (uintptr_t)*block, &old))
         return pool_report_misuse(pool, "reallocate", (uintptr_t)*block);
-    Allocation allocation = {.spec = {.size = size, .tag = old.tag}, .resized = old.start};
+    Allocation allocation = {.spec = {.size = size, .tag = old.tag}};
     TRY(allocation_begin(pool, &allocation, options));
     inferpool_status status = resize(pool, &old, &allocation);
     if (status == INFERPOOL_ERROR_ARGUMENT)

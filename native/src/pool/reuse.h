@@ -1,6 +1,6 @@
 /* What the public calls do when no idle small block serves them. */
-#ifndef POOL_WARM_H
-#define POOL_WARM_H
+#ifndef POOL_REUSE_H
+#define POOL_REUSE_H
 
 #include "pool/pool.h"
 
@@ -10,6 +10,5 @@
 inferpool_status pool_allocate_warm(inferpool_pool *pool, size_t size, size_t alignment,
                                     inferpool_tag tag, unsigned options, void **block,
                                     size_t *capacity);
-inferpool_status pool_free(inferpool_pool *pool, void *block);
 
 #endif

@@ -1,16 +1,9 @@
-/* Allocating and freeing, where it takes no new memory and no lock that all threads share.
- * The other calls go on to blocks.c. Each stage is a function of its own, so that the first ones
- * save no registers for the later. */
-#include "pool/warm.h"
+/* Serving an allocation from an idle large block or a resident small slot, under no lock that all
+ * threads share. Whatever this cannot serve goes on to allocation.c. */
+#include "pool/reuse.h"
 
-#include "pool/blocks.h"
-#include "pool/cache.h"
-#include "pool/debug.h"
-#include "pool/lookup.h"
-#include "pool/release_thread.h"
+#include "pool/allocation.h"
 #include "pool/stats.h"
-
-#define STAGE __attribute__((flatten, noinline))
 
 static bool is_plain(const inferpool_pool *pool, size_t alignment) {
     return alignment <= MIN_ALIGNMENT && !(alignment & (alignment - 1)) &&
@@ -62,42 +55,4 @@ STAGE inferpool_status pool_allocate_warm(inferpool_pool *pool, size_t size, siz
         return pool_allocate(pool, size, alignment, tag, options, block, capacity);
     NewBlock made = {.start = idle->start, .capacity = idle->size};
     return deliver(pool, made, size, tag, block, capacity);
-}
-
-STAGE static bool free_small(inferpool_pool *pool, Slab *slab, uintptr_t address) {
-    Shard *owner = small_lock_owner(slab);
-    if (!owner)
-        return false;
-    bool live = small_free(&pool->small, owner, slab, address);
-    if (live)
-        pool_note_small_free(pool, owner);
-    brief_unlock(&owner->lock, LOCK_SHARD);
-    if (live && pool_is_capped(pool))
-        pool_cap_small_cache(pool, slab);
-    return live;
-}
-
-static bool free_block(inferpool_pool *pool, uintptr_t address) {
-    Slab *slab = depot_slab_at(&pool->small.depot, address);
-    if (slab)
-        return free_small(pool, slab, address);
-    Extent *block = large_block_near(&pool->large, address);
-    return block && (free_list_put_back(pool->large.free_lists, block, address) ||
-                     pool_free_large(pool, address));
-}
-
-STAGE inferpool_status pool_free(inferpool_pool *pool, void *block) {
-    uintptr_t address = (uintptr_t)block;
-    if (!block)
-        return INFERPOOL_OK;
-    if (pool->ever_debug)
-        debug_check_and_poison(pool, address);
-    if (pool_is_traced(pool))
-        trace_event(TRACE_FREE, block, 0, 0);
-    if (!free_block(pool, address))
-        return pool_report_misuse(pool, "free", address);
-    if (atomic_load_explicit(&pool->abandoned, memory_order_relaxed) && pool_clear_if_empty(pool))
-        return INFERPOOL_OK;
-    release_thread_watch(pool);
-    return INFERPOOL_OK;
 }

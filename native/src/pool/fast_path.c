@@ -1,8 +1,10 @@
 /* The public calls, and their shortest way: small blocks that go idle and are taken again. That way
- * calls nothing but at its end, and so saves no registers. All else goes on to warm.c. */
+ * calls nothing but at its end, and so saves no registers. All else goes on to reuse.c and free.c.
+ */
+#include "pool/free.h"
 #include "pool/release_thread.h"
+#include "pool/reuse.h"
 #include "pool/stats.h"
-#include "pool/warm.h"
 #include "small/idle.h"
 
 #define ENTRY __attribute__((flatten))
