@@ -4,80 +4,49 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import click
 
-from inferpool._settings import validate
-from inferpool.bench._suite import contenders as all_contenders
-from inferpool.bench._suite import scenarios as all_scenarios
-from inferpool.bench._suite import storage
+from inferpool.bench._suite import families, storage
 from inferpool.bench._suite.conclusion import conclude
+from inferpool.bench._suite.contenders import enter
 from inferpool.bench._suite.errors import BenchError
-from inferpool.bench._suite.machine import start_results
-from inferpool.bench._suite.results import Comparison, Results
-from inferpool.bench._suite.runner import Method, Step, plan_scenario
+from inferpool.bench._suite.family import Method
+from inferpool.bench._suite.results import Results
 from inferpool.bench._suite.scenarios.user_model import scenario_for
-from inferpool.bench._suite.service import plan as service
-from inferpool.bench._suite.service import policies
 from inferpool.bench._suite.summary import summarize_measured
-from inferpool.bench._suite.workers import plan as workers
-from inferpool.bench._suite.workers.models import MODELS as WORKERS_MODELS
 from inferpool.cli._measuring import (
     Destinations,
     Seconds,
     anything_failed,
     errors_in_words,
+    measure_and_show,
     measuring_options,
-    run_and_show,
 )
 
 _EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-# From a scratch folder to a scenario's place in the results, and the steps that fill it.
-_Planner = Callable[[Path], tuple[Comparison, list[Step]]]
 
 
 def _list(peers: Sequence[Path], as_json: bool) -> None:
     listing = {
         "scenarios": [
-            {"name": name, "description": scenario.description, "missing": scenario.missing()}
-            for name, scenario in all_scenarios.SCENARIOS.items()
-        ],
-        "contenders": [
-            {
-                "name": name,
-                "description": contender.description,
-                "missing": all_contenders.enter(contender, "1", peers).missing,
-            }
-            for name, contender in all_contenders.CONTENDERS.items()
-        ],
+            {"name": each.name, "description": each.description, "missing": each.missing()}
+            for family in families.FAMILIES
+            for each in family.scenarios
+        ]
     }
-    listing["scenarios"].append(
-        {
-            "name": service.NAME,
-            "description": service.DESCRIPTION,
-            "missing": service.MODEL.missing(),
-        }
-    )
-    listing["scenarios"] += [
-        {
-            "name": name,
-            "description": f"{model.description}; 1 to 8 gunicorn workers",
-            "missing": workers.missing(name),
-        }
-        for name, model in WORKERS_MODELS.items()
-    ]
-    listing["workers_contenders"] = [
-        {"name": name, "description": description, "missing": None}
-        for name, description in workers.WAYS.items()
-    ]
-    listing["service_contenders"] = [
-        {"name": name, "description": policy.description, "missing": None}
-        for name, policy in policies.POLICIES.items()
-    ]
+    for family in families.FAMILIES:
+        listing[f"{family.name}_contenders".lstrip("_")] = [
+            {
+                "name": each.name,
+                "description": each.description,
+                "missing": enter(each, "1", peers).missing,
+            }
+            for each in family.contenders
+        ]
     if as_json:
         click.echo(json.dumps(listing, indent=1))
         return
@@ -87,17 +56,6 @@ def _list(peers: Sequence[Path], as_json: bool) -> None:
             click.echo(f"  {item['name']:<19} {item['description']}")
             if item["missing"]:
                 click.echo(f"  {'':<19}   {item['missing']}")
-
-
-def _measure(planners: Sequence[_Planner], method: Method, destinations: Destinations) -> Results:
-    validate({})
-    results = start_results(method.idle_seconds)
-    results.steady, results.turns = method.steady, method.turns
-    with TemporaryDirectory(prefix="inferpool-bench-") as scratch:
-        plans = [plan(Path(scratch)) for plan in planners]
-        results.scenarios = [comparison for comparison, _ in plans]
-        run_and_show([step for _, steps in plans for step in steps], results, destinations)
-    return results
 
 
 def _outputs_differ(results: Results) -> bool:
@@ -181,8 +139,7 @@ def command(
 
     With no arguments: the default allocator against the pool, on a model that needs no download.
     With scenarios (or `all`) or --model: every contender that applies and is installed.
-    With `service`: four workers under one limit, against no limit and against a semaphore.
-    With `workers`: shared weights under gunicorn, against the default and against --preload.
+    Scenarios of several workers, such as `service`, have contenders of their own: see --list.
     """
     if list_only:
         _list(peers, as_json)
@@ -194,9 +151,6 @@ def command(
             raise BenchError("--shape and --values describe the inputs of --model")
         if steady and turns:
             raise BenchError("--steady keeps its processes and --turns starts new ones: choose one")
-        has_workers = not WORKERS_MODELS.keys().isdisjoint(names)
-        if counts and not has_workers:
-            raise BenchError(f"--workers is for {', '.join(WORKERS_MODELS)}")
         method = Method(
             rounds=rounds,
             timeout=timeout,
@@ -206,41 +160,17 @@ def command(
             requests=requests,
             steady=steady,
             turns=turns,
+            workers=counts,
         )
         if saved:
             if names or model or contenders:
                 raise BenchError("--from runs nothing, so it takes no scenario, model or contender")
             results = storage.load(saved)
             destinations.show(results)
-        elif service.NAME in names:
-            if len(set(names)) > 1 or model or steady or turns:
-                raise BenchError(
-                    "`service` takes no other scenario, no --model, --steady or --turns"
-                )
-            method = Method(rounds=rounds, timeout=timeout, requests=requests)
-            planner = partial(service.plan_service, policies.choose(contenders), method)
-            results = _measure([planner], method, destinations)
-        elif has_workers:
-            if not WORKERS_MODELS.keys() >= set(names) or model or steady or turns:
-                raise BenchError(
-                    "`workers` takes no other scenario, no --model, --steady or --turns"
-                )
-            planners = [
-                partial(workers.plan_workers, name, count, workers.choose(contenders), method)
-                for name in dict.fromkeys(names)
-                for count in dict.fromkeys(counts or workers.COUNTS)
-            ]
-            results = _measure(planners, method, destinations)
         else:
-            scenarios = all_scenarios.choose(names)
-            if model:
-                scenarios.append(scenario_for(model, shape, values))
-            if not scenarios:
-                scenarios = all_scenarios.choose([all_scenarios.DEMO])
-                contenders = contenders or ["pool"]
-            chosen = all_contenders.choose(contenders)
-            planners = [partial(plan_scenario, each, chosen, method) for each in scenarios]
-            results = _measure(planners, method, destinations)
+            user_model = scenario_for(model, shape, values) if model else None
+            plan = partial(families.plan, names, user_model, contenders, method)
+            results = measure_and_show(plan, method, destinations)
     if not as_json and (conclusion := conclude(results)):
         click.echo(f"\n{conclusion}")
     sys.exit(int(anything_failed(results, contenders) or _outputs_differ(results)))

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import click
 
-from inferpool._settings import validate
 from inferpool.bench._suite.contenders import Contender, choose
 from inferpool.bench._suite.errors import BenchError
-from inferpool.bench._suite.machine import start_results
-from inferpool.bench._suite.runner import Method
-from inferpool.bench._suite.user_command import plan_command
+from inferpool.bench._suite.family import Method
+from inferpool.bench._suite.user_command import UserCommand
 from inferpool.cli._measuring import (
     Destinations,
     anything_failed,
     errors_in_words,
+    measure_and_show,
     measuring_options,
-    run_and_show,
 )
 
 
@@ -53,12 +50,10 @@ def command(
     """
     destinations = Destinations(as_json, output, chart_file)
     method = Method(rounds=rounds, timeout=timeout, peer_folders=peers)
-    with errors_in_words(), TemporaryDirectory(prefix="inferpool-compare-") as scratch:
+    with errors_in_words():
         destinations.check()
-        validate({})
         chosen = _choose_for_any_command(contenders)
-        comparison, steps = plan_command(words, chosen, method, Path(scratch))
-        results = start_results(idle_seconds=0)
-        results.scenarios.append(comparison)
-        run_and_show(steps, results, destinations)
+        results = measure_and_show(
+            lambda scratch: [UserCommand(words, chosen, method, scratch)], method, destinations
+        )
     sys.exit(int(anything_failed(results, contenders)))

@@ -10,14 +10,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import click
 
+from inferpool._settings import validate
 from inferpool.bench._suite import chart, storage, table
 from inferpool.bench._suite.errors import BenchError
+from inferpool.bench._suite.family import Method, Rounds, Step
+from inferpool.bench._suite.machine import start_results
 from inferpool.bench._suite.results import Results
-from inferpool.bench._suite.runner import Step
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _INTERRUPTED = 130
@@ -119,18 +122,28 @@ def _with_progress(steps: Sequence[Step]) -> Iterator[Step]:
         yield from bar
 
 
-def run_and_show(steps: Sequence[Step], results: Results, destinations: Destinations) -> None:
-    """An interruption still shows what has been measured."""
+def measure_and_show(
+    plan: Callable[[Path], Sequence[Rounds]], method: Method, destinations: Destinations
+) -> Results:
+    """`plan` is given a scratch folder. An interruption still shows what has been measured."""
+    validate({})
+    results = start_results(method.idle_seconds)
+    results.steady, results.turns = method.steady, method.turns
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        for step in _with_progress(steps):
-            step.run()
-            destinations.save(results)
-    except KeyboardInterrupt:
-        click.echo("\ninferpool: interrupted; these results are partial", err=True)
-        sys.exit(_INTERRUPTED)
-    finally:
-        destinations.show(results)
+    with TemporaryDirectory(prefix="inferpool-bench-") as scratch:
+        planned = plan(Path(scratch))
+        results.scenarios = [each.comparison for each in planned]
+        steps = [step for each in planned for step in each.steps()]
+        try:
+            for step in _with_progress(steps):
+                step.run()
+                destinations.save(results)
+        except KeyboardInterrupt:
+            click.echo("\ninferpool: interrupted; these results are partial", err=True)
+            sys.exit(_INTERRUPTED)
+        finally:
+            destinations.show(results)
+    return results
 
 
 def anything_failed(results: Results, named_contenders: Sequence[str]) -> bool:

@@ -26,7 +26,7 @@ _COLOURS = {
     "jemalloc": "#0072b2",
 }
 _OTHER_COLOUR = "#56b4e9"
-_MARKERS = "os^Dv"
+_MARKERS = "os^DvP"
 
 
 def check_can_draw(path: Path) -> None:
@@ -97,13 +97,13 @@ def draw(results: Results, path: Path) -> None:
             _plot(axes, summary, styles[name])
         _frame(axes, title, baselines[title])
 
-    key = {"color": "#555555", "marker": "o", "linestyle": "none"}
+    grey: dict[str, Any] = {"color": "#555555", "linestyle": "none"}
     handles = [Line2D([], [], label=name, **style) for name, style in styles.items()]
     handles += [
         Line2D([], [], label=" ", linestyle="none"),
-        Line2D([], [], label="filled: peak", **key),
-        Line2D([], [], label="hollow: idle", markerfacecolor="white", **key),
-        Line2D([], [], label="range of rounds", markersize=12, **key | {"marker": "|"}),
+        Line2D([], [], label="filled: peak", marker="o", **grey),
+        Line2D([], [], label="hollow: idle", markerfacecolor="white", marker="o", **grey),
+        Line2D([], [], label="range of rounds", markersize=12, marker="|", **grey),
     ]
     figure.legend(handles=handles, loc="outside right center", frameon=False)
     try:

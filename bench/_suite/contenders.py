@@ -20,14 +20,14 @@ from inferpool.integrations._preload import preload_variables
 class Contender:
     name: str
     description: str
-    variables: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str] = field(default_factory=dict)  # an empty one is unset
     pooled: bool = False
     malloc: bool = False  # the pool's own library is preloaded
     shares_weights: bool = False  # from a store that an unmeasured run has filled
     peer: Peer | None = None
     only_for: str | None = None  # a runtime
     arena: str = "on"  # ONNX Runtime's: "on", "off", "shrink" or "shared"
-    on_request: bool = False  # runs only when named, or with "all"
+    only_if_named: bool = False  # or with "all"
 
 
 def _preloaded(name: str, description: str, peer: Peer, **variables: str) -> Contender:
@@ -39,8 +39,16 @@ def _arena(arena: str, description: str) -> Contender:
     return Contender(f"arena-{arena}", description, only_for="onnxruntime", arena=arena)
 
 
-def _pool_without(name: str, description: str, variable: str) -> Contender:
-    return Contender(name, description, {variable: "off"}, pooled=True, on_request=True)
+def _pool_with(name: str, description: str, **variables: str) -> Contender:
+    return Contender(name, description, variables, pooled=True, only_if_named=True)
+
+
+def pool_in_service(
+    name: str, description: str, *, only_if_named: bool = False, **variables: str
+) -> Contender:
+    """The pool in several workers, with no limit or group but those given here."""
+    unset = dict.fromkeys(("INFERPOOL_LIMIT", "INFERPOOL_SHARED_LIMIT", "INFERPOOL_GROUP"), "")
+    return Contender(name, description, unset | variables, pooled=True, only_if_named=only_if_named)
 
 
 _ALL = (
@@ -52,10 +60,11 @@ _ALL = (
         "inferpool with --share-weights, on a warm store",
         pooled=True,
         shares_weights=True,
-        on_request=True,
+        only_if_named=True,
     ),
-    _pool_without("pool-no-huge", "inferpool without huge pages", "INFERPOOL_HUGE_PAGES"),
-    _pool_without("pool-no-moves", "inferpool without page moves", "INFERPOOL_MOVE_PAGES"),
+    _pool_with("pool-split", "inferpool with --split 64MiB", INFERPOOL_SPLIT="64MiB"),
+    _pool_with("pool-no-huge", "inferpool without huge pages", INFERPOOL_HUGE_PAGES="off"),
+    _pool_with("pool-no-moves", "inferpool without page moves", INFERPOOL_MOVE_PAGES="off"),
     _arena("off", "ONNX Runtime with its arena off"),
     _arena("shrink", "ONNX Runtime shrinking its arena after each run"),
     _arena("shared", "ONNX Runtime with one arena for all sessions"),
@@ -64,6 +73,13 @@ _ALL = (
         "PyTorch asking for huge pages",
         {"THP_MEM_ALLOC_ENABLE": "1"},
         only_for="torch",
+    ),
+    Contender(
+        "glibc-mmap",
+        "glibc unmapping each freed block of 64 KiB or more",
+        {"MALLOC_MMAP_THRESHOLD_": "65536"},
+        arena="off",
+        only_if_named=True,
     ),
     _preloaded("tcmalloc", "tcmalloc, preloaded", TCMALLOC),
     _preloaded("mimalloc", "mimalloc, preloaded", MIMALLOC),
@@ -84,26 +100,25 @@ _ALL = (
 )
 CONTENDERS = {contender.name: contender for contender in _ALL}
 
-_POOL_SETTINGS = {
-    f"INFERPOOL_{name.upper()}"
-    for name in (*Settings.__annotations__, "trace", "trace_limit", "debug")
-}
+# Keeps the benchmark's workers out of the group of the user's other processes.
+OWN_GROUP = f"bench-{os.getpid()}"
+
+_POOL_SETTINGS = {f"INFERPOOL_{name.upper()}" for name in Settings.__annotations__}
 _ALLOCATOR_VARIABLE = re.compile(
     r"(JE_|MI|TC)?MALLOC_\w+|PYTHONMALLOC|THP_MEM_ALLOC_ENABLE|NUMPY_MADVISE_HUGEPAGE"
     r"|TF_CPU_ALLOCATOR_USE_BFC|INFERPOOL_ENABLE"
 )
 
 
-def choose(names: Sequence[str]) -> list[Contender]:
-    """No names stand for the usual contenders. The baseline is always among them."""
+def choose(names: Sequence[str], among: Sequence[Contender] = _ALL) -> list[Contender]:
+    """No names stand for the usual contenders. The first is the baseline, and is always chosen."""
+    known = [contender.name for contender in among]
     for name in names:
-        if name not in CONTENDERS and name != "all":
-            raise BenchError(
-                f"no contender is called {name!r}: choose from {', '.join(CONTENDERS)}"
-            )
+        if name not in (*known, "all"):
+            raise BenchError(f"no contender is called {name!r}: choose from {', '.join(known)}")
     if not names:
-        return [contender for contender in _ALL if not contender.on_request]
-    return [each for each in _ALL if "all" in names or each.name in (BASELINE, *names)]
+        return [contender for contender in among if not contender.only_if_named]
+    return [each for each in among if "all" in names or each.name in (known[0], *names)]
 
 
 def enter(contender: Contender, enable: str, peer_folders: Sequence[Path]) -> Entry:
@@ -122,7 +137,7 @@ def enter(contender: Contender, enable: str, peer_folders: Sequence[Path]) -> En
             entry.environment["LD_PRELOAD"] = str(library)
         else:
             entry.missing = contender.peer.how_to_get
-    entry.environment |= contender.variables
+    entry.environment = {k: v for k, v in {**entry.environment, **contender.variables}.items() if v}
     return entry
 
 

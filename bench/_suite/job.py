@@ -1,58 +1,84 @@
-"""One run of a scenario: what the measured process is asked, and starting that process."""
+"""A scenario inside a measured process: loading it, and checking which allocator serves it."""
 
 from __future__ import annotations
 
-import json
-import subprocess
+import gc
+import os
 import sys
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from inferpool.bench._suite.contenders import environment_with
-from inferpool.bench._suite.errors import process_failure, timed_out
-from inferpool.bench._suite.results import Run
-from inferpool.bench._suite.storage import decode
+import inferpool
+from inferpool.bench._suite import kernel
+from inferpool.bench._suite.contenders import Contender
+from inferpool.bench._suite.errors import BenchError
+from inferpool.bench._suite.scenario import MALLOC, Setup, Workload
 
-_QUIET_AND_OFFLINE = {
-    "PYTHONSAFEPATH": "1",
-    "PYTHONHASHSEED": "0",
-    "HF_HUB_OFFLINE": "1",
-    "ORT_DISABLE_TELEMETRY": "1",
-    "TF_CPP_MIN_LOG_LEVEL": "2",
-}
+_VERSIONED_MODULES = (
+    "numpy",
+    "onnxruntime",
+    "torch",
+    "transformers",
+    "sentence_transformers",
+    "tensorflow",
+    "keras",
+    "ctranslate2",
+    "jax",
+    "llama_cpp",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    scenario: str
-    contender: str
+    """What a measured process is told."""
+
+    load: Callable[[Setup], Workload]
+    runtime: str
     prepared: Any
-    round: int
+    contender: Contender
     requests: int | None
-    idle_seconds: float
 
 
-def job_environment(variables: dict[str, str]) -> dict[str, str]:
-    return environment_with(variables) | _QUIET_AND_OFFLINE
+class LoadedJob:
+    """The object that the parent calls. A family adds its own methods in a subclass."""
 
+    def __init__(self, job: Job) -> None:
+        self.job, contender = job, job.contender
+        if contender.peer or contender.malloc:
+            # The loader only warns about a library that it cannot preload.
+            library = os.environ["LD_PRELOAD"].partition(":")[0]
+            if library not in kernel.mapped_files():
+                raise BenchError(f"{library} did not load")
+        self.workload = job.load(Setup(job.prepared, contender.pooled, contender.arena))
+        gc.collect()
 
-def run_job(job: Job, variables: dict[str, str], scratch: Path, timeout: float | None) -> Run:
-    asked, answer, log = (scratch / name for name in ("job.json", "run.json", "log"))
-    asked.write_text(json.dumps(asdict(job)))
-    answer.unlink(missing_ok=True)
-    try:
-        with log.open("wb") as output:
-            exit_code = subprocess.call(
-                [sys.executable, "-m", "inferpool.bench._suite.worker", asked, answer],
-                env=job_environment(variables),
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                timeout=timeout,
-            )
-    except subprocess.TimeoutExpired as error:
-        raise timed_out(timeout) from error
-    if exit_code or not answer.exists():
-        raise process_failure(exit_code, log)
-    return decode(Run, json.loads(answer.read_text()))
+    def warm_up(self) -> None:
+        """Serve one small request, which the pool must see if it is the contender."""
+        made, runtime = self.workload.make_input(self.workload.warm_up), self.job.runtime
+        if not self.job.contender.pooled:
+            self.workload.serve(made)
+            return
+        before = inferpool.stats().allocations
+        self.workload.serve(made)
+        after = inferpool.stats()
+        # A runtime with no hook may have taken all its buffers while it loaded.
+        seen = after.by_runtime.get(MALLOC) if runtime == MALLOC else after.allocations > before
+        if not seen or runtime not in after.by_runtime:
+            raise BenchError(f"the pool saw no allocations from {runtime}: run `inferpool doctor`")
+
+    def versions(self) -> dict[str, str]:
+        imported = (name for name in _VERSIONED_MODULES if sys.modules.get(name))
+        versions = {name: str(sys.modules[name].__version__) for name in imported}
+        if peer := self.job.contender.peer:
+            versions[peer.name] = peer.loaded_version()
+        return versions
+
+    def stats(self) -> inferpool.Stats:
+        return inferpool.stats()
+
+    def page_faults(self) -> int:
+        return kernel.page_faults()
+
+    def pid(self) -> int:
+        return os.getpid()

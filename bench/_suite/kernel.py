@@ -2,25 +2,39 @@
 
 from __future__ import annotations
 
+import re
 import resource
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
-
-def _sizes(path: Path) -> dict[str, int]:
-    lines = (line.split() for line in path.read_text(errors="replace").splitlines())
-    return {words[0].rstrip(":"): int(words[1]) << 10 for words in lines if words[2:] == ["kB"]}
+import psutil
 
 
 def resident_and_peak_bytes(pid: int | str = "self") -> tuple[int, int]:
-    """VmRSS and VmHWM, which are 0 once the process has exited."""
-    sizes = _sizes(Path(f"/proc/{pid}/status"))
-    resident = sizes.get("VmRSS", 0)
-    return resident, sizes.get("VmHWM", resident)
+    """VmRSS and VmHWM, which psutil does not report. Both are 0 once the process has exited."""
+    found = re.findall(rb"^Vm(RSS|HWM):\s*(\d+)", Path(f"/proc/{pid}/status").read_bytes(), re.M)
+    kibibytes = dict(found)
+    resident = int(kibibytes.get(b"RSS", 0))
+    return resident << 10, int(kibibytes.get(b"HWM", resident)) << 10
 
 
-def proportional_bytes(pid: int) -> int:
-    """Resident bytes with each shared page divided among its users, so that sums are right."""
-    return _sizes(Path(f"/proc/{pid}/smaps_rollup")).get("Pss", 0)
+def total_rss(pids: Iterable[int]) -> int:
+    """Quick to read, but counts a shared page once for each process."""
+    return _total(pids, lambda process: process.memory_info().rss)
+
+
+def total_pss(pids: Iterable[int]) -> int:
+    """Counts a shared page once, but takes the kernel milliseconds to work out."""
+    return _total(pids, lambda process: process.memory_full_info().pss)
+
+
+def _total(pids: Iterable[int], size_of: Callable[[psutil.Process], int]) -> int:
+    total = 0
+    for pid in pids:
+        with suppress(psutil.Error):  # it has exited
+            total += size_of(psutil.Process(pid))
+    return total
 
 
 def reset_peak() -> bool:
@@ -38,5 +52,6 @@ def page_faults() -> int:
 
 
 def mapped_files(pid: int | str = "self") -> set[str]:
+    """Not psutil's `memory_maps`, which walks the page tables and so slows the process."""
     lines = Path(f"/proc/{pid}/maps").read_text(errors="surrogateescape").splitlines()
     return {fields[5] for line in lines if len(fields := line.split(maxsplit=5)) == 6}

@@ -1,42 +1,21 @@
-"""A scenario loaded in the measured process, and the figures of its runs."""
+"""Measuring a scenario from inside the one process that runs it."""
 
 from __future__ import annotations
 
-import gc
-import os
-import sys
-from itertools import cycle, islice
+import time
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
 
 import inferpool
 from inferpool._units import format_size
 from inferpool.bench._suite import kernel
-from inferpool.bench._suite.contenders import CONTENDERS, Contender
+from inferpool.bench._suite.child import answer_calls
 from inferpool.bench._suite.errors import BenchError
-from inferpool.bench._suite.job import Job
+from inferpool.bench._suite.job import Job, LoadedJob
 from inferpool.bench._suite.peers import Peer
 from inferpool.bench._suite.results import PoolFigures, Run
-from inferpool.bench._suite.scenario import MALLOC, Setup, Workload
-from inferpool.bench._suite.scenarios import find_scenario
+from inferpool.bench._suite.scenario import cut_or_repeat
 from inferpool.bench._suite.traffic import Clients, Meter, Served, digest
-
-_VERSIONED_MODULES = (
-    "numpy",
-    "onnxruntime",
-    "torch",
-    "transformers",
-    "tensorflow",
-    "keras",
-    "ctranslate2",
-    "jax",
-    "llama_cpp",
-)
-
-
-def _confirm_preload() -> None:
-    """The loader only warns about a library that it cannot preload."""
-    library = os.environ["LD_PRELOAD"].partition(":")[0]
-    if library not in kernel.mapped_files():
-        raise BenchError(f"{library} did not load")
 
 
 def _confirm_peer_served(peer: Peer, growth: int) -> None:
@@ -46,17 +25,6 @@ def _confirm_peer_served(peer: Peer, growth: int) -> None:
             f"{peer.name} did not serve the requests: the process grew by {format_size(growth)},"
             f" but it has had only {format_size(taken)}"
         )
-
-
-def _warm_up_on_pool(workload: Workload, runtime: str) -> None:
-    made = workload.make_input(workload.warm_up)
-    before = inferpool.stats().allocations
-    workload.serve(made)
-    after = inferpool.stats()
-    # A runtime with no hook may have taken all its buffers while it loaded.
-    seen = after.by_runtime.get(MALLOC) if runtime == MALLOC else after.allocations > before
-    if not seen or runtime not in after.by_runtime:
-        raise BenchError(f"the pool saw no allocations from {runtime}: run `inferpool doctor`")
 
 
 def _pool_figures_since(before: inferpool.Stats) -> PoolFigures:
@@ -69,38 +37,23 @@ def _pool_figures_since(before: inferpool.Stats) -> PoolFigures:
     )
 
 
-def _versions(contender: Contender) -> dict[str, str]:
-    imported = (name for name in _VERSIONED_MODULES if sys.modules.get(name))
-    versions = {name: str(sys.modules[name].__version__) for name in imported}
-    if contender.peer:
-        versions[contender.peer.name] = contender.peer.loaded_version()
-    return versions
-
-
-class Measurement:
+class Measurement(LoadedJob):
     """A run is `start`, then `serve` over all requests in one go or in parts, then `finish`."""
 
     def __init__(self, job: Job) -> None:
-        scenario, contender = find_scenario(job.scenario), CONTENDERS[job.contender]
-        if contender.peer or contender.malloc:
-            _confirm_preload()
-        workload = scenario.load(Setup(job.prepared, contender.pooled, contender.arena))
-        gc.collect()
+        super().__init__(job)
         self._loaded_bytes, self._loading_peak_bytes = kernel.resident_and_peak_bytes()
-        if contender.pooled:
-            _warm_up_on_pool(workload, scenario.runtime)
-        else:
-            workload.serve(workload.make_input(workload.warm_up))
-        count = job.requests or len(workload.requests)
-        self._requests = list(islice(cycle(workload.requests), count))
-        self.request_count = count
-        self._contender = contender
-        self._clients = Clients(workload)
-        self.clients_at_once = workload.threads if workload.concurrent else 1
+        self.warm_up()
+        self._requests = cut_or_repeat(self.workload.requests, job.requests)
+        self._clients = Clients(self.workload)
+
+    def traffic_size(self) -> tuple[int, int]:
+        """How many requests there are, and how many of them run at once."""
+        return len(self._requests), self.workload.threads if self.workload.concurrent else 1
 
     def start(self) -> None:
         self._pool_before = None
-        if self._contender.pooled:
+        if self.job.contender.pooled:
             inferpool.reset_peak()
             self._pool_before = inferpool.stats()
         self._clients.meter = Meter()
@@ -112,8 +65,8 @@ class Measurement:
 
     def finish(self, round_: int) -> Run:
         peak_bytes = kernel.resident_and_peak_bytes()[1]
-        if self._contender.peer:
-            _confirm_peer_served(self._contender.peer, peak_bytes - self._loaded_bytes)
+        if peer := self.job.contender.peer:
+            _confirm_peer_served(peer, peak_bytes - self._loaded_bytes)
         return Run(
             round=round_,
             seconds=self._clients.meter.seconds,
@@ -124,11 +77,25 @@ class Measurement:
             loading_peak_bytes=self._loading_peak_bytes,
             loaded_bytes=self._loaded_bytes,
             pool=_pool_figures_since(self._pool_before) if self._pool_before else None,
-            versions=_versions(self._contender),
+            versions=self.versions(),
             warnings=[]
             if self._peak_was_reset
             else ["the peak includes loading: clear_refs is not writable"],
         )
 
+    def run_round(self, round_: int, idle_seconds: float) -> Run:
+        self.start()
+        self.serve()
+        run = self.finish(round_)
+        if idle_seconds:
+            time.sleep(idle_seconds)
+            run.idle_bytes = kernel.resident_and_peak_bytes()[0]
+            run.after_idle_seconds = self.time_first_request()
+        return run
+
     def time_first_request(self) -> float:
         return self._clients.send(self._requests[:1])[0].seconds
+
+
+def host_measurement(job: Job, connections: Sequence[Connection]) -> None:
+    answer_calls(Measurement(job), connections[0])

@@ -17,7 +17,7 @@ from typing import IO
 import psutil
 
 from inferpool.bench._suite import kernel
-from inferpool.bench._suite.errors import BenchError
+from inferpool.bench._suite.errors import BenchError, timed_out
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LONGEST_PAUSE = 0.02
@@ -32,15 +32,15 @@ class _Tree:
         # Orphans then come to this process instead of to init, and stay in the tree.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         # A shell can leave children behind when it execs: `server & exec ...`, `> >(tee log)`.
-        self._strangers = set(psutil.Process().children(recursive=True))
+        self._inherited = set(psutil.Process().children(recursive=True))
         self.usages: list[resource.struct_rusage] = []
 
     def members(self) -> list[psutil.Process]:
         descendants = psutil.Process().children(recursive=True)
-        others = set(self._strangers)
-        for stranger in self._strangers:
+        others = set(self._inherited)
+        for inherited in self._inherited:
             with suppress(psutil.Error):
-                others.update(stranger.children(recursive=True))
+                others.update(inherited.children(recursive=True))
         return [process for process in descendants if process not in others]
 
     def reap(self, seconds: float) -> bool:
@@ -98,7 +98,7 @@ class _Sampler:
         resident = {process.pid: self._look_at(process.pid) for process in self.tree.members()}
         # Sharing can only lower the sum, and is slow to work out.
         if len(resident) > 1 and sum(resident.values()) > self.peak_bytes:
-            self.peak_bytes = max(self.peak_bytes, sum(map(_proportional_bytes, resident)))
+            self.peak_bytes = max(self.peak_bytes, kernel.total_pss(resident))
 
     def _look_at(self, pid: int) -> int:
         try:
@@ -135,19 +135,12 @@ class Outcome:
     stopped_processes: int
 
 
-def _proportional_bytes(pid: int) -> int:
-    try:
-        return kernel.proportional_bytes(pid)
-    except OSError:
-        return 0
-
-
 def _wait(process: subprocess.Popen[bytes], timeout: float | None) -> resource.struct_rusage:
     """Popen's own wait drops the usage, and with a timeout it polls, which blurs the time."""
-    timed_out = threading.Event()
+    expired = threading.Event()
 
     def give_up() -> None:
-        timed_out.set()
+        expired.set()
         with suppress(psutil.Error):
             psutil.Process(process.pid).kill()
 
@@ -158,8 +151,8 @@ def _wait(process: subprocess.Popen[bytes], timeout: float | None) -> resource.s
     finally:
         alarm.cancel()
     process.returncode = os.waitstatus_to_exitcode(status)
-    if timed_out.is_set():
-        raise BenchError(f"stopped after {timeout:g} s (--timeout)")
+    if expired.is_set():
+        raise timed_out(timeout)
     return usage
 
 

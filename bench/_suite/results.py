@@ -22,8 +22,8 @@ class ServiceFigures:
     ordinary: dict[str, int]
     oversized: dict[str, int]
     shared_limit_bytes: int | None
-    standing_bytes: int
-    requests_peak_bytes: int
+    standing_bytes: int  # in the pools after loading
+    requests_peak_bytes: int | None
     reruns: int
 
     def answers(self, status: int) -> int:
@@ -40,6 +40,7 @@ class Run:
     peak_bytes: int
     output_digest: str
     request_seconds: list[float] = field(default_factory=list)
+    query_seconds: list[float] = field(default_factory=list)  # the small requests among those
     load_seconds: float | None = None
     loading_peak_bytes: int | None = None
     loaded_bytes: int | None = None

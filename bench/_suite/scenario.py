@@ -8,10 +8,12 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
 from inferpool.bench._suite.errors import BenchError
+from inferpool.integrations._runtimes import RUNTIMES
 
 MALLOC = "malloc"  # the tag of a runtime that has no hook
 _PACKAGES = {"llama_cpp": "llama-cpp-python"}
@@ -19,7 +21,7 @@ _PACKAGES = {"llama_cpp": "llama-cpp-python"}
 
 @dataclass(frozen=True)
 class Setup:
-    """What the measured process is told."""
+    """What a scenario's `load` is told."""
 
     prepared: Any  # what the scenario's `prepare` returned
     pooled: bool
@@ -43,10 +45,15 @@ class Scenario:
     name: str
     description: str
     runtime: str  # the tag that its tensors have in the pool
-    load: Callable[[Setup], Workload]  # runs in the measured process
-    # Runs once outside it, with a scratch folder. Its result must survive JSON.
+    load: Callable[[Setup], Workload]  # a module-level function; runs in the measured process
+    # Runs once outside it, with a scratch folder. Its result is pickled.
     prepare: Callable[[Path], Any] = field(default=lambda scratch: None)
     needs: tuple[str, ...] = ()  # modules
+
+    @property
+    def runtimes_to_hook(self) -> str:
+        """For INFERPOOL_ENABLE. Unlike with "1", a named runtime that cannot be hooked fails."""
+        return ",".join(name for name in RUNTIMES if name in ("numpy", self.runtime))
 
     def missing(self) -> str | None:
         absent = [module for module in self.needs if find_spec(module) is None]
@@ -64,6 +71,10 @@ def download(repository: str, *files: str) -> str:
     except Exception as error:
         raise BenchError(f"cannot download {repository}: {error}") from error
     return paths[-1]
+
+
+def cut_or_repeat(requests: Sequence[Any], count: int | None) -> list[Any]:
+    return list(islice(cycle(requests), count or len(requests)))
 
 
 def mostly_small(generator: random.Random, low: int, high: int) -> int:

@@ -8,23 +8,17 @@ from __future__ import annotations
 import os
 import random
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import asdict
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from inferpool.bench._suite import kernel
+from inferpool.bench._suite.child import Child
 from inferpool.bench._suite.errors import BenchError
-from inferpool.bench._suite.job import Job
-from inferpool.bench._suite.resident import Resident
-from inferpool.bench._suite.results import Entry, Run
-from inferpool.bench._suite.storage import decode
+from inferpool.bench._suite.results import Entry
 
-# In a shorter turn, the caches that the others have emptied would weigh too much.
+# In a shorter turn, the CPU caches that the other processes have emptied would weigh too much.
 _SHORTEST_TURN_SECONDS = 0.1
-# Where the requests have not been timed yet.
+# Until the requests have been timed, they are split evenly into this many turns.
 _MOST_TURNS = 25
 
 
@@ -41,75 +35,72 @@ def split_into_turns(request_seconds: Sequence[float], at_once: int) -> list[tup
     return turns
 
 
-class Race:
-    """The contenders of one scenario. One that fails is noted in its entry, and drops out."""
+class TimeSlicer:
+    """One process for each contender. One that fails is noted in its entry, and drops out.
 
-    def __init__(self, scratch: Path, timeout: float | None) -> None:
-        self._scratch, self._timeout = scratch, timeout
-        self._runners: list[tuple[Entry, Resident]] = []
+    Each is paused between its turns, so that its thread pools cannot spin on the others' cores.
+    """
+
+    def __init__(self, start: Callable[[Entry], Child]) -> None:
+        self._start = start
+        self._running: list[tuple[Entry, Child]] = []
         self._turns: list[tuple[int, int]] = []
         self._at_once = 1
         self._chance = random.Random(0)
 
-    def load(self, jobs: Sequence[tuple[Entry, Job]]) -> None:
-        """Start fresh processes, several at once, in place of those that there are."""
+    def load(self, entries: Sequence[Entry]) -> None:
+        """Replace the processes with fresh ones, loading as many at once as there are cores."""
         self.close()
-        for entry, _ in jobs:
-            log = self._scratch / f"{entry.name}.log"
-            self._runners.append((entry, Resident(entry.environment, log, self._timeout)))
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as loaders:
-            loads = [
-                (entry, process, loaders.submit(process.ask, "load", asdict(job)))
-                for (entry, process), (_, job) in zip(self._runners, jobs, strict=True)
-            ]
-        for entry, process, load in loads:
-            with self._noting_failure(entry, process):
-                count, self._at_once = load.result()
+        cores = len(os.sched_getaffinity(0))
+        for first in range(0, len(entries), cores):
+            batch = [(entry, self._start(entry)) for entry in entries[first : first + cores]]
+            self._running += batch
+            for _, (count, at_once) in self._call_each("traffic_size", only=batch):
                 even_shares = [_SHORTEST_TURN_SECONDS * _MOST_TURNS / count] * count
-                self._turns = split_into_turns(even_shares, self._at_once)
+                self._turns, self._at_once = split_into_turns(even_shares, at_once), at_once
 
     def warm_up(self) -> None:
-        """Serve all requests once, untimed."""
-        self._ask_each("start")
-        self._ask_each("serve")
-        for _, run in self._ask_each("finish", 0)[:1]:
-            self._turns = split_into_turns(run["request_seconds"], self._at_once)
+        """Serve all requests once, to warm the processes and to size the turns."""
+        for _, run in self._call_each("run_round", 0, 0)[:1]:
+            self._turns = split_into_turns(run.request_seconds, self._at_once)
 
     def run_round(self, round_: int, idle_seconds: float) -> None:
-        self._ask_each("start")
+        self._call_each("start")
         for turn in self._turns:
-            self._ask_each("serve", *turn)
-        for entry, run in self._ask_each("finish", round_):
-            entry.runs.append(decode(Run, run))
-        if idle_seconds and self._runners:
+            self._call_each("serve", *turn)
+        for entry, run in self._call_each("finish", round_):
+            entry.runs.append(run)
+        if idle_seconds and self._running:
             self._idle(idle_seconds)
 
     def close(self) -> None:
-        while self._runners:
-            self._runners.pop()[1].close()
+        while self._running:
+            self._running.pop()[1].close()
 
     def _idle(self, seconds: float) -> None:
-        for _, process in self._runners:
-            process.resume()
+        for _, child in self._running:
+            child.resume()
         time.sleep(seconds)
-        for entry, process in self._runners:
-            process.pause()
-            entry.runs[-1].idle_bytes = kernel.resident_and_peak_bytes(process.pid)[0]
-        for entry, answer in self._ask_each("time_first_request"):
+        for entry, child in self._running:
+            child.pause()
+            entry.runs[-1].idle_bytes = kernel.resident_and_peak_bytes(child.process.pid)[0]
+        for entry, answer in self._call_each("time_first_request"):
             entry.runs[-1].after_idle_seconds = answer
 
-    def _ask_each(self, order: str, *arguments: int) -> list[tuple[Entry, Any]]:
-        answers = []
-        for entry, process in self._chance.sample(self._runners, len(self._runners)):
-            with self._noting_failure(entry, process):
-                answers.append((entry, process.ask(order, *arguments)))
-        return answers
-
-    @contextmanager
-    def _noting_failure(self, entry: Entry, process: Resident) -> Iterator[None]:
-        try:
-            yield
-        except BenchError as error:
-            entry.failure = str(error)
-            self._runners.remove((entry, process))
-            process.close()
+    def _call_each(
+        self, method: str, *arguments: int, only: Sequence[tuple[Entry, Child]] = ()
+    ) -> list[tuple[Entry, Any]]:
+        """One at a time, in random order."""
+        results, called = [], only or self._running
+        for entry, child in self._chance.sample(called, len(called)):
+            child.restart_timeout()
+            child.resume()
+            try:
+                results.append((entry, child.call(method, *arguments)))
+                child.pause()
+            except BenchError as error:
+                entry.failure = str(error)
+                self._running.remove((entry, child))
+                child.kill()
+                child.close()
+        return results

@@ -43,6 +43,7 @@ FIGURES: dict[str, Callable[[Run], float | None]] = {
     "requests_per_second": lambda run: _divide(len(run.request_seconds) or None, run.seconds),
     "p50_seconds": lambda run: percentile(run.request_seconds, 50),
     "p99_seconds": lambda run: percentile(run.request_seconds, 99),
+    "query_p95_seconds": lambda run: percentile(run.query_seconds, 95),
     "faults": lambda run: run.faults,
     "load_seconds": lambda run: run.load_seconds,
     "loading_peak_bytes": lambda run: run.loading_peak_bytes,
@@ -75,6 +76,9 @@ def _speed(run: Run, baseline: Run) -> float | None:
 
 _RATIOS: dict[str, Callable[[Run, Run], float | None]] = {
     "speed": _speed,
+    "query_p95": lambda run, baseline: _divide(
+        percentile(run.query_seconds, 95), percentile(baseline.query_seconds, 95)
+    ),
     "peak": lambda run, baseline: _divide(run.peak_bytes, baseline.peak_bytes),
     "idle": lambda run, baseline: _divide(run.idle_bytes, baseline.idle_bytes),
     "faults": lambda run, baseline: _divide(run.faults, baseline.faults),
@@ -99,7 +103,7 @@ def _outputs(runs: list[Run], baseline_runs: list[Run]) -> Outputs:
 
 
 def summarize(comparison: Comparison, entry: Entry) -> Summary:
-    # A ratio pairs runs of one round, which are close in time and so share the machine's mood.
+    # A ratio pairs runs of one round, which are close in time and so share the machine's drift.
     baselines = {run.round: run for run in comparison.baseline_runs}
     pairs = [(run, baselines[run.round]) for run in entry.runs if run.round in baselines]
     return Summary(

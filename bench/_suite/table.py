@@ -30,6 +30,7 @@ _COLUMNS = (
     _Column("requests_per_second", "requests", "per s", whole=False),
     _Column("p50_seconds", "p50", "ms", 1000, whole=False),
     _Column("p99_seconds", "p99", "ms", 1000, whole=False),
+    _Column("query_p95_seconds", "query", "p95 ms", 1000, whole=False),
     _Column("faults", "page", "faults"),
     _Column("load_seconds", "load", "s", whole=False),
     _Column("loaded_bytes", "loaded", "MiB", _MIB),
@@ -44,6 +45,7 @@ _LEGEND = {
     "seconds": "a (b-c)  the median of the rounds, then the lowest and the highest",
     "served": "served   only these count in the rate and in p50/p99; memory is of all the workers",
     "p50_seconds": "p50/p99  the time of a typical request, and of the slowest in a hundred",
+    "query_p95_seconds": "query    the time that 95 in a hundred of the queries stayed within",
     "load_seconds": "load     the time that the slowest worker took to load its model",
     "loaded_bytes": "loaded   resident memory of the whole process, once the model had loaded",
     "peak_bytes": "peak     the most resident memory while the work ran",
@@ -103,7 +105,13 @@ def _figures(summaries: dict[str, Summary]) -> Iterator[str]:
 
 def _ratios(summaries: dict[str, Summary], baseline: str) -> Iterator[str]:
     ratios = {name: of.ratios for name, of in summaries.items() if name != baseline and of.ratios}
-    titles = {"speed": "speed", "peak": "peak", "idle": "idle", "faults": "page faults"}
+    titles = {
+        "speed": "speed",
+        "query_p95": "query p95",
+        "peak": "peak",
+        "idle": "idle",
+        "faults": "page faults",
+    }
     keys = [key for key in titles if any(key in row for row in ratios.values())]
     if keys:
         rows = [[f"against {baseline}", *(titles[key] for key in keys)]]
@@ -143,10 +151,10 @@ def _pool_note(summary: Summary) -> str:
 
 def _service_notes(runs: list[ServiceFigures]) -> Iterator[str]:
     first = runs[0]
-    weights = format_size(first.standing_bytes)
     if first.shared_limit_bytes is None:
-        taken = format_size(first.requests_peak_bytes)
-        yield f"requests took {taken} at once in round 1, beside {weights} of weights"
+        if first.requests_peak_bytes is not None:
+            taken, weights = map(format_size, (first.requests_peak_bytes, first.standing_bytes))
+            yield f"requests took {taken} at once in round 1, beside {weights} of weights"
         if "413" in first.oversized:
             yield "its oversized requests are answered 413 without being run"
         return
@@ -157,8 +165,8 @@ def _service_notes(runs: list[ServiceFigures]) -> Iterator[str]:
         ("oversized requests got 413", "413", [run.oversized for run in runs]),
     ):
         right = sum(each.get(status, 0) for each in counts)
-        sent = sum(sum(each.values()) for each in counts)
-        yield f"{right:,} of {sent:,} {what}, over all rounds"
+        if sent := sum(sum(each.values()) for each in counts):
+            yield f"{right:,} of {sent:,} {what}, over all rounds"
 
 
 def _notes(comparison: Comparison, summaries: dict[str, Summary]) -> Iterator[str]:

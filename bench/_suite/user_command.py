@@ -12,12 +12,12 @@ from pathlib import Path
 
 from inferpool._files import get_library
 from inferpool._settings import parse_size
-from inferpool.bench._suite.contenders import CONTENDERS, Contender, enter, environment_with
+from inferpool.bench._suite.contenders import Contender, environment_with
 from inferpool.bench._suite.errors import BenchError, process_failure
+from inferpool.bench._suite.family import Method, Rounds
 from inferpool.bench._suite.pool_use import MOST_PROOF_ALLOCATIONS, MOST_PROOF_BYTES, PoolWatch
 from inferpool.bench._suite.process_tree import Outcome, run_tree
 from inferpool.bench._suite.results import Comparison, Entry, Run
-from inferpool.bench._suite.runner import Method, Step, interleave, warm_stores
 
 _POOL_PREFIX = b"inferpool: "
 _EXIT_SUMMARY = re.compile(r"peak (.+) live, .+ resident; (\d+) allocations.*")
@@ -65,60 +65,53 @@ def _confirm_pool(outcome: Outcome, watch: PoolWatch, messages: list[str]) -> li
     raise BenchError("\n".join(["the pool saw no allocations", *(warnings or [advice])]))
 
 
-def _measure(
-    command: Sequence[str], scratch: Path, timeout: float | None, entry: Entry, round_: int
-) -> Run:
-    contender = CONTENDERS[entry.name]
-    environment = environment_with(entry.environment)
-    library = entry.environment.get("LD_PRELOAD")
-    if contender.pooled:
-        environment["INFERPOOL_VERBOSE"] = "on"
-        library = library or Path(get_library()).name
-    watch = PoolWatch(preallocates="INFERPOOL_PREALLOC" in environment)
-    output, log = scratch / "output", scratch / "log"
-    with output.open("wb") as stdout, log.open("wb") as stderr:
-        outcome = run_tree(
-            command,
-            environment,
-            (stdout, stderr),
-            library=library,
-            timeout=timeout,
-            on_look=watch.look_at,
+class UserCommand(Rounds):
+    def __init__(
+        self, command: Sequence[str], contenders: Sequence[Contender], method: Method, scratch: Path
+    ) -> None:
+        if shutil.which(command[0]) is None:
+            hint = " (give its words apart: no shell splits them)" if " " in command[0] else ""
+            raise BenchError(f"{command[0]!r} is not a program that can be run{hint}")
+        comparison = Comparison(name="command", description=shlex.join(command))
+        super().__init__(comparison, contenders, "1", method, scratch)
+        self._command = command
+
+    def measure(self, entry: Entry, round_: int) -> Run:
+        contender = self.chosen[entry.name]
+        environment = environment_with(entry.environment)
+        library = entry.environment.get("LD_PRELOAD")
+        if contender.pooled:
+            environment["INFERPOOL_VERBOSE"] = "on"
+            library = library or Path(get_library()).name
+        watch = PoolWatch(preallocates="INFERPOOL_PREALLOC" in environment)
+        output, log = self.scratch / "output", self.scratch / "log"
+        with output.open("wb") as stdout, log.open("wb") as stderr:
+            outcome = run_tree(
+                self._command,
+                environment,
+                (stdout, stderr),
+                library=library,
+                timeout=self.method.timeout,
+                on_look=watch.look_at,
+            )
+
+        if outcome.exit_code:
+            raise process_failure(outcome.exit_code, log if log.stat().st_size else output)
+        if (contender.peer or contender.malloc) and not outcome.largest_has_library:
+            raise BenchError(
+                f"{library} did not load in the command's largest process\n"
+                "The command may be static, clear LD_PRELOAD, or end before it can be looked at."
+            )
+        warnings = (
+            _confirm_pool(outcome, watch, _pool_messages(log, output)) if contender.pooled else []
         )
-
-    if outcome.exit_code:
-        raise process_failure(outcome.exit_code, log if log.stat().st_size else output)
-    if (contender.peer or contender.malloc) and not outcome.largest_has_library:
-        raise BenchError(
-            f"{library} did not load in the command's largest process\n"
-            "The command may be static, clear LD_PRELOAD, or end before it can be looked at."
+        if outcome.stopped_processes:
+            warnings.append("processes that outlived the command were stopped")
+        return Run(
+            round=round_,
+            seconds=outcome.seconds,
+            faults=outcome.faults,
+            peak_bytes=outcome.peak_bytes,
+            output_digest=_digest_of(output),
+            warnings=warnings,
         )
-    warnings = (
-        _confirm_pool(outcome, watch, _pool_messages(log, output)) if contender.pooled else []
-    )
-    if outcome.stopped_processes:
-        warnings.append("processes that outlived the command were stopped")
-    return Run(
-        round=round_,
-        seconds=outcome.seconds,
-        faults=outcome.faults,
-        peak_bytes=outcome.peak_bytes,
-        output_digest=_digest_of(output),
-        warnings=warnings,
-    )
-
-
-def plan_command(
-    command: Sequence[str], contenders: Sequence[Contender], method: Method, scratch: Path
-) -> tuple[Comparison, list[Step]]:
-    if shutil.which(command[0]) is None:
-        hint = " (give its words apart: no shell splits them)" if " " in command[0] else ""
-        raise BenchError(f"{command[0]!r} is not a program that can be run{hint}")
-    comparison = Comparison(
-        name="command",
-        description=shlex.join(command),
-        contenders=[enter(contender, "1", method.peer_folders) for contender in contenders],
-    )
-    measure = partial(_measure, command, scratch, method.timeout)
-    warming = warm_stores(comparison, scratch, measure)
-    return comparison, [*warming, *interleave(comparison, method.rounds, measure)]

@@ -20,11 +20,11 @@ from pathlib import Path
 
 import inferpool
 from inferpool._units import format_size
-from inferpool.bench._suite.job import Job
+from inferpool.bench._suite.contenders import Contender
+from inferpool.bench._suite.families.one_process import OneProcess
+from inferpool.bench._suite.family import Method
 from inferpool.bench._suite.results import Entry
-from inferpool.bench._suite.runner import _runtimes_to_hook
 from inferpool.bench._suite.scenarios import SCENARIOS
-from inferpool.bench._suite.steady import Race
 from inferpool.bench._suite.summary import FIGURES
 from support import KIB, PROJECT, run, run_python
 from support.c_loop import loop_on
@@ -76,23 +76,20 @@ def environments(scratch, names):
 
 
 def scenario_figures(name, variants, scratch, options):
-    scenario = SCENARIOS[name]
-    job = Job(
-        scenario=name,
-        contender="pool",
-        prepared=scenario.prepare(scratch),
-        round=0,
+    method = Method(
+        rounds=options.rounds,
+        timeout=None,
+        idle_seconds=options.idle,
+        idle_rounds=1,
         requests=options.requests,
-        idle_seconds=0,
+        steady=True,
     )
-    hooks = {"INFERPOOL_ENABLE": _runtimes_to_hook(scenario)}
-    entries = [Entry(name=each, environment=variants[each] | hooks) for each in variants]
-    race = Race(scratch, timeout=None)
-    race.load([(entry, job) for entry in entries])
-    race.warm_up()
-    for round_ in range(1, options.rounds + 1):
-        race.run_round(round_, options.idle if round_ == options.rounds else 0)
-    race.close()
+    contenders = [Contender(each, "", variants[each], pooled=True) for each in variants]
+    family = OneProcess(SCENARIOS[name], contenders, method, scratch)
+    for step in family.steps():
+        step.run()
+    assert not family.comparison.failure, family.comparison.failure
+    entries = family.comparison.contenders
     assert not any(entry.failure for entry in entries), [entry.failure for entry in entries]
     assert len({each.output_digest for entry in entries for each in entry.runs}) == 1
     keys = ("seconds", "peak_bytes", "idle_bytes", "pool_resident_per_live", "pool_moved_bytes")

@@ -89,6 +89,16 @@ def test_a_pool_that_sees_nothing_is_a_failure(model, tmp_path):
     assert "saw no allocations from onnxruntime" in entries_of(results)["pool"]["failure"]
 
 
+def test_a_crash_at_exit_is_a_failure(tmp_path):
+    crash = (
+        "import atexit, os, sys\nif 'default' not in sys.orig_argv: atexit.register(os._exit, 7)"
+    )
+    (tmp_path / "sitecustomize.py").write_text(crash)
+    arguments = ["frames", "-c", "default", "--requests", 1, *ONCE]
+    results = run_json("bench", *arguments, env={"PYTHONPATH": str(tmp_path)}, exit_code=1)
+    assert entries_of(results)["default"]["failure"] == "exit code 7"
+
+
 def test_different_outputs_fail(tmp_path):
     text = "noise (float[64] x) => (float[64] y) { y = RandomNormalLike(x) }"
     noisy = save_model(tmp_path / "noise.onnx", text)

@@ -21,7 +21,7 @@ _SOURCES = {
 }
 
 
-def _piper_inputs(length: int) -> dict[str, Any]:
+def piper_inputs(length: int) -> dict[str, Any]:
     return {
         "input": token_ids((1, length), _PIPER_PHONEMES),
         "input_lengths": numpy.array([length], numpy.int64),
@@ -32,7 +32,7 @@ def _piper_inputs(length: int) -> dict[str, Any]:
 
 def _named_inputs(request: tuple[str, Any]) -> tuple[str, dict[str, Any]]:
     model, size = request
-    return model, _piper_inputs(size) if model == "piper" else bert_inputs(size)
+    return model, piper_inputs(size) if model == "piper" else bert_inputs(size)
 
 
 def _transformer(setup: Setup) -> Workload:
@@ -53,6 +53,11 @@ def _minilm_fixed(setup: Setup) -> Workload:
     return Workload([(1, 32)] * 400, (1, 32), bert_inputs, session)
 
 
+def _ingest(setup: Setup) -> Workload:
+    session = open_session(setup.prepared["minilm"], setup.arena)
+    return Workload([(32, 384), (64, 200), (32, 384), (128, 64)], _SMALL_TEXT, bert_inputs, session)
+
+
 def _minilm_clients(setup: Setup) -> Workload:
     session = open_session(setup.prepared["minilm"], setup.arena, threads=1)
     return Workload(text_shapes(33), _SMALL_TEXT, bert_inputs, session, threads=4, concurrent=True)
@@ -60,7 +65,7 @@ def _minilm_clients(setup: Setup) -> Workload:
 
 def _piper(setup: Setup) -> Workload:
     session = open_session(setup.prepared["piper"], setup.arena)
-    return Workload([60, 120, 30, 400, 90, 45, 200, 75, 150, 30], 10, _piper_inputs, session)
+    return Workload([60, 120, 30, 400, 90, 45, 200, 75, 150, 30], 10, piper_inputs, session)
 
 
 def _three_sessions(setup: Setup) -> Workload:
@@ -115,6 +120,7 @@ SCENARIOS = (
         _minilm_clients,
         "minilm",
     ),
+    _on_hub("ingest", "ONNX Runtime, MiniLM; 32x384, 64x200, 32x384 and 128x64", _ingest, "minilm"),
     _on_hub(
         "three-sessions",
         "ONNX Runtime, MiniLM twice and Piper, used in turn",

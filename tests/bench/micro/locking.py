@@ -11,6 +11,7 @@ from pathlib import Path
 
 import inferpool
 from inferpool._ffi import ffi, lib
+from inferpool.bench._suite.contenders import CONTENDERS
 from inferpool.bench._suite.job import Job
 from inferpool.bench._suite.measurement import Measurement
 from inferpool.bench._suite.scenarios import SCENARIOS
@@ -31,12 +32,11 @@ def frame_bytes():
 def main(name, requests=None):
     with tempfile.TemporaryDirectory() as scratch:
         job = Job(
-            scenario=name,
-            contender="pool",
+            load=SCENARIOS[name].load,
+            runtime=SCENARIOS[name].runtime,
+            contender=CONTENDERS["pool"],
             prepared=SCENARIOS[name].prepare(Path(scratch)),
-            round=1,
             requests=requests and int(requests),
-            idle_seconds=0,
         )
         measurement = Measurement(job)
         for _ in ("cold", "warm"):
@@ -44,7 +44,7 @@ def main(name, requests=None):
             lock_times()
             measurement.serve()
             held = lock_times()
-    run = measurement.finish(job.round)
+    run = measurement.finish(1)
     count = len(run.request_seconds)
     figures = {
         "allocations_per_request": run.pool.allocations / count,

@@ -11,7 +11,13 @@ RUN_ELSEWHERE = ("transformer", "grow")
 # pip compiles llama.cpp for minutes.
 MARKS = {"frames": (), "onednn": (), "llama-prompts": pytest.mark.matrix}
 # Enough requests to reach each model or a second thread.
-REQUESTS = {"three-sessions": 3, "minilm-clients": 4, "torch-resnet": 1, "keras-resnet": 1}
+REQUESTS = {
+    "ingest": 1,
+    "three-sessions": 3,
+    "minilm-clients": 4,
+    "torch-resnet": 1,
+    "keras-resnet": 1,
+}
 
 
 @pytest.mark.parametrize(

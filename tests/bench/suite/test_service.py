@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from inferpool.bench._suite.service.mix import LARGEST_ORDINARY, mixed_requests
+from inferpool.bench._suite.scenarios.mixed_traffic import LARGEST_ORDINARY, mixed_requests
 from support import run_cli
 from support.bench import entries_of, refusal, run_json
 
@@ -19,8 +19,8 @@ def test_one_request_in_a_hundred_is_oversized():
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        (["minilm"], "takes no other scenario"),
-        (["--steady"], "--steady or --turns"),
+        (["minilm"], "`service` and `minilm` have different contenders"),
+        (["--steady"], "--steady does not apply to `service`"),
         (["-c", "tcmalloc"], "choose from no-limit, admission, semaphore, group-lock"),
     ],
 )

@@ -3,21 +3,20 @@ from subprocess import PIPE
 import psutil
 import pytest
 
-from inferpool.bench._suite.job import Job
-from inferpool.bench._suite.results import Entry
-from inferpool.bench._suite.steady import Race, split_into_turns
+from inferpool.bench._suite.contenders import Contender
+from inferpool.bench._suite.families.one_process import OneProcess
+from inferpool.bench._suite.family import Method
+from inferpool.bench._suite.scenarios import SCENARIOS
+from inferpool.bench._suite.steady import split_into_turns
 from support import MIB
 from support.bench import entries_of, run_json
 from support.children import CLI, started
 
 FRAMES = ["frames", "--steady", "--requests", "2"]
-JOB = Job(
-    scenario="frames", contender="default", prepared=None, round=0, requests=1, idle_seconds=0
-)
 
 
-def residents_of(parent):
-    return [each for each in parent.children() if "resident" in " ".join(each.cmdline())]
+def measured_children(parent):
+    return [each for each in parent.children() if "_suite.child" in " ".join(each.cmdline())]
 
 
 @pytest.mark.parametrize(
@@ -79,14 +78,17 @@ def test_a_slow_turn_is_stopped():
 
 
 def test_processes_are_stopped_between_turns_and_one_that_is_killed_drops_out(tmp_path):
-    race, entries = Race(tmp_path, timeout=60), [Entry(name="one"), Entry(name="two")]
-    race.load([(entry, JOB) for entry in entries])
-    processes = residents_of(psutil.Process())
+    method = Method(rounds=1, timeout=60, requests=1, turns=True)
+    contenders = [Contender("one", ""), Contender("two", "")]
+    family = OneProcess(SCENARIOS["frames"], contenders, method, tmp_path)
+    prepare, load, run_round = family.steps()
+    prepare.run()
+    load.run()
+    processes = measured_children(psutil.Process())
     assert [each.status() for each in processes] == [psutil.STATUS_STOPPED] * 2
     processes[0].kill()
-    race.run_round(1, idle_seconds=0)
-    race.close()
-    failed, finished = sorted(entries, key=lambda entry: len(entry.runs))
+    run_round.run()
+    failed, finished = sorted(family.comparison.contenders, key=lambda entry: len(entry.runs))
     assert "ended by signal 9" in failed.failure
     assert (len(finished.runs), finished.failure) == (1, None)
     assert not any(each.is_running() for each in processes)
@@ -95,7 +97,7 @@ def test_processes_are_stopped_between_turns_and_one_that_is_killed_drops_out(tm
 def test_stopped_processes_end_with_a_killed_benchmark():
     with started([*CLI, "bench", *FRAMES, "-c", "pool", "--rounds=99"], stderr=PIPE) as bench:
         assert any(b"round 1" in line for line in bench.stderr)
-        processes = residents_of(psutil.Process(bench.pid))
+        processes = measured_children(psutil.Process(bench.pid))
         bench.kill()
     assert len(processes) == 2
     for process in psutil.wait_procs(processes, timeout=3)[1]:

@@ -1,8 +1,9 @@
 import pytest
 
+from inferpool.bench._suite.contenders import Contender
 from inferpool.bench._suite.errors import BenchError
+from inferpool.bench._suite.family import Method, Rounds
 from inferpool.bench._suite.results import Comparison, Entry, Run
-from inferpool.bench._suite.runner import interleave
 from inferpool.bench._suite.summary import Spread, percentile, summarize
 
 
@@ -46,17 +47,21 @@ def test_percentiles_are_by_nearest_rank():
     assert (percentile([7], 99), percentile([], 50)) == (7, None)
 
 
-def test_rounds_interleave_and_a_failure_loses_nothing_else():
-    entries = [Entry(name=name) for name in "abc"] + [Entry(name="d", missing="not here")]
+def test_rounds_interleave_and_a_failure_loses_nothing_else(tmp_path):
     order = []
 
-    def measure(entry, round_):
-        order.append(entry.name)
-        if (entry.name, round_) == ("b", 2):
-            raise BenchError("broke")
-        return make_run(round_)
+    class Recorded(Rounds):
+        def measure(self, entry, round_):
+            order.append(entry.name)
+            if (entry.name, round_) == ("b", 2):
+                raise BenchError("broke")
+            return make_run(round_)
 
-    for step in interleave(Comparison(name="", description="", contenders=entries), 3, measure):
+    comparison, method = Comparison(name="", description=""), Method(rounds=3, timeout=None)
+    rounds = Recorded(comparison, [Contender(name, "") for name in "abcd"], "1", method, tmp_path)
+    entries = comparison.contenders
+    entries[3].missing = "not here"
+    for step in rounds.steps():
         step.run()
     assert "".join(order) == "abc" + "cba" + "ac"
     assert [len(entry.runs) for entry in entries] == [3, 1, 3, 0]

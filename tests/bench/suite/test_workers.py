@@ -21,9 +21,9 @@ def test_two_workers_that_share_hold_less_and_answer_the_same():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["workers", "minilm"], "takes no other scenario"),
-        (["workers", "-c", "tcmalloc"], "no contender called 'tcmalloc'"),
-        (["frames", "--workers=2"], "--workers is for"),
+        (["workers", "minilm"], "have different contenders"),
+        (["workers", "-c", "tcmalloc"], "no contender is called 'tcmalloc'"),
+        (["frames", "--workers=2"], "--workers does not apply to `frames`"),
     ],
 )
 def test_wrong_arguments(arguments, message):

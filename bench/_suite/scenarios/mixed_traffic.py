@@ -1,4 +1,4 @@
-"""The requests, which are the same in every run."""
+"""The requests of `service`, which are the same in every run."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ class Request(NamedTuple):
     is_oversized: bool = False
 
 
-WARM_UP = Request(1, 8)
 LARGEST_ORDINARY = Request(1, 512)
 _DOCUMENTS_IN_HUNDRED = 9
 

@@ -1,0 +1,143 @@
+"""The `retrieval` scenario: whether small queries stay fast beside large requests."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import Any
+
+import numpy
+
+import inferpool
+from inferpool._settings import parse_size
+from inferpool.bench._suite import kernel
+from inferpool.bench._suite.child import call_all
+from inferpool.bench._suite.clients import (
+    Answer,
+    count_statuses,
+    digest_outputs,
+    seconds_of_served,
+    send_all,
+)
+from inferpool.bench._suite.contenders import CONTENDERS, OWN_GROUP, Contender, pool_in_service
+from inferpool.bench._suite.family import Family
+from inferpool.bench._suite.results import BASELINE, Entry, Run, ServiceFigures
+from inferpool.bench._suite.scenario import Workload, cut_or_repeat
+from inferpool.bench._suite.scenarios.retrieval_service import SCENARIO, Request, traffic
+from inferpool.bench._suite.server import Server, ServerSpec, started_server
+
+_CLIENTS = 8
+
+
+def _make_app(workload: Workload) -> Any:
+    from fastapi import FastAPI, HTTPException
+
+    def handle(route: str, body: dict[str, Any]) -> Any:
+        try:
+            return workload.serve(Request(route, body))
+        except Exception as error:
+            if not inferpool.is_limit_error(error):
+                raise
+            busy = inferpool.is_busy_error(error)
+        raise HTTPException(
+            HTTPStatus.SERVICE_UNAVAILABLE if busy else HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+        )
+
+    app = FastAPI()
+    app.post("/{route}")(handle)
+    return app
+
+
+_SERVER = ServerSpec(_make_app, 3, preload=True, worker_class="uvicorn_worker.UvicornWorker")
+
+
+class _PssPeak:
+    """Pss is too slow to read often, so it is read when the summed Rss reaches a new high."""
+
+    def __init__(self, pids: Sequence[int]) -> None:
+        self._pids, self._highest_rss, self.bytes = pids, 0, 0
+
+    def sample(self) -> None:
+        if (rss := kernel.total_rss(self._pids)) > self._highest_rss + (1 << 20):
+            self._highest_rss = rss
+            self.bytes = max(self.bytes, kernel.total_pss(self._pids))
+
+
+def _differences(answers: Sequence[Answer], reference: Sequence[Answer]) -> list[str]:
+    """A note that tells rounding from a wrong result."""
+    pairs = [(a.output, b.output) for a, b in zip(answers, reference, strict=True)]
+    differing = [(a, b) for a, b in pairs if a and b and a != b]
+    if any(isinstance(ours[0], str) for ours, _ in differing):
+        return ["a transcript differs from the first run's"]
+    gaps = [numpy.abs(numpy.subtract(*pair)).max() for pair in differing]
+    return [f"outputs differ from the first run's by {max(gaps):.1e} at most"] if gaps else []
+
+
+class Retrieval(Family):
+    name = "retrieval"
+    scenarios = (SCENARIO,)
+    contenders = (
+        pool_in_service("no-limit", "the pool with no limit"),
+        Contender(BASELINE, "no pool"),
+        Contender(
+            "glibc-mmap", CONTENDERS["glibc-mmap"].description, CONTENDERS["glibc-mmap"].variables
+        ),
+        pool_in_service("auto", "--limit auto", INFERPOOL_LIMIT="auto", INFERPOOL_GROUP=OWN_GROUP),
+        pool_in_service(
+            "shared-limit",
+            "--shared-limit 400MiB",
+            INFERPOOL_SHARED_LIMIT="400MiB",
+            INFERPOOL_GROUP=OWN_GROUP,
+        ),
+        pool_in_service("split", "--split 64MiB, and no limit", INFERPOOL_SPLIT="64MiB"),
+    )
+
+    _first_answers: Sequence[Answer] = ()
+
+    def measure(self, entry: Entry, round_: int) -> Run:
+        with started_server(self, entry, _SERVER) as server:
+            run = self._send_requests(server, entry, round_)
+            if idle_seconds := self.method.idle_seconds_in(round_):
+                time.sleep(idle_seconds)
+                run.idle_bytes = kernel.total_pss(server.pids)
+            return run
+
+    def _send_requests(self, server: Server, entry: Entry, round_: int) -> Run:
+        def read_pools() -> list[inferpool.Stats]:
+            return call_all(server.workers, "stats") if self.chosen[entry.name].pooled else []
+
+        requests = cut_or_repeat(traffic(), self.method.requests)
+        posts = [(f"/{route}", json.dumps(body).encode()) for route, body in requests]
+        pools, faults = read_pools(), sum(call_all(server.workers, "page_faults"))
+        loaded, peak = kernel.total_pss(server.pids), _PssPeak(server.pids)
+
+        answers, seconds = send_all(
+            [lambda post: server.post(*post)] * _CLIENTS, posts, peak.sample
+        )
+
+        self._first_answers = self._first_answers or answers
+        queries = [a for a, sent in zip(answers, requests, strict=True) if sent.route == "query"]
+        limit = entry.environment.get("INFERPOOL_SHARED_LIMIT")
+        return Run(
+            round=round_,
+            seconds=seconds,
+            faults=sum(call_all(server.workers, "page_faults")) - faults,
+            peak_bytes=max(peak.bytes, kernel.total_pss(server.pids)),
+            output_digest=digest_outputs(answers, self._first_answers),
+            request_seconds=seconds_of_served(answers),
+            query_seconds=seconds_of_served(queries),
+            loaded_bytes=loaded,
+            service=ServiceFigures(
+                ordinary=count_statuses(answers),
+                oversized={},
+                shared_limit_bytes=parse_size("the limit", limit) if limit else None,
+                # The workers share what the master loaded, so one worker's figure counts it once.
+                standing_bytes=pools[0].capacity_bytes if pools else 0,
+                requests_peak_bytes=None,
+                reruns=sum(pool.reruns for pool in read_pools()),
+            ),
+            versions=server.workers[0].call("versions"),
+            warnings=_differences(answers, self._first_answers),
+        )

@@ -1,1 +1,0 @@
-"""The `service` scenario: several workers under one limit, with more requests than fit."""

@@ -1,1 +1,0 @@
-"""The `workers` scenarios: what a model costs as gunicorn starts more workers."""
