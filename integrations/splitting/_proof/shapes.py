@@ -62,11 +62,8 @@ def _constant_of_shape(call: Call) -> Value:
 
 @rule("Range", steps=True)
 def _range(call: Call) -> Value:
-    (start,), ((limit, step),), (delta,) = (
-        call.numbers(0) or (),
-        call.sizes(1),
-        call.numbers(2) or (),
-    )
+    start, delta = (call.numbers(0) or [])[0], (call.numbers(2) or [])[0]
+    ((limit, step),) = call.sizes(1)
     require(all(float(each).is_integer() for each in (start, limit, delta)), UNSUPPORTED)
     first = np.asarray(call[0].known)
     require(first.dtype.kind == "i" or max(abs(start), abs(limit)) < 2**24, UNSUPPORTED)
