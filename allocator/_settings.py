@@ -21,6 +21,7 @@ class Settings(TypedDict, total=False):
     shared_limit: Size | None
     group: str | None
     wait: float | str | None
+    split: Size | None
     prealloc: Size | None
     max_cached: Size | None
     release_after: float | str | None

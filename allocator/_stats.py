@@ -47,6 +47,7 @@ class Stats:
     reruns: int = 0
     busy_refusals: int = 0
     too_large_refusals: int = 0
+    splits: int = 0
     group_processes: int | None = None
     group_resident_bytes: int | None = None
     group_cached_bytes: int | None = None

@@ -52,6 +52,7 @@ _COUNTERS = {
     "reruns": "Requests run again, alone, after a refusal.",
     "busy_refusals": "Requests that failed, and may fit later.",
     "too_large_refusals": "Requests that failed, and do not fit even alone.",
+    "splits": "Calls that were served in pieces.",
 }
 # A process's start time is known only roughly.
 _START_TIME_SLACK_SECONDS = 2

@@ -134,6 +134,7 @@ typedef struct inferpool_stats {
     uint64_t group_cached_bytes;   /* resident but not live, as each last noted */
     uint64_t group_overdrawn_bytes;
     uint64_t shared_limit_bytes; /* or INFERPOOL_NO_LIMIT */
+    uint64_t splits;             /* calls that were served in pieces */
 } inferpool_stats;
 
 /* `live_by_tag` may be NULL; else it receives the live bytes of tags 0 to `tag_count` - 1. */

@@ -10,7 +10,7 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 #define INFERPOOL_PRIVATE_MAX_TAGS 32
-#define INFERPOOL_PRIVATE_SETTING_COUNT 17
+#define INFERPOOL_PRIVATE_SETTING_COUNT 18
 /* An inferpool_option: the runtime's own allocator would ask for huge pages for this block. */
 #define INFERPOOL_PRIVATE_HUGE 256
 
@@ -41,6 +41,9 @@ typedef struct inferpool_private_snapshot {
 } inferpool_private_snapshot;
 
 void inferpool_private_take_snapshot(inferpool_pool *pool, inferpool_private_snapshot *snapshot);
+
+/* A call has been served in pieces. It shows in the default pool's statistics. */
+void inferpool_private_count_split(void);
 
 /* For metrics and `inferpool top`. The names are read back with a space between them. */
 void inferpool_private_set_hooked(inferpool_pool *pool, const char *runtime, bool hooked);

@@ -42,6 +42,7 @@ def test_sizes_are_read_as_people_type_them(monkeypatch, typed, expected):
             ("limit", typed, "512MiB")
             for typed in ["lots", "-1", "0", "1,5G", "2 GiB RAM", "0.8", "150%", "1e30", "G", "1e"]
         ),
+        *(("split", typed, "auto or off") for typed in ["on", "1", "0MiB", "4 rows"]),
         ("prealloc", "auto", "512MiB"),
         ("max_cached", "off", "0 or none"),
         ("release_after", "soon", "500ms"),

@@ -60,6 +60,7 @@ assert samples == {
     ("inferpool_reruns_total",): 0,
     ("inferpool_busy_refusals_total",): 0,
     ("inferpool_too_large_refusals_total",): 0,
+    ("inferpool_splits_total",): 0,
     ("inferpool_runtime_live_bytes", "other"): 0,
     ("inferpool_runtime_live_bytes", "tensor"): 2**20,
     ("inferpool_runtime_live_bytes", 'odd "name"\\n'): 0,

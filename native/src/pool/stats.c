@@ -9,6 +9,12 @@
 #include <string.h>
 #include <unistd.h>
 
+static _Atomic uint64_t splits;
+
+void inferpool_private_count_split(void) {
+    splits++;
+}
+
 size_t pool_live(const inferpool_pool *pool) {
     size_t live = large_live(&pool->large);
     for (size_t i = 0; i < SHARD_COUNT; i++)
@@ -92,6 +98,7 @@ static inferpool_stats snapshot(inferpool_pool *pool, uint64_t *live_by_tag) {
     stats.moved_bytes = pool->large.frames.moved_bytes;
     stats.released_bytes = pool->budget.released;
     stats.refusals = pool->refusals;
+    stats.splits = pool->is_default ? splits : 0;
     admission_add_stats(&pool->budget, &stats);
     pool_unlock(pool);
     stats.shared_limit_bytes = pool->budget.limits.shared;

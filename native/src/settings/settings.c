@@ -51,6 +51,17 @@ static bool read_wait(Settings *settings, const char *text) {
     return is_one_of(text, "off forever inf") || parse_duration(text, &settings->wait_ns);
 }
 
+/* The Python package tells auto from off. */
+static bool read_split(Settings *settings, const char *text) {
+    bool on;
+    settings->split_bytes = 0;
+    if (parse_switch(text, &on))
+        return !on;
+    return is_one_of(text, "auto none") ||
+           (parse_size(text, settings->available_memory, &settings->split_bytes) &&
+            settings->split_bytes > 0);
+}
+
 static bool read_prealloc(Settings *settings, const char *text) {
     settings->prealloc = 0;
     return is_one_of(text, "none off") ||
@@ -134,6 +145,7 @@ static const Setting table[SETTING_COUNT] = {
     {"group", "INFERPOOL_GROUP", "none", read_group,
      "a name of up to 64 letters, digits and the signs . _ - @ :, or none"},
     {"wait", "INFERPOOL_WAIT", "30s", read_wait, "a time such as 30s or 500ms, 0 or forever"},
+    {"split", "INFERPOOL_SPLIT", "auto", read_split, SIZE_FORMS " (above 0), auto or off"},
     {"prealloc", "INFERPOOL_PREALLOC", "0", read_prealloc, SIZE_FORMS},
     {"max_cached", "INFERPOOL_MAX_CACHED", "none", read_max_cached, SIZE_FORMS ", 0 or none"},
     {"release_after", "INFERPOOL_RELEASE_AFTER", "2s", read_release_after,
