@@ -9,7 +9,6 @@ import numpy as np
 from inferpool._errors import HookError, is_limit_error
 from inferpool._ffi import ffi, lib
 from inferpool._pool import default_pool
-from inferpool.integrations.numpy import _jax
 from inferpool.integrations.numpy._callers import learn_callers
 from inferpool.integrations.numpy._internals import numpy_core_module, shim
 from inferpool.integrations.numpy._refusals import recognize_refusals
@@ -38,7 +37,6 @@ def install() -> None:
         raise HookError("its C interface is not in the known place")
     recognize_refusals()
     _follow_huge_page_setting(core)
-    _jax.keep_arrays_unshared()
     try:
         shim.enable(api)
     except ValueError as error:

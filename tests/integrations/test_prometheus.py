@@ -201,7 +201,7 @@ def test_a_real_server_reports_its_workers_and_forgets_a_killed_one(tmp_path, se
 
             def loaded_workers():
                 live = service.metric("inferpool_runtime_live_bytes", runtime="numpy")
-                return {pid for pid in live if live[pid] == 8 * MIB} - {master.pid}
+                return {pid for pid in live if live[pid] // MIB == 8} - {master.pid}
 
             try:
                 wait_until(lambda: len(loaded_workers()) == 2)

@@ -18,7 +18,7 @@ ENTRY_POINTS = (
 PROGRAM = """
 import numpy, inferpool
 array = numpy.ones(2**20)
-assert inferpool.stats().by_runtime["numpy"] == array.nbytes
+assert inferpool.stats().by_runtime["numpy"] >= array.nbytes
 assert inferpool.Pool().zeros(5).numpy().sum() == 0
 """
 

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from inferpool.profiler._reader import read_profile
+from support.hooked import ARRAY_OFFSET
 from support.profiles import record
 
 TERMINATED = -signal.SIGTERM
@@ -35,7 +36,7 @@ def test_endings(tmp_path, last_words, code, ending):
     profile = read_profile(tmp_path / "run.ipool")
     assert (done.returncode, profile.ending) == (code, ending or "unfinished")
     assert (profile.exit_time is None) == (ending is None)
-    assert profile.blocks.size[-1] == 8 << 20
+    assert profile.blocks.size[-1] == (8 << 20) + ARRAY_OFFSET
 
 
 def test_the_program_finds_its_signals_and_calls_as_they_were(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from inferpool.profiler._header import siblings_of
 from inferpool.profiler._reader import read_profile
 from support import KIB, MIB, run_python
+from support.hooked import ARRAY_OFFSET
 from support.profiles import line_of, profiled, record, report_of
 
 NOT_RECORDING = {"INFERPOOL_TRACE": ""}
@@ -51,7 +52,7 @@ def test_sigkill_leaves_every_event_and_names_the_request(tmp_path):
     """
     assert record(tmp_path, source, check=False).returncode == -signal.SIGKILL
     sizes = read_profile(tmp_path / "run.ipool").blocks.size
-    assert sizes[-10_000:].tolist() == list(range(70_000, 80_000))
+    assert (sizes[-10_000:] - ARRAY_OFFSET).tolist() == list(range(70_000, 80_000))
     report = report_of(tmp_path / "run.ipool")
     assert report["ending"] == "unfinished"
     assert "killed" in report["notes"][0]
@@ -249,7 +250,7 @@ def test_lines_are_taken_only_with_the_gil(tmp_path):
     assert sites[100_001] is None
     assert sites[100_002] == (line_of(tmp_path, "holding"), False)
     assert sites[100_003] == (line_of(tmp_path, "mark"), True)
-    assert sites[101 * 101 * 8] == (line_of(tmp_path, "through numpy"), False)
+    assert sites[101 * 101 * 8 + ARRAY_OFFSET] == (line_of(tmp_path, "through numpy"), False)
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="collections run between bytecodes")

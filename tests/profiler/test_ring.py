@@ -9,6 +9,7 @@ from inferpool.profiler._reader import read_profile
 from inferpool.profiler._ring import SEGMENT_BYTES
 from inferpool.profiler._timeline import build_timeline
 from support import KIB, MIB
+from support.hooked import ARRAY_OFFSET
 from support.profiles import line_of, record, report_of
 
 PROGRAM = """
@@ -44,7 +45,7 @@ def test_the_latest_events_survive_a_kill_with_their_names(killed):
     profile = read_profile(killed)
     sizes = profile.blocks.size[:-1]
     assert len(sizes) > 3000
-    assert sizes.tolist() == list(range(90_000 - len(sizes), 90_000))
+    assert (sizes - ARRAY_OFFSET).tolist() == list(range(90_000 - len(sizes), 90_000))
     assert profile.live[-1] == pytest.approx(39 * MIB, abs=8 * KIB)
     assert profile.names_of(profile.marks)[-2:] == ["request 19999", "the last one"]
     assert profile.site_of(int(profile.blocks.label[0])).line == line_of(killed.parent, "work")
@@ -58,7 +59,7 @@ def test_the_latest_events_survive_a_kill_with_their_names(killed):
 def test_digests_remember_what_the_ring_has_lost(killed):
     profile = read_profile(killed)
     assert profile.live.max() < 40 * MIB
-    assert profile.history.most_live.max() == 80 * MIB
+    assert profile.history.most_live.max() == 80 * MIB + 2 * ARRAY_OFFSET
     curve = build_timeline(profile)["live"]
     assert max(curve["y"]) == 80
     assert curve["x"] == sorted(curve["x"])

@@ -4,6 +4,7 @@ import pytest
 
 from inferpool.profiler._reader import read_profile
 from support import MIB
+from support.hooked import ARRAY_OFFSET
 from support.profiles import line_of, profiled, record, report_of, verdicts
 
 # Formatted with the body of a request, which runs in a mark or bare.
@@ -138,7 +139,7 @@ def test_an_oversized_request_that_outlasts_those_beside_it(tmp_path):
     """
     report = profiled(tmp_path, source)
     assert [finding["request"] for finding in report["findings"]] == ["slow"]
-    assert report["at_peak"]["activation_bytes"] == 80 * MIB
+    assert report["at_peak"]["activation_bytes"] == 80 * MIB + 2 * ARRAY_OFFSET
 
 
 def test_loading_a_model_in_a_mark_is_no_oversized_request(tmp_path):
@@ -149,7 +150,7 @@ def test_loading_a_model_in_a_mark_is_no_oversized_request(tmp_path):
 def test_a_spike_while_loading_does_not_hide_the_work(tmp_path):
     report = profiled(tmp_path, "b'x' * 100 * MIB\n" + server(True))
     assert verdicts(report) == ["healthy"]
-    assert report["at_peak"]["activation_bytes"] == 6 * MIB
+    assert report["at_peak"]["activation_bytes"] == 6 * MIB + 2 * ARRAY_OFFSET
     assert "Loading a model" in report["notes"][0]
     assert report["container_bytes"] > report["peak_bytes"] > 100 * MIB
 

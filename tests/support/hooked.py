@@ -8,6 +8,9 @@ import inferpool
 from inferpool._ffi import ffi, lib
 from support.isolation import ForkServer, fresh_interpreter, isolated
 
+# A pooled NumPy array starts this far into its block, and the pool counts those bytes too.
+ARRAY_OFFSET = 16
+
 
 def _check_pool():
     inferpool.default_pool().check()

@@ -7,36 +7,33 @@
 #include <stdatomic.h>
 #include <string.h>
 
-enum { BLOCK_ALIGNMENT = 64, GLIBC_LEAD = 16 };
+/* An array starts 16 bytes into its block, as glibc's large blocks do. JAX and TensorFlow share an
+ * array that is 64-byte aligned and copy any other, and programs that refill a buffer rely on that
+ * copy. */
+enum { BLOCK_ALIGNMENT = 64, DATA_OFFSET = 16 };
 
 static numpy_handler own;
 static numpy_handler ours;
 static kit_account account;
 /* One comparison asks both "is the hook on?" and "is it large?". */
 static atomic_size_t largest_unpooled = SIZE_MAX;
-/* How far into its block a new array starts: 0, or GLIBC_LEAD for good. */
-static atomic_size_t current_lead;
 static _Thread_local caller_lesson lesson;
 
 static bool is_for_pool(size_t size) {
     return size > atomic_load_explicit(&largest_unpooled, memory_order_relaxed);
 }
 
-static size_t lead_of(const void *data) {
-    return (uintptr_t)data % BLOCK_ALIGNMENT;
-}
-
-static char *block_of(void *data) {
-    return (char *)data - lead_of(data);
+static void *block_of(void *data) {
+    return (char *)data - DATA_OFFSET;
 }
 
 /* Most of malloc's blocks start where none of the pool's arrays can, which saves the call. */
 static bool is_in_pool(const void *data) {
-    return (lead_of(data) & ~current_lead) == 0 && inferpool_owns(account.pool, data);
+    return (uintptr_t)data % BLOCK_ALIGNMENT == DATA_OFFSET && inferpool_owns(account.pool, data);
 }
 
-static size_t with_lead(size_t size, size_t lead) {
-    return size > SIZE_MAX - lead ? SIZE_MAX : size + lead;
+static size_t block_size(size_t size) {
+    return size > SIZE_MAX - DATA_OFFSET ? SIZE_MAX : size + DATA_OFFSET;
 }
 
 /* A handler can only return NULL, so the record is what tells a refusal later. */
@@ -47,14 +44,13 @@ static void *failed(inferpool_status status, size_t size) {
 }
 
 static inline void *from_pool(size_t size, unsigned options) {
-    size_t lead = current_lead;
     void *block = NULL;
     inferpool_status status =
-        kit_allocate(&account, with_lead(size, lead), 0, options, callers_survive, &block, NULL);
-    return status == INFERPOOL_OK ? (char *)block + lead : failed(status, size);
+        kit_allocate(&account, block_size(size), 0, options, callers_survive, &block, NULL);
+    return status == INFERPOOL_OK ? (char *)block + DATA_OFFSET : failed(status, size);
 }
 
-/* Out of line, so that a small request needs no stack frame on its way through. */
+/* Out of line, so that a small allocation needs no stack frame on its way through. */
 __attribute__((noinline)) static void *allocate_large(size_t size, bool zeroed) {
     if (lesson == LESSON_NONE) {
         return from_pool(size, (zeroed ? INFERPOOL_ZEROED : 0) | huge_pages_option(size, zeroed));
@@ -102,22 +98,16 @@ static void *move_out_of_pool(void *context, void *data, size_t size) {
     if (!moved) {
         return failed(INFERPOOL_ERROR_NO_MEMORY, size);
     }
-    size_t capacity = inferpool_usable_size(account.pool, block_of(data)) - lead_of(data);
+    size_t capacity = inferpool_usable_size(account.pool, block_of(data)) - DATA_OFFSET;
     memcpy(moved, data, size < capacity ? size : capacity);
     inferpool_free(account.pool, block_of(data));
     return moved;
 }
 
 static void *resize_in_pool(void *data, size_t size) {
-    size_t lead = current_lead;
     void *block = block_of(data);
-    inferpool_status status =
-        kit_reallocate(&account, with_lead(size, lead), callers_survive, &block);
-    if (status != INFERPOOL_OK) {
-        return failed(status, size);
-    }
-    char *resized = (char *)block + lead;
-    return lead == lead_of(data) ? resized : memmove(resized, block, size);
+    inferpool_status status = kit_reallocate(&account, block_size(size), callers_survive, &block);
+    return status == INFERPOOL_OK ? (char *)block + DATA_OFFSET : failed(status, size);
 }
 
 static void *reallocate(void *context, void *data, size_t size) {
@@ -151,14 +141,6 @@ numpy_handler *handler_wrap(const numpy_handler *numpy_own, kit_account numpy_ac
 
 void handler_set_lesson(caller_lesson next) {
     lesson = next;
-}
-
-void handler_misalign(void) {
-    current_lead = GLIBC_LEAD;
-}
-
-bool handler_aligned(const void *data) {
-    return lead_of(data) == 0 && is_in_pool(data);
 }
 
 void handler_set_enabled(bool enabled) {

@@ -14,9 +14,5 @@ numpy_handler *handler_wrap(const numpy_handler *own, kit_account account);
 void handler_set_enabled(bool enabled);
 /* During a lesson, this thread's requests skip the pool and have their callers learned. */
 void handler_set_lesson(caller_lesson next);
-/* From now on arrays start as they do under glibc: 16 bytes past a multiple of 64. */
-void handler_misalign(void);
-/* Whether this is the data of an array that was pooled before that. */
-bool handler_aligned(const void *data);
 
 #endif

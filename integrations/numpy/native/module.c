@@ -75,16 +75,6 @@ static PyObject *follow_huge_pages(PyObject *Py_UNUSED(module), PyObject *argume
     return Py_BuildValue("");
 }
 
-static PyObject *misalign(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-    handler_misalign();
-    return Py_BuildValue("");
-}
-
-static PyObject *aligned(PyObject *Py_UNUSED(module), PyObject *address) {
-    const void *data = PyLong_AsVoidPtr(address);
-    return PyErr_Occurred() ? NULL : PyBool_FromLong(handler_aligned(data));
-}
-
 static PyObject *trust(PyObject *Py_UNUSED(module), PyObject *folder) {
     const char *path = PyBytes_AsString(folder);
     if (!path) {
@@ -131,8 +121,6 @@ static PyMethodDef functions[] = {
     {"enable", enable, METH_O, "Takes NumPy's C API capsule; ValueError if it is unknown."},
     {"disable", disable, METH_NOARGS, NULL},
     {"follow_huge_pages", follow_huge_pages, METH_VARARGS, NULL},
-    {"misalign", misalign, METH_NOARGS, NULL},
-    {"aligned", aligned, METH_O, NULL},
     {"trust", trust, METH_O, "Takes NumPy's folder."},
     {"learn", learn, METH_VARARGS, "Runs a call, whose requests teach a lesson."},
     {"claim_refusal", claim_refusal, METH_O, NULL},

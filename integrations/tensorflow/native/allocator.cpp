@@ -6,7 +6,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "array_copies.h"
 #include "kernel_guard.h"
 #include "kit/requests.h"
 #include "xla.h"
@@ -109,7 +108,6 @@ const AllocatorMethods pool_methods = {name,       allocate, allocate_with,
 void use_pool() {
     if (const char *problem = kit_open_account(&account, "tensorflow"))
         throw std::runtime_error(problem);
-    copy_arrays_of(account.pool);
     is_on = true;
 }
 

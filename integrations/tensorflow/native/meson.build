@@ -1,7 +1,6 @@
 shared_module(
   '_shim',
   'allocator.cpp',
-  'array_copies.cpp',
   'kernel_guard.cpp',
   'registry.cpp',
   'shim.cpp',

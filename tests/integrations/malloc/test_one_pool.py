@@ -46,7 +46,7 @@ def test_each_block_is_counted_once_under_its_own_tag():
 
     before = mebibytes_of("malloc")
     held = numpy.ones(8 * MIB, "uint8"), bytearray(20 * MIB)
-    assert (mebibytes_of("numpy"), round(mebibytes_of("malloc") - before)) == (8, 20)
+    assert (round(mebibytes_of("numpy")), round(mebibytes_of("malloc") - before)) == (8, 20)
     del held
     assert (mebibytes_of("numpy"), round(mebibytes_of("malloc") - before)) == (0, 0)
 

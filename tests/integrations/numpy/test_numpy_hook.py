@@ -14,7 +14,7 @@ import pytest
 import inferpool
 from inferpool.integrations._runtimes import hook_of
 from support import GIB, KIB, MIB, run, run_python
-from support.hooked import held_by, in_new_process, in_pool
+from support.hooked import ARRAY_OFFSET, held_by, in_new_process, in_pool
 from support.page_advice import needs_huge_pages, wants_huge_pages
 
 THRESHOLD = 64 * KIB
@@ -29,11 +29,11 @@ def test_large_arrays_are_pooled_and_small_ones_never_reach_the_pool():
         assert inferpool.stats().allocations == requests
         array = make(THRESHOLD, np.uint8)
         assert in_pool(array)
-        assert held_by("numpy") == THRESHOLD
+        assert held_by("numpy") == THRESHOLD + ARRAY_OFFSET
         del array
         assert held_by("numpy") == 0
     result = hook_of("numpy").exercise()
-    assert held_by("numpy") == result.nbytes >= MIB
+    assert held_by("numpy") == result.nbytes + ARRAY_OFFSET >= MIB
 
 
 def computations():
@@ -102,7 +102,7 @@ def test_resize_keeps_data_across_the_threshold_and_across_the_hook():
         kept = min(size, len(array))
         array.resize(size, refcheck=False)
         assert in_pool(array) == (hooked and size >= THRESHOLD)
-        assert inferpool.stats().live_bytes == (size if in_pool(array) else 0)
+        assert inferpool.stats().live_bytes == (size + ARRAY_OFFSET if in_pool(array) else 0)
         assert np.array_equal(array[:kept], pattern[:kept])
         assert not array[kept:].any()
         array[:] = pattern[:size]

@@ -3,7 +3,7 @@ import pytest
 
 import inferpool
 from support import MIB
-from support.hooked import held_by, in_new_process, in_pool
+from support.hooked import ARRAY_OFFSET, held_by, in_new_process, in_pool
 
 pytestmark = pytest.mark.large
 
@@ -28,7 +28,7 @@ def test_thinc_runs_on_the_pool():
 
     ops.alloc((512, 512)).fill(1)
     zeros = ops.alloc((512, 512))
-    assert held_by("numpy") == MIB
+    assert held_by("numpy") == MIB + ARRAY_OFFSET
     assert not zeros.any()
 
     assert ops.asarray(zeros) is zeros

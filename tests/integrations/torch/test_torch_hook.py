@@ -8,7 +8,7 @@ import pytest
 import inferpool
 from inferpool.integrations._runtimes import hook_of
 from support import MIB, run_python
-from support.hooked import held_by, in_new_process_with_torch, in_pool
+from support.hooked import ARRAY_OFFSET, held_by, in_new_process_with_torch, in_pool
 from support.page_advice import needs_huge_pages, wants_huge_pages
 
 pytestmark = pytest.mark.large
@@ -216,7 +216,7 @@ def test_torch_reuses_what_numpy_frees():
     inferpool.configure(release_after="never")
     inferpool.install("numpy", "torch")
     array = np.ones(32 * MIB, np.uint8)
-    assert (held_by("numpy"), held_by("torch")) == (32 * MIB, 0)
+    assert (held_by("numpy"), held_by("torch")) == (32 * MIB + ARRAY_OFFSET, 0)
     del array
     tensor = torch.ones(32 * MIB, dtype=torch.uint8)
     assert (held_by("numpy"), held_by("torch")) == (0, tensor.numel())

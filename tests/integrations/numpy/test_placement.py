@@ -1,4 +1,6 @@
-"""JAX shares an aligned array and copies any other. The pool must not change which it does."""
+"""Libraries share an aligned array and copy any other, so arrays must lie as glibc's do."""
+
+import sys
 
 import numpy as np
 import pytest
@@ -6,8 +8,6 @@ import pytest
 import inferpool
 from support import KIB, MIB
 from support.hooked import held_by, in_new_process, in_pool
-
-pytestmark = pytest.mark.large
 
 SIZES = [64 * KIB, 100 * KIB + 4, MIB, 8 * MIB]
 
@@ -36,6 +36,7 @@ def check_that_jax_copies(arrays):
         "device_put": jax.device_put,
         "a tree": lambda array: jax.device_put({"batch": array}, jax.devices()[0])["batch"],
         "asarray": jax.numpy.asarray,
+        "from_dlpack": jax.numpy.from_dlpack,
         "array": jax.numpy.array,
         "jit": jax.jit(lambda array: array),
         "jit, donated": jax.jit(lambda array: array, donate_argnums=0),
@@ -50,38 +51,38 @@ def check_that_jax_copies(arrays):
             assert [np.asarray(result).max() for result in results] == [0, 1, 2], name
 
 
-@pytest.mark.parametrize("first", ["jax", "the hook"])
+@pytest.mark.large
 @in_new_process
-def test_a_refilled_array_leaves_jaxs_values_alone(first):
-    if first == "the hook":
-        inferpool.install("numpy")
-    import jax  # noqa: F401
-
+def test_jax_copies_arrays_even_older_ones_and_shares_tensors():
     inferpool.install("numpy")
-    check_that_jax_copies(new_arrays())
-
-
-@in_new_process
-def test_arrays_that_are_older_than_jax_are_copied_too():
-    inferpool.install("numpy")
-    older, growing = list(new_arrays()), np.arange(MIB, dtype=np.float32)
+    arrays = list(new_arrays())
     tensor = inferpool.default_pool().empty(MIB, "float32").numpy()
-    assert all(array.ctypes.data % 64 == 0 for array in older)
     import jax
 
-    growing.resize(2 * MIB, refcheck=False)
-    assert np.array_equal(growing[:MIB], np.arange(MIB))
-    check_that_jax_copies([*older, growing])
+    check_that_jax_copies(arrays)
     assert jax.device_put(tensor).unsafe_buffer_pointer() == tensor.ctypes.data
 
 
+@pytest.mark.large
 @in_new_process
-def test_arrays_move_and_are_freed_as_without_jax():
-    import jax  # noqa: F401
-
+def test_tensorflow_copies_arrays_without_a_hook_of_its_own():
+    sys.modules["jax"] = None  # TensorFlow would import it
     inferpool.install("numpy")
+    import tensorflow as tf
+
+    for operation in (tf.stop_gradient, lambda array: tf.expand_dims(array, 0), tf.constant):
+        array = np.ones(MIB, np.float32)
+        assert in_pool(array)
+        result = operation(array)
+        array[:] = 2
+        assert (result.numpy() == 1).all()
+
+
+@in_new_process
+def test_arrays_keep_their_offset_when_they_move():
+    inferpool.install("numpy")
+    assert {array.ctypes.data % 64 for array in new_arrays()} == {16}
     array = np.arange(MIB)
-    assert array.ctypes.data % 64 == 16
     for count in (4 * MIB, 9000, 10, 9000):
         array.resize(count, refcheck=False)
         assert in_pool(array) == (count > 10)
