@@ -26,6 +26,7 @@ from inferpool.cli._measuring import (
     measure_and_show,
     measuring_options,
 )
+from inferpool.profiler._tables import aligned
 
 _EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -52,10 +53,11 @@ def _list(peers: Sequence[Path], as_json: bool) -> None:
         return
     for title, items in listing.items():
         click.echo(f"{title.capitalize().replace('_', ' ')}:")
-        for item in items:
-            click.echo(f"  {item['name']:<19} {item['description']}")
-            if item["missing"]:
-                click.echo(f"  {'':<19}   {item['missing']}")
+        rows = [
+            [item["name"] or "", "\n  ".join(filter(None, (item["description"], item["missing"])))]
+            for item in items
+        ]
+        click.echo("\n".join(f"  {line}" for line in aligned(rows)))
 
 
 def _outputs_differ(results: Results) -> bool:

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from inferpool._ffi import ffi, lib
 from inferpool._native import text_of
 from inferpool._stats_page import read_stats_page
 
-_MAPPING_PSS = re.compile(rb"\n(?:([0-9a-f]+)-|Pss: +(\d+) kB)")
 _PROBLEMS = {
     lib.INFERPOOL_PRIVATE_OTHER_VERSION: "it runs another version of inferpool",
     lib.INFERPOOL_PRIVATE_GARBLED: "its figures make no sense",
@@ -75,39 +76,34 @@ class _CannotRead(Exception):
 def survey() -> Survey:
     """Takes no lock that a worker could hold, and asks no worker for anything."""
     found = Survey()
-    for pid in sorted(int(each.name) for each in Path("/proc").glob("[0-9]*")):
-        folder = Path(f"/proc/{pid}")
+    for process in psutil.process_iter():
         # Any process may end while it is read.
-        with suppress(OSError):
-            status = _status(folder)
-            if pid == os.getpid() or int(status["Uid"].split()[1]) != os.geteuid():
+        with suppress(OSError, psutil.Error):
+            if process.pid == os.getpid() or process.uids().effective != os.geteuid():
                 continue
             try:
-                if seen := _worker_stats(folder, status):
-                    found.processes.append(_worker(folder, status, seen))
+                if seen := _worker_stats(process):
+                    found.processes.append(_worker(process, seen))
             except _CannotRead as reason:
-                found.unreadable.append(Unreadable(pid, _name(folder), str(reason)))
+                found.unreadable.append(Unreadable(process.pid, _name(process), str(reason)))
     found.containers = _containers(worker.pid for worker in found.processes)
     return found
 
 
-def _text(file: Path) -> str:
-    return file.read_bytes().decode(errors="replace")
+def _read(process: psutil.Process, file: str) -> str:
+    """For what psutil lacks, and for names and commands, which it rewrites."""
+    return Path(f"/proc/{process.pid}/{file}").read_bytes().decode(errors="replace")
 
 
-def _name(folder: Path) -> str:
-    return _text(folder / "comm").removesuffix("\n")
+def _name(process: psutil.Process) -> str:
+    return _read(process, "comm").removesuffix("\n")
 
 
-def _status(folder: Path) -> dict[str, str]:
-    lines = (line.partition(":") for line in _text(folder / "status").split("\n"))
-    return {key: value.strip() for key, _, value in lines}
-
-
-def _own_stats_page(folder: Path, status: dict[str, str]) -> Any:
-    own_pid = int(status.get("NSpid", folder.name).split()[-1])
+def _own_stats_page(process: psutil.Process) -> Any:
+    in_namespace = re.search(r"^NSpid:.*\s(\d+)$", _read(process, "status"), re.MULTILINE)
+    own_pid = int(in_namespace[1]) if in_namespace else process.pid
     seen = ffi.new("inferpool_private_worker_stats *")
-    for link in (folder / "fd").iterdir():
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
         outcome = read_stats_page(link, seen)
         # Around a fork, and in another `top`, a process has pages that are not its own.
         if outcome == lib.INFERPOOL_PRIVATE_NO_STATS_PAGE or seen.pid != own_pid:
@@ -118,45 +114,37 @@ def _own_stats_page(folder: Path, status: dict[str, str]) -> Any:
     return None
 
 
-def _worker_stats(folder: Path, status: dict[str, str]) -> Any:
-    if "VmSize" not in status:
+def _worker_stats(process: psutil.Process) -> Any:
+    if not process.memory_info().vms:
         return None  # a zombie, or a thread of the kernel's
     try:
-        seen = _own_stats_page(folder, status)
-        if seen is None and b"/libinferpool" in (folder / "maps").read_bytes():
+        seen = _own_stats_page(process)
+        if seen is None and "/libinferpool" in _read(process, "maps"):
             raise _CannotRead(_NO_STATS_PAGE)
     except PermissionError:
         raise _CannotRead("the kernel hides it, as it does after a change of user") from None
     return seen
 
 
-def _proportional_sizes(folder: Path, ranges: list[range]) -> tuple[int, int]:
+def _proportional_sizes(process: psutil.Process, ranges: list[range]) -> tuple[int, int]:
     """The process's PSS, and the part of it that lies outside the pool's addresses."""
-    mappings = b"\n" + (folder / "smaps").read_bytes()
-    total = outside = 0
-    is_pooled = False
-    for address, kibibytes in _MAPPING_PSS.findall(mappings):
-        if address:
-            start = int(address, 16)
-            is_pooled = any(start in addresses for addresses in ranges)
-        else:
-            total += int(kibibytes) << 10
-            outside += 0 if is_pooled else int(kibibytes) << 10
-    return total, outside
+    sizes = {int(m.addr.partition("-")[0], 16): m.pss for m in process.memory_maps(grouped=False)}
+    outside = (size for start, size in sizes.items() if not any(start in each for each in ranges))
+    return sum(sizes.values()), sum(outside)
 
 
 def _limit(size: int) -> int | None:
     return None if size == lib.INFERPOOL_NO_LIMIT else size
 
 
-def _worker(folder: Path, status: dict[str, str], seen: Any) -> Worker:
-    pss, outside = _proportional_sizes(folder, [range(*ends) for ends in seen.ranges if ends[1]])
+def _worker(process: psutil.Process, seen: Any) -> Worker:
+    pss, outside = _proportional_sizes(process, [range(*ends) for ends in seen.ranges if ends[1]])
     return Worker(
-        pid=int(folder.name),
-        parent_pid=int(status["PPid"]),
-        name=_name(folder),
-        command=_text(folder / "cmdline").rstrip("\0").split("\0"),
-        stopped=status["State"].startswith(("T", "t")),
+        pid=process.pid,
+        parent_pid=process.ppid(),
+        name=_name(process),
+        command=_read(process, "cmdline").rstrip("\0").split("\0"),
+        stopped=process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP),
         hooked=sorted(text_of(seen.hooked).split()),
         live_bytes=seen.live_bytes,
         cached_bytes=seen.held_bytes - seen.live_bytes,

@@ -6,6 +6,7 @@ import textwrap
 
 from inferpool.profiler import _advice, _sections
 from inferpool.profiler._report import Data, processes_of
+from inferpool.profiler._tables import aligned
 
 _WIDTH = 100
 _MOST_ROWS = 10
@@ -67,14 +68,6 @@ def table(section: _sections.Section | None) -> list[str]:
     if section is None:
         return []
     rows = [list(map(printable, row)) for row in (section.headings, *section.rows) if row]
-    rows = rows if section.rows else []
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join(
-            cell.rjust(width) if column in section.numeric else cell.ljust(width)
-            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    ]
+    lines = aligned(rows, section.numeric) if section.rows else []
     remarks = [line for remark in section.remarks for line in _wrap(remark, "")]
     return [printable(section.title), *(f"  {line}" for line in lines + remarks)]

@@ -10,6 +10,7 @@ from inferpool._units import format_size
 from inferpool.bench._suite.results import Comparison, Results, ServiceFigures
 from inferpool.bench._suite.rivals import against_best
 from inferpool.bench._suite.summary import Spread, Summary, summarize_measured
+from inferpool.profiler._tables import aligned
 
 _WIDTH = 100
 _MIB = 1 / (1 << 20)
@@ -51,8 +52,7 @@ _LEGEND = {
     "peak_bytes": "peak     the most resident memory while the work ran",
     "idle_bytes": "idle     resident memory {idle_seconds:g} s after the last request",
     "pool_peak_live_bytes": (
-        "floor    the most bytes that tensors held at once: the part of the peak that no"
-        " allocator can save"
+        "floor    the most bytes that tensors held at once: only splitting a batch can lower it"
     ),
 }
 
@@ -78,15 +78,8 @@ def _cell(column: _Column, summary: Summary) -> str:
     return f"{value:,.0f}" if column.whole else _number(value)
 
 
-def _aligned(rows: list[list[str]], *, text_columns: int) -> Iterator[str]:
-    """The first `text_columns` are set to the left, the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (
-            cell.ljust(width) if at < text_columns else cell.rjust(width)
-            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        yield ("  " + "  ".join(cells)).rstrip()
+def _indented(lines: list[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)
 
 
 def _figures(summaries: dict[str, Summary]) -> Iterator[str]:
@@ -100,7 +93,7 @@ def _figures(summaries: dict[str, Summary]) -> Iterator[str]:
         time = _with_spread(summary.figures["seconds"])
         cells = [_cell(column, summary) for column in columns]
         rows.append([name, time, *cells, _OUTPUTS[summary.outputs]])
-    return _aligned(rows, text_columns=2)
+    return _indented(aligned(rows, right=range(2, len(rows[0]))))
 
 
 def _ratios(summaries: dict[str, Summary], baseline: str) -> Iterator[str]:
@@ -118,7 +111,7 @@ def _ratios(summaries: dict[str, Summary], baseline: str) -> Iterator[str]:
         for name, row in ratios.items():
             rows.append([name, *(_with_spread(row.get(key), "x") for key in keys)])
         yield ""
-        yield from _aligned(rows, text_columns=len(rows[0]))
+        yield from _indented(aligned(rows))
 
 
 def _rivals(comparison: Comparison) -> Iterator[str]:
@@ -137,7 +130,7 @@ def _rivals(comparison: Comparison) -> Iterator[str]:
             rows.append([title, f"{rivalry.median:.3f}x", rivalry.rival, interval])
     if rows:
         yield from ("", "  pool over the best of the others; below 1 is a win")
-        yield from _aligned(rows, text_columns=4)
+        yield from _indented(aligned(rows))
 
 
 def _pool_note(summary: Summary) -> str:
