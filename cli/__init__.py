@@ -24,7 +24,7 @@ _COMMANDS = (
 
 
 def _stay_off_the_pool() -> None:
-    """In a service's environment, its own NumPy would be limited and recorded as a worker."""
+    """Unhook this command's own NumPy, which a service's variables would limit and record."""
     if os.environ.get("INFERPOOL_ENABLE"):
         import_module("inferpool.integrations._activation").uninstall()
 

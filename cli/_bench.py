@@ -12,7 +12,7 @@ import click
 
 from inferpool.bench._suite import families, storage
 from inferpool.bench._suite.conclusion import conclude
-from inferpool.bench._suite.contenders import enter
+from inferpool.bench._suite.contenders import make_entry
 from inferpool.bench._suite.errors import BenchError
 from inferpool.bench._suite.family import Method
 from inferpool.bench._suite.results import Results
@@ -22,9 +22,9 @@ from inferpool.cli._measuring import (
     Destinations,
     Seconds,
     anything_failed,
-    errors_in_words,
     measure_and_show,
     measuring_options,
+    reporting_errors,
 )
 from inferpool.profiler._tables import aligned
 
@@ -44,7 +44,7 @@ def _list(peers: Sequence[Path], as_json: bool) -> None:
             {
                 "name": each.name,
                 "description": each.description,
-                "missing": enter(each, "1", peers).missing,
+                "missing": make_entry(each, "1", peers).missing,
             }
             for each in family.contenders
         ]
@@ -147,7 +147,7 @@ def command(
         _list(peers, as_json)
         return
     destinations = Destinations(as_json, output, chart_file)
-    with errors_in_words():
+    with reporting_errors():
         destinations.check()
         if (shape or values) and not model:
             raise BenchError("--shape and --values describe the inputs of --model")

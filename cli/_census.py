@@ -21,7 +21,8 @@ from inferpool.integrations._runtimes import parse_enable
 # As in native/tally.c: a key, the kind, a count, bytes and a name.
 _ROW = struct.Struct("=8xQQQ96s")
 _ROWS = 1024
-# Python's own large objects, such as the files that it imports, make up less than this.
+# No advice is given above this share on the pool. The rest is Python's own large objects, such as
+# the files that it imports.
 _SHARE_WITHOUT_ADVICE = 0.9
 
 Rows = dict[str, dict[str, int]]
@@ -35,7 +36,7 @@ class _Kind(IntEnum):
 
 
 def _variables(malloc: bool) -> dict[str, str]:
-    """Those of `inferpool run`, with the counting library ahead of any allocator."""
+    """The variables of `inferpool run`, with the counting library ahead of any allocator."""
     validate({})
     runtimes = parse_enable(os.environ.get("INFERPOOL_ENABLE", ""))
     with_malloc = preload_variables() if malloc else preload_variables({})  # it checks the path
@@ -48,9 +49,9 @@ def _variables(malloc: bool) -> dict[str, str]:
 
 
 def _run(program: Sequence[str], variables: Mapping[str, str], quiet: bool) -> int:
-    """A server is ended by Ctrl-C, which reaches it too, or by a SIGTERM that is passed on."""
+    """Run the command to its end. Ctrl-C reaches it directly, and a SIGTERM is passed on to it."""
     stops = {signal.SIGINT, signal.SIGTERM}
-    # Blocked from before the command starts, so that none is lost, and only in this process.
+    # Blocked until the handlers below are set, so that none is lost. The child unblocks them.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, stops)
     try:
         process = subprocess.Popen(
@@ -69,7 +70,7 @@ def _run(program: Sequence[str], variables: Mapping[str, str], quiet: bool) -> i
 
 
 def _rows_of(kind: _Kind, table: bytes) -> Rows:
-    """The largest first."""
+    """The rows of one kind by name, the largest first."""
     rows = [row[1:] for row in _ROW.iter_unpack(table) if row[0] == kind]
     return {
         name.rstrip(b"\0").decode(errors="replace"): {"count": count, "bytes": size}

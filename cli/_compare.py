@@ -14,9 +14,9 @@ from inferpool.bench._suite.user_command import UserCommand
 from inferpool.cli._measuring import (
     Destinations,
     anything_failed,
-    errors_in_words,
     measure_and_show,
     measuring_options,
+    reporting_errors,
 )
 
 
@@ -50,7 +50,7 @@ def command(
     """
     destinations = Destinations(as_json, output, chart_file)
     method = Method(rounds=rounds, timeout=timeout, peer_folders=peers)
-    with errors_in_words():
+    with reporting_errors():
         destinations.check()
         chosen = _choose_for_any_command(contenders)
         results = measure_and_show(

@@ -1,4 +1,7 @@
-"""Who is in this environment's group. `doctor` runs this in a process of its own, which joins."""
+"""The figures of this environment's group.
+
+Reading them means joining the group, so `doctor` runs this in a process of its own.
+"""
 
 from __future__ import annotations
 

@@ -77,7 +77,7 @@ def measuring_options(command: _Command) -> _Command:
 
 
 @contextmanager
-def errors_in_words() -> Iterator[None]:
+def reporting_errors() -> Iterator[None]:
     try:
         yield
     except BenchError as error:
@@ -92,7 +92,7 @@ class Destinations:
     chart_file: Path | None
 
     def check(self) -> None:
-        """Before minutes of measuring rather than after."""
+        """Refuse a path that cannot be written, before minutes of measuring and not after."""
         for path in filter(None, (self.output, self.chart_file)):
             if not os.access(path if path.exists() else path.parent, os.W_OK):
                 raise BenchError(f"cannot write {path}: its folder is missing or read-only")

@@ -1,4 +1,4 @@
-"""Installed runtimes that no hook reaches. None is imported: some report home when they are."""
+"""Installed runtimes that no hook reaches. None is imported, since some then send telemetry."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from inferpool.integrations._preload import library_path, preload_obstacle
 
 _USE_MALLOC = "start the program with `inferpool run --malloc --` to put it on the pool"
 _OPENVINO_KEEPS = "OpenVINO keeps its buffers, so the pool counts them but saves little"
-# By the name that is shown: the distributions that provide it, and what holds even on the pool.
+# For each name that is shown: the distributions that provide it, and a caveat.
 _PACKAGES = {
     "ctranslate2": (["ctranslate2"], ""),
     "jax": (["jax"], ""),

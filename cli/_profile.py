@@ -12,7 +12,7 @@ from inferpool._errors import ConfigError
 from inferpool._settings import validate
 from inferpool.cli._launch import malloc_variables, replace_process
 from inferpool.integrations._runtimes import parse_enable
-from inferpool.profiler._header import ProfileError, make_way
+from inferpool.profiler._header import ProfileError, clear_for_recording
 from inferpool.profiler._marking import LAYERS_VARIABLE
 
 
@@ -39,10 +39,10 @@ def command(output: Path, malloc: bool, layers: bool, arguments: tuple[str, ...]
         variables[LAYERS_VARIABLE] = "1"
     if malloc:
         variables |= malloc_variables(arguments[0])
-    # Checked before an earlier profile makes way; replace_process words the error.
+    # A mistyped command must not cost the earlier profile. replace_process reports the error.
     if shutil.which(arguments[0]):
         try:
-            make_way(path)
+            clear_for_recording(path)
         except ProfileError as error:
             raise ConfigError(f"inferpool: {error}") from error
     replace_process(arguments, variables)

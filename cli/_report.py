@@ -12,14 +12,14 @@ import click
 from inferpool._errors import ConfigError
 from inferpool._settings import parse_size, tidy
 from inferpool._units import format_size
-from inferpool.profiler._diff import compare, digest, load_digest, render_diff
+from inferpool.profiler._diff import compare, load_summary, render_diff, summarize
 from inferpool.profiler._export import export_lines
 from inferpool.profiler._header import MAGIC, ProfileError
 from inferpool.profiler._page import load_charting_library, render_page
-from inferpool.profiler._report import GRAVITY, Data, analyse, build_report
+from inferpool.profiler._report import VERDICTS_WORST_FIRST, Data, analyse, build_report
 from inferpool.profiler._text import printable, render_text
 
-_FAILURES = [verdict for verdict in GRAVITY if verdict != "healthy"]
+_FAILURES = [verdict for verdict in VERDICTS_WORST_FIRST if verdict != "healthy"]
 _AS_PRINTED = {
     "growth_outside_the_pool": "outside_growth",
     "one_oversized_request": "oversized_request",
@@ -61,7 +61,7 @@ def command(
     forbidden = {verdict for text in fail_on for verdict in _parse_verdicts(text)}
     try:
         charting_library = load_charting_library() if html else ""
-        before = load_digest(old) if old else None
+        before = load_summary(old) if old else None
         analysis = analyse(file)
         report = build_report(analysis)
         if html:
@@ -70,7 +70,7 @@ def command(
             _write("--perfetto", perfetto, export_lines(analysis))
     except ProfileError as error:
         raise ConfigError(f"inferpool: {printable(str(error))}") from error
-    shown = compare(before, digest(report)) if before else report
+    shown = compare(before, summarize(report)) if before else report
     render = render_diff if before else render_text
     click.echo(json.dumps(shown, indent=2) if as_json else render(shown))
     if failures := list(_failures(report, allowed, forbidden)):

@@ -14,15 +14,15 @@ from rich.console import Console
 from rich.live import Live
 
 from inferpool.cli._top_view import view
-from inferpool.cli._workers import Survey, survey
+from inferpool.cli._workers import Snapshot, take_snapshot
 
 _JSON_VERSION = 1
 _LONGEST_INTERVAL = 86400
 
 
-def _surveys(interval: float) -> Iterator[Survey]:
+def _snapshots(interval: float) -> Iterator[Snapshot]:
     while True:
-        yield survey()
+        yield take_snapshot()
         time.sleep(interval)
 
 
@@ -51,19 +51,20 @@ def command(once: bool, as_json: bool, interval: float) -> None:
     Ctrl-C ends it.
     """
     console = Console()
-    surveys = [survey()] if once else _surveys(interval)
+    snapshots = [take_snapshot()] if once else _snapshots(interval)
     with suppress(KeyboardInterrupt):
         if as_json:
-            for found in surveys:
+            for found in snapshots:
                 click.echo(
                     json.dumps({"version": _JSON_VERSION, "time": time.time(), **asdict(found)})
                 )
         elif once or not console.is_interactive:
-            for found in surveys:
+            for found in snapshots:
                 console.print(view(found, console.width))
         else:
-            # Not on the alternate screen: the last view stays, and a kill leaves less to undo.
+            # Not on the alternate screen, so that the last view stays and a kill cannot strand the
+            # terminal there.
             with Live(console=console, auto_refresh=False) as live:
                 console.show_cursor()
-                for found in surveys:
+                for found in snapshots:
                     live.update(view(found, console.width), refresh=True)

@@ -1,4 +1,4 @@
-"""A survey as `inferpool top` draws it."""
+"""A snapshot as `inferpool top` draws it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from inferpool._units import format_size
-from inferpool.cli._workers import Container, Survey, Unreadable, Worker
+from inferpool.cli._workers import Container, Snapshot, Unreadable, Worker
 
 _SIZES = {
     "LIVE": "live_bytes",
@@ -29,7 +29,7 @@ _NOTHING = (
 )
 
 
-def view(found: Survey, width: int) -> RenderableType:
+def view(found: Snapshot, width: int) -> RenderableType:
     """Every piece is a Text, which rich does not search for markup."""
     lines = [_headroom(each, len(found.containers) > 1) for each in found.containers]
     table = _table(found.processes, width) if found.processes else Text(_NOTHING)
@@ -67,7 +67,7 @@ def _command(worker: Worker) -> str:
     # A script's folder would fill the column.
     if arguments and arguments[0].startswith("/"):
         arguments[0] = PurePath(arguments[0]).name
-    # A process may have put a title there, which is no path.
+    # A process with no arguments may have set a title as its command, which is not a path.
     return " ".join([PurePath(program).name if arguments else program or worker.name, *arguments])
 
 

@@ -63,7 +63,7 @@ class Unreadable:
 
 
 @dataclass
-class Survey:
+class Snapshot:
     processes: list[Worker] = field(default_factory=list)
     containers: list[Container] = field(default_factory=list)
     unreadable: list[Unreadable] = field(default_factory=list)
@@ -73,9 +73,9 @@ class _CannotRead(Exception):
     """The process may have a pool. The argument says why it cannot be shown."""
 
 
-def survey() -> Survey:
+def take_snapshot() -> Snapshot:
     """Takes no lock that a worker could hold, and asks no worker for anything."""
-    found = Survey()
+    found = Snapshot()
     for process in psutil.process_iter():
         # Any process may end while it is read.
         with suppress(OSError, psutil.Error):

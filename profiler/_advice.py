@@ -15,7 +15,7 @@ _CHOICES = {
 
 
 def settings_to_paste(report: Data) -> list[str]:
-    """Comments have lines of their own, since an env file takes the rest of a line as the value."""
+    """Lines for an env file. Each comment has its own line, or it would become part of a value."""
     lines = [
         line
         for setting in report["settings"]

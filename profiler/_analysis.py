@@ -1,4 +1,4 @@
-"""One profile, read and judged."""
+"""One process's profile, with its requests, its peak and its findings."""
 
 from __future__ import annotations
 
@@ -40,12 +40,15 @@ def _first_fork(profile: Profile, others: Iterable[Header]) -> int | None:
     own = profile.header
     forks = (each for each in others if each.parent_pid == own.pid and each.inherited_bytes)
     times = (each.started_unix_ns - own.started_unix_ns for each in forks)
-    # A container that restarts gives out the same ids again.
+    # A restarted container reuses pids, so only forks during this recording count.
     return min((time for time in times if 0 <= time <= profile.duration), default=None)
 
 
 def with_siblings(analysis: Analysis) -> Iterator[Analysis]:
-    """One at a time, so that a service takes no more memory to report than two of its workers."""
+    """This analysis, then that of each other process of the recording.
+
+    They are read one at a time, so a report holds at most two profiles in memory.
+    """
     yield analysis
     siblings = siblings_of(analysis.profile.path)
     for sibling in siblings:

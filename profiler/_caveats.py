@@ -17,7 +17,7 @@ _NEARLY_FULL = 0.8
 _ENDING_NOTES = {
     "unfinished": "The process did not close its profile: it was killed, crashed or called exec. "
     "Every event up to then is here. {room}",
-    "recording": "The process is still running. This is the story so far.",
+    "recording": "The process is still running. This report covers what has been recorded so far.",
     "size_cap": "The recording ended at its size cap, and the program went on unrecorded. "
     "Raise INFERPOOL_TRACE_LIMIT to see the rest.",
     "write_error": "The recording ended because its file could not be written ({error}), and the "
@@ -61,7 +61,10 @@ def find_caveats(analysis: Analysis) -> list[str]:
 
 
 def _room(profile: Profile) -> str:
-    """The latest look at the container may be a second old, so the growth since then counts."""
+    """Whether memory was short at the end.
+
+    The last reading of the container may be a second old, so the growth since then is added.
+    """
     if (room := profile.last_room) is None:
         return "The kernel kills in this way when it is out of memory."
     sizes = profile.samples.process[max(np.searchsorted(profile.samples.time, room.time) - 1, 0) :]

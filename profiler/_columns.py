@@ -35,7 +35,7 @@ def zeros(length: int, dtype: DTypeLike = np.int64) -> NDArray[Any]:
 
 
 def _keep_unmapped(reference: weakref.ref[mmap.mmap]) -> None:
-    """The kernel takes a page of the file cache far more readily than one that is mapped."""
+    """Keep unmapping the column's pages: the kernel reclaims unmapped file pages far sooner."""
     while (pages := reference()) is not None:
         pages.madvise(mmap.MADV_DONTNEED)
         del pages
@@ -49,7 +49,7 @@ def batches(length: int) -> Iterator[slice]:
 def first_and_last(
     values: NDArray[np.int64], test: Callable[[NDArray[np.int64]], NDArray[np.bool_]]
 ) -> tuple[int, int]:
-    """The rows of those among the values that pass. One must."""
+    """The first and the last row whose value passes `test`. At least one must."""
     ends = []
     for part in batches(len(values)):
         rows = np.flatnonzero(test(values[part])) + part.start

@@ -31,7 +31,7 @@ _FIGURES = {
 }
 
 
-class Digest(NamedTuple):
+class Summary(NamedTuple):
     file: str
     verdict: str
     faults: set[str]
@@ -39,18 +39,18 @@ class Digest(NamedTuple):
     origins: Counter[str]
 
 
-def load_digest(path: Path) -> Digest:
-    """Of a profile, or of a report that was saved from --json, also by an earlier release."""
+def load_summary(path: Path) -> Summary:
+    """Summarize a profile, or a report saved from --json by this or an earlier release."""
     try:
         with path.open("rb") as file:
             start = file.read(len(MAGIC))
             if start == MAGIC:
-                return digest(build_report(analyse(path)))
+                return summarize(build_report(analyse(path)))
             saved = start + file.read()
     except OSError as error:
         raise ProfileError(f"cannot read {path}: {error.strerror}") from error
     try:
-        return digest(json.loads(saved))._replace(file=str(path))
+        return summarize(json.loads(saved))._replace(file=str(path))
     except json.JSONDecodeError as error:
         problem = f"line {error.lineno}: {error.msg}" if saved else "it is empty"
         raise ProfileError(f"{path} is neither a profile nor JSON ({problem})") from error
@@ -60,8 +60,8 @@ def load_digest(path: Path) -> Digest:
         ) from error
 
 
-def digest(report: Data) -> Digest:
-    """Of a service's processes, the one with most live bytes stands for all."""
+def summarize(report: Data) -> Summary:
+    """The figures to compare. Those about the peak come from the process with most live bytes."""
     processes = [report, *report["other_processes"]]
     detailed = [each for each in processes if "at_peak" in each]
     largest = max(detailed, key=lambda each: each["peak_live_bytes"])
@@ -77,7 +77,7 @@ def digest(report: Data) -> Digest:
     origins: Counter[str] = Counter()
     for origin in largest["at_peak"].get("origins", []):
         origins[_place(origin)] += int(origin["bytes"])
-    return Digest(
+    return Summary(
         file=str(report["file"]),
         verdict=str(report["verdict"]),
         faults={str(finding["verdict"]) for finding in report["findings"] if is_fault(finding)},
@@ -87,12 +87,12 @@ def digest(report: Data) -> Digest:
 
 
 def _place(origin: Data) -> str:
-    """Folders and line numbers differ between two versions of a program; functions mostly stay."""
+    """Runtime, file and function. Folders and line numbers differ between a program's versions."""
     line = re.sub(r"^.*/|:[0-9]+(?= in )", "", origin["line"] or "")
     return f"{origin['runtime']} {line}".strip()
 
 
-def compare(old: Digest, new: Digest) -> Data:
+def compare(old: Summary, new: Summary) -> Data:
     places = list(new.origins | old.origins) if old.origins and new.origins else []
     places = [place for place in places if new.origins[place] != old.origins[place]]
     places.sort(key=lambda place: -abs(new.origins[place] - old.origins[place]))

@@ -25,7 +25,7 @@ def export_lines(first: Analysis) -> Iterator[str]:
     for analysis in with_siblings(first):
         header = analysis.profile.header
         offset = header.started_unix_ns - first.profile.header.started_unix_ns
-        # A container that restarts gives out the same ids again.
+        # A restarted container reuses pids, and the viewer would merge their tracks.
         pid = max(pids) + 1 if header.pid in pids else header.pid
         pids.add(pid)
         for time, event in _events(analysis):
@@ -49,7 +49,7 @@ def _events(analysis: Analysis) -> Iterator[tuple[float, Data]]:
     refusals = profile.refusals
     for time, size in zip(refusals.time.tolist(), refusals.size.tolist(), strict=True):
         yield time, {"ph": "i", "s": "p", "name": "refusal", "args": {"bytes": size}}
-    layer = Layers(profile, analysis.notes).name_behind(peak.blocks)
+    layer = Layers(profile, analysis.notes).name_at_peak(peak.blocks)
     yield peak.time, {"ph": "i", "s": "p", "name": "peak", "args": {"layer": layer or ""}}
 
 
@@ -70,7 +70,11 @@ def _counters(profile: Profile) -> Iterator[tuple[float, Data]]:
 
 
 def _slices(profile: Profile, marks: Marks, category: str) -> Iterator[tuple[float, Data]]:
-    """A thread's slices must nest. Those of coroutines that do not get tracks of their own."""
+    """One slice for each mark.
+
+    The format needs a thread's slices to nest, so coroutines' marks that overlap become async
+    spans.
+    """
     ends_by_thread: dict[int, list[int]] = {}
     for row, name in enumerate(each_name(profile, marks)):
         begin, end = int(marks.begin_time[row]), int(marks.end_time[row])

@@ -35,7 +35,7 @@ class Header(NamedTuple):
     prior_live_bytes: int
     container_limit_bytes: int
     ring_segments: int = 0  # of a flight recording
-    inherited_bytes: int = 0  # of a forked process: what it had in no file at the fork
+    inherited_bytes: int = 0  # anonymous memory that a forked process had at the fork
 
     def pack(self) -> bytes:
         return LAYOUT.pack(MAGIC, VERSION, *self)
@@ -105,7 +105,7 @@ def _named_as_siblings(path: Path) -> Iterator[tuple[Path, int, Header | None]]:
                 yield candidate, int(match[1]), header
 
 
-def make_way(path: Path) -> None:
+def clear_for_recording(path: Path) -> None:
     """Leave an empty file at `path` in place of an earlier profile and its siblings.
 
     Any other file is refused. One that is being recorded stays, and the recorder then takes

@@ -11,7 +11,7 @@ from inferpool.profiler._model import Blocks, Marks, Profile
 from inferpool.profiler._recording import RUN_MARK
 from inferpool.profiler._records import Ints
 
-# Inputs of one session, and the number of blocks that a run of it allocates.
+# Identifies an ONNX Runtime session: its inputs' names, and how many blocks a run allocates.
 _Session = tuple[tuple[str, ...], int]
 
 
@@ -22,12 +22,12 @@ class Layers:
         self._operators = dict(self._read_operators(notes.where(notes.depth == OPERATOR_DEPTH)))
         self._runs: dict[int, tuple[Ints, list[str] | None]] = {}
 
-    def name_behind(self, blocks: Blocks) -> str | None:
-        """For the latest of the blocks at a peak, which completed it."""
+    def name_at_peak(self, blocks: Blocks) -> str | None:
+        """The layer that allocated the last of the blocks that are live at a peak."""
         return self.name_at(int(blocks.born[-1]), int(blocks.thread[-1])) if len(blocks) else None
 
     def name_at(self, born: int, thread: int) -> str | None:
-        """For the block that was born at this moment."""
+        """The layer in which `thread` allocated the block at the moment `born`."""
         profile = self._profile
         if (row := _innermost(self._layers, born, thread)) is not None:
             return profile.name_of(self._layers, row)
@@ -49,7 +49,11 @@ class Layers:
         return births, (tuple(word.partition("=")[0] for word in name.split()), len(births))
 
     def _read_operators(self, notes: Marks) -> Iterator[tuple[_Session, list[str]]]:
-        """Only a session's first run has its operators noted. Later ones allocate in its order."""
+        """For each session, the operator behind each allocation of a run, in order.
+
+        Only a session's first run has its operators recorded. Later runs allocate in the same
+        order.
+        """
         profile, marks = self._profile, self._profile.marks
         starts: dict[int, list[tuple[int, str]]] = {}
         latest: dict[int, int] = {}

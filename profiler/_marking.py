@@ -35,5 +35,5 @@ class LayerMark:
 
 
 def note_operator(name: str, unix_ns: int) -> None:
-    """Of an operator that began earlier, on this thread."""
+    """Record that an operator began at `unix_ns` on this thread."""
     note(f"{unix_ns} {name}", OPERATOR_DEPTH)

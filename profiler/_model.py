@@ -1,4 +1,8 @@
-"""A profile in memory. Allocations and frees are its events; everything else points into them."""
+"""A profile in memory.
+
+Its events are the allocations and frees. A moment is a position among them: moment n is the state
+after n events. Times are nanoseconds since the recording began.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +38,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Blocks(Table):
-    """In order of birth. A block is live at the moments from `born` up to, not at, `died`."""
+    """In order of allocation. A block is live from moment `born` up to, not at, `died`."""
 
     born: Ints
     died: Ints
@@ -46,7 +50,7 @@ class Blocks(Table):
         return self.chosen(lambda some: (some.born <= moment) & (some.died > moment))
 
     def chosen(self, test: Callable[[Blocks], NDArray[np.bool_]]) -> Blocks:
-        """Those that pass, found a batch at a time."""
+        """The blocks that pass `test`, found a batch at a time to bound memory."""
         rows = [np.flatnonzero(test(self.where(part))) + part.start for part in batches(len(self))]
         return self.where(np.concatenate([np.empty(0, np.int64), *rows]))
 
@@ -55,11 +59,11 @@ class Blocks(Table):
 class Samples(Table):
     time: Ints
     moment: Ints
-    resident: Ints  # the pool's
+    resident: Ints  # the pool's resident bytes
     process: Ints  # RSS
-    files: Ints  # the part of that in files and shared memory; 0 in version 1
+    files: Ints  # the part of the RSS in files and shared memory; 0 in version 1
     proportional: Ints  # PSS, which adds up over processes; RSS where there is no breakdown
-    private: Ints  # in no file and in no other process
+    private: Ints  # anonymous memory that no other process shares
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Breakdowns(Table):
     process: Ints
     proportional: Ints
     private: Ints
-    inherited: Ints  # in no file, and still shared across a fork; the pool's pages too
+    inherited: Ints  # anonymous memory still shared across a fork, the pool's included
     shared: Ints  # outside the pool: mapped files, and whatever another process maps too
     faulted: Ints  # a page for each of the process's page faults so far
     pool: Ints  # as the kernel counts it, so without pages that were never written
@@ -88,7 +92,7 @@ class Breakdowns(Table):
     other: Ints
 
     def rows_at(self, times: Ints | int) -> Ints:
-        """The latest row at each time, or else the first. There must be one."""
+        """The latest row at each time, or the first if none is that early. The table has rows."""
         return np.asarray(np.maximum(np.searchsorted(self.time, times, side="right") - 1, 0))
 
 
@@ -108,14 +112,14 @@ OUTSIDE_PARTS = {
 class History(Table):
     """A flight recording's digest of each second, which goes further back than its events."""
 
-    time: Ints  # at which the second ended
+    time: Ints  # the end of the second
     least_live: Ints
     most_live: Ints
-    resident: Ints  # the most
-    process: Ints  # the most
-    least_outside: Ints  # in no file and not the pool's
-    allocated: Ints  # since the start
-    imports: Ints  # since the start
+    resident: Ints  # the pool's highest in that second
+    process: Ints  # the highest RSS in that second
+    least_outside: Ints  # anonymous memory outside the pool
+    allocated: Ints  # bytes, since the start
+    imports: Ints  # modules, since the start
 
 
 class Room(NamedTuple):
@@ -152,7 +156,7 @@ class Refusals(Table):
 
 @dataclass(frozen=True)
 class Waits(Table):
-    """Requests that had to wait for their turn, in the order in which they stopped."""
+    """Requests that had to wait for room, ordered by when the wait ended."""
 
     end_time: Ints
     duration: Ints
@@ -182,7 +186,7 @@ class Profile:
     refusals: Refusals
     waits: Waits
     import_times: Ints
-    limits: list[tuple[int, int | None]]  # from each time on
+    limits: list[tuple[int, int | None]]  # each change of the limit: its time and new value
     high_water: int  # the kernel's peak for the process, if it was reached while recording
     sites: dict[int, Site]
     tags: dict[int, str]
@@ -190,7 +194,7 @@ class Profile:
     history: History  # empty unless it is a flight recording, whose events begin at time[0]
     exit_time: int | None  # when Python began to shut down
     last_room: Room | None
-    unrolled: bytes | None  # a flight recording's records in order, which the file may have lost
+    unrolled: bytes | None  # a flight recording's records in order; the file may have moved on
 
     @property
     def process_peak(self) -> int:
@@ -198,7 +202,7 @@ class Profile:
         return max(self.high_water, *(int(column.max(initial=0)) for column in sizes))
 
     def open(self) -> BinaryIO:
-        """What the numbers of records point into."""
+        """The file that the `record` columns index."""
         return self.path.open("rb") if self.unrolled is None else io.BytesIO(self.unrolled)
 
     def setting(self, name: str) -> int:

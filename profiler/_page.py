@@ -81,7 +81,7 @@ def _charts(process: Data, first: Profile) -> Data:
 
 
 def _process(process: Data) -> str:
-    """The script copies one of these into the page at a time."""
+    """One process's tables, as a template that page.js shows when that process is chosen."""
     peaks = "".join(f"<div><b>{size}</b>{name}</div>" for name, size in _sections.peaks(process))
     return (
         f'<template><div class="peaks">{peaks}</div><section><h2>Timeline</h2>'

@@ -63,7 +63,10 @@ class Pairing:
         return np.arange(rows.start, rows.stop)
 
     def _match(self, addresses: Ints, rows: Ints) -> tuple[Ints, Ints]:
-        """The blocks that end here, and where. The next event at a block's address ends it."""
+        """The blocks that this chunk ends, and the position of the event that ends each.
+
+        A block is ended by the next event at its address.
+        """
         carried = len(self._live_rows)
         addresses = np.concatenate([self._live_addresses, addresses])
         order = np.argsort(addresses, kind="stable")
@@ -76,7 +79,10 @@ class Pairing:
         return rows[ended], order[ended + 1] - carried
 
     def _take_from_prior(self, capacities: Ints) -> Ints:
-        """Of a block older than the recording only the capacity is known, which may be more."""
+        """The bytes that each free of a block older than the recording takes off the live count.
+
+        Only such a block's capacity is known, which may exceed its size, so the total is capped.
+        """
         taken = np.minimum(np.cumsum(capacities), self._prior_live)
         self._prior_live -= int(taken[-1]) if len(taken) else 0
         return np.diff(taken, prepend=0)

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from inferpool.profiler._model import NEVER, Blocks, Profile
 from inferpool.profiler._requests import Requests
 
-# The moment of most live bytes is the one that explains the peak, unless the process later went
-# this much higher. An earlier spike is a model being loaded, and gets a note instead.
+# The report explains the moment of most live bytes, unless the process's RSS later went higher by
+# this factor. An earlier spike is usually a model loading, and gets a note instead.
 CLEARLY_HIGHER = 1.1
 
 
@@ -50,7 +50,7 @@ def find_peak(profile: Profile, requests: Requests) -> Peak:
 
 
 def last_peak_moment(profile: Profile) -> int:
-    """Of equal peaks the last, when the program is warm."""
+    """The moment of most live bytes. Of equal peaks it is the last, when the program is warm."""
     return int(np.flatnonzero(profile.live == profile.live.max())[-1])
 
 
@@ -62,7 +62,8 @@ def _locate(profile: Profile) -> tuple[int, int, int, int]:
     row = max(int(np.searchsorted(samples.moment, moment, side="right")) - 1, 0)
     time = max(int(profile.time[moment]), int(samples.time[row]))
     resident = max(int(samples.resident[row]), int(profile.live[moment]))
-    # A block that is not yet written to hides what lies outside the pool; the neighbours show it.
+    # The pool counts a new block before its pages are written, which makes RSS minus pool too low.
+    # Take the highest value among the neighbouring samples.
     near = samples.where(np.arange(max(row - 1, 0), min(row + 2, len(samples))))
     process = resident + max(int((near.process - near.resident).max()), 0)
     highest = int(samples.process.argmax())
@@ -75,11 +76,15 @@ def _locate(profile: Profile) -> tuple[int, int, int, int]:
 
 
 def _are_long_lived(profile: Profile, requests: Requests, blocks: Blocks) -> NDArray[np.bool_]:
-    """Live through most of the program's allocations, or from before its last work to the end."""
+    """Which blocks are weights and the like, not activations.
+
+    Such a block outlives any request, and is live through most of the program's allocations or from
+    before its last work to the end.
+    """
     births = profile.blocks.born
     if not len(blocks):
         return np.zeros(0, bool)
-    witnessed = np.searchsorted(births, blocks.died) - np.searchsorted(births, blocks.born)
+    allocations_during = np.searchsorted(births, blocks.died) - np.searchsorted(births, blocks.born)
     last_work = births[len(births) * 19 // 20] - 1
     within_request = np.zeros(len(blocks), bool)
     if len(requests):
@@ -92,5 +97,7 @@ def _are_long_lived(profile: Profile, requests: Requests, blocks: Blocks) -> NDA
             reach = np.append(marks.begin, NEVER - 1)[np.searchsorted(marks.begin, reach)]
         within_request = (latest >= 0) & (blocks.died <= reach)
     stays = (blocks.died > births[-1]) & (blocks.born <= last_work)
-    long_lived: NDArray[np.bool_] = ((2 * witnessed > len(births)) | stays) & ~within_request
+    long_lived: NDArray[np.bool_] = (
+        (2 * allocations_during > len(births)) | stays
+    ) & ~within_request
     return long_lived

@@ -57,7 +57,7 @@ def describe_process(analysis: Analysis) -> Data:
             "activation_bytes": peak.activations,
             "cache_bytes": peak.cache,
             "outside_bytes": peak.outside,
-            "layer": layers.name_behind(peak.blocks),
+            "layer": layers.name_at_peak(peak.blocks),
             "block_count": len(peak.blocks),
             "largest_blocks": _largest_blocks(profile, peak, layers),
             "origins": _origins(profile, peak),

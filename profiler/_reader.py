@@ -30,9 +30,9 @@ from inferpool.profiler._records import (
 from inferpool.profiler._ring import read_history, unroll
 from inferpool.profiler._surveys import build_breakdowns, build_samples
 
-# A record that is no event, with its number in the file and the moment at which it stands.
+# A note is any record but an allocation or a free, with its number in the file and its moment.
 _NOTE = np.dtype([(name, np.int64) for name in (*(RECORD.names or ()), "record", "moment")])
-# In nanoseconds: some days, and little enough that sums stay exact.
+# In nanoseconds: about three days. The cap keeps sums from overflowing in a damaged file.
 _LONGEST_WAIT = 1 << 48
 
 
@@ -100,7 +100,7 @@ def _read_notes(stream: RecordStream, room: int, pairing: Pairing) -> dict[Kind,
 
 
 def _split(chunk: Records, first: int, pairing: Pairing) -> Records:
-    """Hand the chunk's events to `pairing`, and return its notes."""
+    """Hand the chunk's allocations and frees to `pairing`, and return its other records."""
     kinds = kinds_of(chunk)
     is_event = kinds <= Kind.FREE
     rows = np.flatnonzero(~is_event & (kinds != Kind.TEXT))

@@ -19,7 +19,7 @@ RUN_MARK = "onnxruntime run"
 _VARIABLE = "INFERPOOL_TRACE"
 
 # A line in one of these says less about an allocation than the line that called it.
-_PLUMBING = ("inferpool", "keras", "numpy", "onnxruntime", "tensorflow", "torch")
+_RUNTIME_PACKAGES = ("inferpool", "keras", "numpy", "onnxruntime", "tensorflow", "torch")
 
 _attached = False
 _sought_modules: set[str] = set()
@@ -34,14 +34,14 @@ def profile(path: str | os.PathLike[str]) -> Iterator[None]:
     """
     from pathlib import Path
 
-    from inferpool.profiler._header import ProfileError, make_way
+    from inferpool.profiler._header import ProfileError, clear_for_recording
 
     default_pool()
     if (current := _recorder.current_path()) is not None:
         raise ConfigError(f"inferpool: this process is already being recorded to {current}")
     file = Path(path).absolute()
     try:
-        make_way(file)
+        clear_for_recording(file)
     except ProfileError as error:
         raise ConfigError(f"inferpool: {error}") from None
     inherited = os.environ.get(_VARIABLE)
@@ -86,7 +86,7 @@ def _detach() -> None:
 
 
 class _ImportNotes:
-    """A finder that finds nothing. The report tells loading code from leaking by its notes."""
+    """A finder that only records each import, so that the report can tell loading from leaking."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
@@ -120,8 +120,11 @@ def _watch_endings() -> None:
 
 
 def _file_ranks() -> tuple[tuple[bytes, int], ...]:
-    """A line of the user's beats one of a package (1), which beats the runtimes and Python (0)."""
-    plumbing = [f"-packages/{name}/" for name in _PLUMBING]
+    """Parts of paths, each with a rank. An allocation is named after its highest-ranked frame.
+
+    The runtimes and Python itself rank 0, other packages 1, and the user's own files highest.
+    """
+    runtimes = [f"-packages/{name}/" for name in _RUNTIME_PACKAGES]
     python = [
         "<frozen ",
         f"{sys.prefix}/bin/",
@@ -130,7 +133,7 @@ def _file_ranks() -> tuple[tuple[bytes, int], ...]:
     own = __file__.removesuffix("profiler/_recording.py")
     own_folders = [f"{own}{folder}/" for folder in ("allocator", "profiler", "integrations")]
     ranks = [
-        *((part, 0) for part in plumbing + own_folders),
+        *((part, 0) for part in runtimes + own_folders),
         ("/site-packages/", 1),
         ("/dist-packages/", 1),
         *((part, 0) for part in python if part),

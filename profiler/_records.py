@@ -17,7 +17,7 @@ Records = NDArray[Any]
 RECORD = np.dtype([("head", "<u4"), ("label", "<u4"), ("time", "<i8"), ("a", "<i8"), ("b", "<i8")])
 TEXT_PIECE_BYTES = 24
 MAX_TEXT_BYTES = 1008
-# More than any address space holds, and little enough that sums stay exact.
+# More than any address space holds. The cap keeps sums of a damaged file's sizes from overflowing.
 MAX_BYTES = 1 << 48
 CHUNK_RECORDS = 1 << 18
 
@@ -56,7 +56,7 @@ class RecordStream:
         self.count = 0
         self.last_time = 0
         self.damaged = False
-        self.has_gap = False  # damage too, unless a recorder is filling it
+        self.has_gap = False  # zeros before later records: damage, unless still recording
 
     def __iter__(self) -> Iterator[tuple[int, Records]]:
         """Each chunk with the number of its first record."""
@@ -67,7 +67,7 @@ class RecordStream:
             yield self.count, chunk[:valid]
             self.count += valid
             if valid * RECORD.itemsize < self._chunk_bytes:
-                # Zeros are room that the recorder had not reached.
+                # Zeros mark the part of the file that the recorder had not yet written.
                 self.damaged = valid < len(chunk) and bool(chunk["head"][valid])
                 if valid < len(chunk) and not self.damaged:
                     self.has_gap = bool(chunk["head"][valid:].any()) or not self._is_rest_blank()

@@ -13,14 +13,13 @@ from inferpool.profiler._process_report import Data, describe_process
 from inferpool.profiler._replay.demand import Demand, find_demand
 from inferpool.profiler._replay.traffic import Traffic
 from inferpool.profiler._replay.turns import find_work
-from inferpool.profiler._savings import MALLOC_TAG, Holdings, find_holdings, find_savings
+from inferpool.profiler._savings import MALLOC_TAG, WorkerMemory, find_savings, find_worker_memory
 from inferpool.profiler._scaling import Sizes, describe_scaling, measure_sizes
 from inferpool.profiler._suggestions import Hints, run_trials, size_alone
 
-__all__ = ["GRAVITY", "Data", "analyse", "build_report", "is_fault", "processes_of"]
+__all__ = ["VERDICTS_WORST_FIRST", "Data", "analyse", "build_report", "is_fault", "processes_of"]
 
-# The verdicts, worst first.
-GRAVITY = (
+VERDICTS_WORST_FIRST = (
     "tensor_leak",
     "outside_growth",
     "oversized_request",
@@ -31,14 +30,14 @@ GRAVITY = (
 
 _VERSION = 1
 _TIMELINE_POINTS = 500
-# Below this share of the pool's peak, a request's size is not what matters.
+# The report explains how a request's need grows only if it is this share of the pool's peak.
 _LEAST_SHARE_OF_PEAK = 0.25
 
 
 class _Worker(NamedTuple):
     data: Data
     demand: Demand
-    holdings: Holdings
+    memory: WorkerMemory
     sizes: list[Sizes]
     usual_peak: int | None
     has_malloc: bool
@@ -46,7 +45,7 @@ class _Worker(NamedTuple):
 
 def build_report(analysis: Analysis) -> Data:
     """The verdict and the advice are for all processes; the other figures are of the first."""
-    workers = list(map(_study, with_siblings(analysis)))
+    workers = list(map(_describe_worker, with_siblings(analysis)))
     processes = [worker.data for worker in workers]
     traffic = Traffic([worker.demand for worker in workers])
     ranked = sorted(processes, key=_rank)
@@ -67,7 +66,7 @@ def build_report(analysis: Analysis) -> Data:
         ),
         "needs_malloc": any(worker.has_malloc for worker in workers),
         "trials": trials,
-        "savings": find_savings([worker.holdings for worker in together]),
+        "savings": find_savings([worker.memory for worker in together]),
         "scaling": _scaling(workers, trials[0]["limit_bytes"]) if trials else None,
         "other_processes": processes[1:],
         "unreadable_files": list(map(str, unreadable_siblings_of(analysis.profile.path))),
@@ -75,7 +74,7 @@ def build_report(analysis: Analysis) -> Data:
 
 
 def processes_of(report: Data) -> list[Data]:
-    """Each with its own verdict, worst first."""
+    """The report's processes, each with its own verdict, worst first."""
     by_file = {each["file"]: each for each in (report, *report["other_processes"])}
     return [by_file[each["file"]] | each for each in report["service"]["processes"]]
 
@@ -85,25 +84,27 @@ def is_fault(finding: Data) -> bool:
 
 
 def _faults(processes: list[Data]) -> list[Data]:
-    """Worst first. Those of one process keep their order, in which a refusal counts too."""
+    """The faults of all processes, worst first. Those of one process keep the order of `judge`."""
     graded: list[tuple[int, Data]] = []
     for process in processes:
         own = list(filter(is_fault, process["findings"]))
-        grades = accumulate((GRAVITY.index(finding["verdict"]) for finding in own), max)
+        grades = accumulate(
+            (VERDICTS_WORST_FIRST.index(finding["verdict"]) for finding in own), max
+        )
         graded += zip(grades, own, strict=True)
     return [finding for _, finding in sorted(graded, key=lambda pair: pair[0])]
 
 
 def _rank(process: Data) -> tuple[int, int]:
-    at_stake = process["findings"][0]["bytes"] or process["peak_live_bytes"]
-    return GRAVITY.index(process["verdict"]), -at_stake
+    size = process["findings"][0]["bytes"] or process["peak_live_bytes"]
+    return VERDICTS_WORST_FIRST.index(process["verdict"]), -size
 
 
 def _alone(worker: _Worker) -> int:
     return int(worker.data["suggested_bytes"])
 
 
-def _study(analysis: Analysis) -> _Worker:
+def _describe_worker(analysis: Analysis) -> _Worker:
     profile = analysis.profile
     work = find_work(profile, analysis.notes)
     demand = find_demand(profile, analysis.requests, work)
@@ -112,7 +113,7 @@ def _study(analysis: Analysis) -> _Worker:
     return _Worker(
         data=describe_process(analysis) | {"suggested_bytes": size_alone(demand)},
         demand=demand,
-        holdings=find_holdings(profile, analysis.peak, work_begins),
+        memory=find_worker_memory(profile, analysis.peak, work_begins),
         sizes=measure_sizes(profile, work),
         usual_peak=next((f.usual_peak for f in analysis.findings if f.usual_peak), None),
         has_malloc=MALLOC_TAG in profile.tags.values(),
@@ -133,9 +134,9 @@ def _scaling(workers: list[_Worker], limit: int) -> Data | None:
     need = max((max(sizes.needs.values()) for sizes in measured), default=0)
     if need < _LEAST_SHARE_OF_PEAK * max(worker.demand.live.peak for worker in workers):
         return None
-    turns = [worker.demand.turns for worker in workers]
-    standing = max(int(np.median(each.standing)) if len(each) else 0 for each in turns)
-    return describe_scaling(measured, limit, standing)
+    calls = [worker.demand.calls for worker in workers]
+    baseline = max(int(np.median(each.baseline)) if len(each) else 0 for each in calls)
+    return describe_scaling(measured, limit, baseline)
 
 
 def _service(workers: list[_Worker], traffic: Traffic, ranked: list[Data], fullest: int) -> Data:

@@ -12,7 +12,7 @@ from inferpool._mark_notes import REQUEST_DEPTH
 from inferpool.profiler._model import Blocks, Marks, Profile, Waits
 from inferpool.profiler._records import Ints
 
-# Fewer than this cannot show what is usual.
+# It takes this many requests to show what a usual one needs.
 _ENOUGH_REQUESTS = 3
 _NAMES_PER_BATCH = 1 << 12
 
@@ -47,7 +47,7 @@ class Requests:
 
 
 def split_notes(profile: Profile) -> tuple[Profile, Marks]:
-    """The profile with the program's own marks only, and the notes that travel among them."""
+    """Separate the program's own marks from those that the hooks add, such as layers."""
     marks = profile.marks
     is_note = marks.depth >= REQUEST_DEPTH
     return replace(profile, marks=marks.where(~is_note)), marks.where(is_note)

@@ -27,7 +27,8 @@ def unroll(file: BinaryIO) -> Ring:
     file.seek(0)
     front = file.read(SEGMENT_BYTES)
     segments, is_damaged = {}, False
-    # The recorder fills a segment with zeros before it writes to it.
+    # The recorder fills a segment with zeros before it writes to it, so a short one with data in it
+    # was truncated.
     is_cut = len(front) < SEGMENT_BYTES and any(front[LAYOUT.size :])
     while data := file.read(SEGMENT_BYTES):
         is_cut = len(data) < SEGMENT_BYTES and any(data)
@@ -46,7 +47,7 @@ def unroll(file: BinaryIO) -> Ring:
 
 
 def _longest_run(segments: dict[int, Records]) -> list[Records]:
-    """Of those that follow one another; events on both sides of a gap cannot be paired."""
+    """The longest run of consecutive segments. Events cannot be paired across a gap."""
     runs: list[list[Records]] = []
     for number in sorted(segments):
         if number - 1 not in segments:

@@ -18,7 +18,7 @@ TERMS = ("constant", "per_item", "linear", "quadratic")
 
 _WORST_ERROR = 0.25
 _GOOD_ERROR = 0.03
-# Errors count in proportion to a need, but not to a very small one.
+# A fit's error is relative to each need, but to no less than this share of the largest need.
 _SMALL_NEED = 0.1
 _MOST_ROWS = 6
 
@@ -27,7 +27,7 @@ class Sizes(NamedTuple):
     """The largest need of each size of one kind of request."""
 
     name: str
-    is_shape: bool  # or else a number that the program gave
+    is_shape: bool  # sizes are tensor shapes, or else numbers that the program gave
     needs: dict[tuple[float, ...], int]
 
 
@@ -51,8 +51,8 @@ def measure_sizes(profile: Profile, work: Work) -> list[Sizes]:
     return list(found.values())
 
 
-def describe_scaling(measured: list[Sizes], limit: int, standing: int) -> dict[str, Any] | None:
-    """Of the kind that needs most, if its need follows its size."""
+def describe_scaling(measured: list[Sizes], limit: int, baseline: int) -> dict[str, Any] | None:
+    """A formula for the need of the kind of request that needs most, or None if none fits."""
     if not measured:
         return None
     name, is_shape, _ = max(measured, key=lambda sizes: max(sizes.needs.values()))
@@ -68,8 +68,8 @@ def describe_scaling(measured: list[Sizes], limit: int, standing: int) -> dict[s
     if not need[-1] or not (fit := _fit(batch, length, need)):
         return None
     factors, error = fit
-    # What fits is judged by the need at the top of the fit's error.
-    spare = (limit - standing) / (1 + error) - factors[0]
+    # Assume that the formula is too low by its whole error, so that the size given really fits.
+    spare = (limit - baseline) / (1 + error) - factors[0]
     at_longest = int(length.argmax())
     per_item = float(_terms(np.ones(1), length[[at_longest]])[0, 1:] @ factors[1:])
     rows = np.unique(np.linspace(0, len(shapes) - 1, _MOST_ROWS).round().astype(int))
@@ -81,7 +81,7 @@ def describe_scaling(measured: list[Sizes], limit: int, standing: int) -> dict[s
         "error": error,
         "measured": [{"size": list(shapes[row]), "need_bytes": int(need[row])} for row in rows],
         "limit_bytes": limit,
-        "standing_bytes": standing,
+        "standing_bytes": baseline,
         "fits": (
             [max(int(spare / per_item), 0), *shapes[at_longest][1:]]
             if is_shape

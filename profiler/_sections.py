@@ -117,7 +117,11 @@ def requests(report: Data, most: int) -> Section:
 
 
 def _by_own_need(largest: list[Data]) -> list[Data]:
-    """What the pool gained includes neighbours, but is all there is where other threads work."""
+    """Sort requests by what their own thread allocated.
+
+    Where the runtime's threads did the allocating, use the pool's growth, though it includes
+    overlapping requests.
+    """
 
     def need(request: Data) -> int:
         return int(request["added_bytes" if request["own_bytes"] is None else "own_bytes"])
@@ -167,7 +171,7 @@ def workers(report: Data, most: int) -> Section | None:
 
 
 def findings(report: Data) -> list[tuple[Data, str]]:
-    """The gravest of each kind, and in a service which processes it is about."""
+    """The worst finding of each kind and, for a service, which processes it is about."""
     by_kind: dict[str, list[Data]] = {}
     for finding in report["findings"]:
         by_kind.setdefault(finding["title"], []).append(finding)
@@ -182,7 +186,7 @@ def _place(first: Data, others: list[Data]) -> str:
 
 
 def notes(report: Data) -> list[str]:
-    """The worst process's, and those of another that ended badly."""
+    """The notes of the worst process, and of another one that ended badly."""
     worst, *others = processes_of(report)
     cut_short = [each for each in others if each["ending"] not in _CLEAN_ENDINGS and each["notes"]]
     elsewhere = [f"Process {each['pid']}: {each['notes'][0]}" for each in cut_short[:1]]

@@ -18,7 +18,7 @@ _TIGHT_HEADROOM = 1.1
 _CONTAINER_HEADROOM = 1.1
 _STEP = 16 * MIB
 _DEFAULT_WAIT_SECONDS = 30
-# A tighter limit is worth its waits only if requests that overlap took this much more than one.
+# Suggest a limit that makes requests wait only if overlapping raised the peak by this factor.
 _LEAST_OVERLAP = 1.1
 _LEAST_PREALLOC = 32 * MIB
 
@@ -30,7 +30,7 @@ class Setting(NamedTuple):
 
 
 class Hints(NamedTuple):
-    """What the verdicts add to the traffic."""
+    """What the verdicts contribute to the suggested settings."""
 
     retains_cache: bool
     usual_peak: int | None  # of any one process, had there been no oversized request
@@ -42,7 +42,10 @@ def round_up(size: float) -> int:
 
 
 def run_trials(traffic: Traffic, hints: Hints) -> list[dict[str, Any]]:
-    """The first serves every request that was served. The others trade something for memory."""
+    """Replay up to three choices of limits.
+
+    The first serves every request that was served. The others save memory by waits or refusals.
+    """
     if not any(each.live.peak or len(each.refused_at) for each in traffic.demands):
         return []
     ample, reason = _ample_limits(traffic)
@@ -63,7 +66,7 @@ def size_alone(demand: Demand) -> int:
 
 
 def _overhead(demand: Demand) -> int:
-    """Held beside the most live bytes. It may be pages that small blocks pin, which cannot go."""
+    """How far the resident peak exceeded the live peak, as where small blocks pin their pages."""
     return 0 if demand.prealloc else max(demand.resident.peak - demand.live.peak, 0)
 
 
@@ -78,21 +81,24 @@ def _ample_limits(traffic: Traffic) -> tuple[Limits, str]:
         own, reason = math.ceil(in_force / MIB) * MIB, "the limit in force, which held"
     if traffic.most_pools < 2:
         return Limits(own, None), reason
-    # Work that cannot wait may peak in all workers at once next time.
-    unwaiting = traffic.while_alive(lambda each: max(each.standing.peak - each.inherited.peak, 0))
-    at_worst = int(unwaiting.max()) + int(traffic.turns.need.max(initial=0))
+    # Memory outside requests cannot be made to wait, so assume that it peaks in all workers at
+    # once.
+    outside_requests = traffic.while_alive(
+        lambda each: max(each.baseline.peak - each.inherited.peak, 0)
+    )
+    at_worst = int(outside_requests.max()) + int(traffic.calls.need.max(initial=0))
     shared = round_up(max(at_worst, int(traffic.live.max())) * _POOL_HEADROOM)
     return Limits(own, min(max(shared, own), own * traffic.most_pools)), reason
 
 
 def _tight_limits(traffic: Traffic, ample: Limits) -> Limits:
     """Room for one request at a time."""
-    turns = traffic.turns
+    calls = traffic.calls
     own = max(
-        int((turns.standing + turns.need).max(initial=0)),
-        *(each.standing.peak for each in traffic.demands),
+        int((calls.baseline + calls.need).max(initial=0)),
+        *(each.baseline.peak for each in traffic.demands),
     )
-    total = int(traffic.standing.max() + turns.need.max(initial=0)) if ample.shared else own
+    total = int(traffic.baseline.max() + calls.need.max(initial=0)) if ample.shared else own
     is_peak_lost = any(each.most_live > each.live.peak * _LEAST_OVERLAP for each in traffic.demands)
     if is_peak_lost or traffic.live.max() < total * _LEAST_OVERLAP:
         return ample
@@ -124,7 +130,11 @@ def _trial(
             Setting("INFERPOOL_GROUP", hints.group, "any name that only this service uses"),
         ]
     cache, prealloc = _cache_settings(traffic, hints, limits)
-    settings += [*_patience(outcome), *cache, Setting("INFERPOOL_ENABLE", "1", "turns the pool on")]
+    settings += [
+        *_wait_setting(outcome),
+        *cache,
+        Setting("INFERPOOL_ENABLE", "1", "turns the pool on"),
+    ]
     peak = max(outcome.peak_live + int(traffic.while_alive(_overhead).max()), prealloc)
     is_as_recorded = not outcome.waits and all(
         each.live.peak <= limits.own and not each.prealloc for each in traffic.demands
@@ -144,7 +154,7 @@ def _trial(
     }
 
 
-def _patience(outcome: Outcome) -> list[Setting]:
+def _wait_setting(outcome: Outcome) -> list[Setting]:
     seconds = math.ceil(2 * outcome.longest_wait)
     if seconds <= _DEFAULT_WAIT_SECONDS:
         return []
@@ -152,7 +162,7 @@ def _patience(outcome: Outcome) -> list[Setting]:
 
 
 def _cache_settings(traffic: Traffic, hints: Hints, limits: Limits) -> tuple[list[Setting], int]:
-    """With what all pools would then still pre-allocate."""
+    """Settings for the cache, and the bytes that all pools would pre-allocate under them."""
     prealloc = max(each.prealloc for each in traffic.demands)
     together = prealloc * traffic.most_pools
     worst = max(traffic.demands, key=lambda each: each.mean_resident - each.mean_released)

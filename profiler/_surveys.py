@@ -58,7 +58,7 @@ def build_breakdowns(notes: Records) -> Breakdowns:
 
 
 def build_samples(notes: Records, breakdowns: Breakdowns) -> Samples:
-    """What was shared at the latest survey is taken to be shared still."""
+    """Samples have no PSS, so assume that what was shared at the latest survey is shared still."""
     time, process = notes["time"], notes["b"]
     files = np.minimum(notes["label"] << _KIB, process)
     proportional, private = process, process - files

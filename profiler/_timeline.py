@@ -16,7 +16,7 @@ _BUCKETS = 10_000
 def build_timeline(profile: Profile) -> dict[str, Data]:
     """Each curve as seconds (x) and MiB (y)."""
     samples, end = profile.samples, profile.duration
-    # Samples fall between events, and what is live is resident.
+    # A sample can miss the latest allocations, so raise it to the live bytes, which are resident.
     resident = np.maximum(samples.resident, profile.live[samples.moment])
     earlier = profile.history.where(profile.history.time < profile.time[0])
     swings = np.column_stack([earlier.most_live, earlier.least_live]).ravel()

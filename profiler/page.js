@@ -28,7 +28,7 @@
       limit: { line: { color: RED, dash: "dash", shape: "hv" } },
       "container limit": { line: { color: RED, dash: "dot" } },
     };
-    // A limit far above the curves would flatten them, so it waits in the legend.
+    // A limit far above the curves would flatten them, so it is hidden until clicked in the legend.
     const highest = (curve) => curve.y.reduce((a, b) => Math.max(a, b), 0);
     const top = Math.max(highest(data.timeline.live), highest(data.timeline.process));
     const traces = Object.entries(data.timeline).map(([name, curve]) => ({

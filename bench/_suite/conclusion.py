@@ -1,4 +1,4 @@
-"""The demo's last words: what its table shows, and what to try next."""
+"""The sentences under the demo's table: what it shows, and what to try next."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _speed_in_words(speed: Spread) -> str:
 
 
 def conclude(results: Results) -> str | None:
-    """None unless these are the demo's, and the pool gave the default's outputs."""
+    """None unless the results are the demo's, and the pool gave the default's outputs."""
     if [each.name for each in results.scenarios] != [DEMO]:
         return None
     (comparison,) = results.scenarios
@@ -45,7 +45,7 @@ def conclude(results: Results) -> str | None:
         f"On the pool, ONNX Runtime gave the same outputs, {' and '.join(memory)},"
         f" {_speed_in_words(pool.ratios['speed'])}."
     )
-    # As it was called, since `make demo` leaves its environment off the PATH.
+    # Name the program as it was called, since `make demo` leaves its environment off the PATH.
     program = sys.argv[0] if sys.argv[0].endswith("/inferpool") else "inferpool"
     next_step = f"Next, try a real model against other allocators: {program} bench minilm"
     return f"{textwrap.fill(finding, _WIDTH)}\n{next_step}"

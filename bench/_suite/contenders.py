@@ -121,8 +121,8 @@ def choose(names: Sequence[str], among: Sequence[Contender] = _ALL) -> list[Cont
     return [each for each in among if "all" in names or each.name in (known[0], *names)]
 
 
-def enter(contender: Contender, enable: str, peer_folders: Sequence[Path]) -> Entry:
-    """The contender's place in the results, with the variables that make it what it is."""
+def make_entry(contender: Contender, enable: str, peer_folders: Sequence[Path]) -> Entry:
+    """The contender's entry in the results, with the environment variables that it runs under."""
     entry = Entry(name=contender.name)
     if contender.pooled:
         entry.environment["INFERPOOL_ENABLE"] = enable
@@ -149,7 +149,7 @@ def environment_with(variables: Mapping[str, str]) -> dict[str, str]:
         if name not in _POOL_SETTINGS and not _ALLOCATOR_VARIABLE.fullmatch(name)
     }
     environment |= variables
-    # These two are lists, whose other items the program may need.
+    # These two variables are lists. Keep the items that are not about malloc.
     for name, separator in (("LD_PRELOAD", "[: ]"), ("GLIBC_TUNABLES", ":")):
         inherited = re.split(separator, os.environ.get(name, ""))
         kept = [item for item in inherited if "malloc" not in Path(item).name]

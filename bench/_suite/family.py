@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from inferpool.bench._suite.child import Child
-from inferpool.bench._suite.contenders import Contender, enter, environment_with
+from inferpool.bench._suite.contenders import Contender, environment_with, make_entry
 from inferpool.bench._suite.errors import BenchError
 from inferpool.bench._suite.job import Job
 from inferpool.bench._suite.results import Comparison, Entry, Run
@@ -58,7 +58,7 @@ class Rounds(ABC):
         self.chosen = {contender.name: contender for contender in contenders}
         comparison.baseline = contenders[0].name
         if not comparison.failure:
-            comparison.contenders = [enter(c, enable, method.peer_folders) for c in contenders]
+            comparison.contenders = [make_entry(c, enable, method.peer_folders) for c in contenders]
 
     @abstractmethod
     def measure(self, entry: Entry, round_: int) -> Run:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-# Asked of a library that lacks it, the loader answers with the symbol of its dependency, libc.
+# Prints 1 if the library has no malloc of its own, since the loader then finds libc's through it.
 _COMPARE_MALLOCS = """
 import ctypes, os, sys
 libraries = (ctypes.CDLL(name, os.RTLD_NOLOAD) for name in (sys.argv[1], "libc.so.6"))
@@ -22,7 +22,7 @@ print(len({ctypes.cast(each.malloc, ctypes.c_void_p).value for each in libraries
 
 @cache
 def _leaves_malloc_to_libc(library: Path) -> bool:
-    """Some builds offer only their own API. Preloaded, one would have libc timed in its name."""
+    """Some builds offer only their own API. Preloading one would time libc in its name."""
     done = subprocess.run(
         [sys.executable, "-I", "-S", "-c", _COMPARE_MALLOCS, library],
         env=os.environ | {"LD_PRELOAD": str(library)},
@@ -109,7 +109,7 @@ class Peer:
             return "unknown"
 
     def taken_bytes(self) -> int:
-        """By its own count: the most memory that it has had from the kernel."""
+        """The most memory that the loaded peer has taken from the kernel, by its own count."""
         return self.read_bytes(ctypes.CDLL(None))
 
 

@@ -1,4 +1,4 @@
-"""Seeing from outside that a process uses its pool, since one that a signal ends cannot say so."""
+"""Watching from outside whether a process uses its pool. A killed one prints no summary."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from pathlib import Path
 from inferpool._ffi import ffi, lib
 from inferpool._stats_page import read_stats_page
 
-# Hooks prove themselves with a few small blocks, which say nothing about the command.
-MOST_PROOF_ALLOCATIONS = 16
-MOST_PROOF_BYTES = 1 << 20
-_LONGEST_PROOF_SECONDS = 0.25
+# Each hook tests itself with a few small blocks, which say nothing about the command.
+MOST_SELF_TEST_ALLOCATIONS = 16
+MOST_SELF_TEST_BYTES = 1 << 20
+_LONGEST_SELF_TEST_SECONDS = 0.25
 
 
 @dataclass
@@ -30,11 +30,13 @@ class PoolWatch:
             read_stats_page(link, seen) == lib.INFERPOOL_PRIVATE_PAGE_READ for link in links
         ):
             return
-        # A short request leaves a cache behind, and a proof does not.
+        # A short request leaves a cache behind, and a hook's self-test does not.
         now = time.monotonic()
         if self.preallocates or not seen.held_bytes:
             self._holding_since.pop(pid, None)
         held_for = now - self._holding_since.get(pid, now)
         if seen.held_bytes:
             self._holding_since.setdefault(pid, now)
-        self.saw_use = seen.live_bytes > MOST_PROOF_BYTES or held_for > _LONGEST_PROOF_SECONDS
+        self.saw_use = (
+            seen.live_bytes > MOST_SELF_TEST_BYTES or held_for > _LONGEST_SELF_TEST_SECONDS
+        )

@@ -44,7 +44,7 @@ class _Tree:
         return [process for process in descendants if process not in others]
 
     def reap(self, seconds: float) -> bool:
-        """Collect members as they end, for so long at most; whether none is left."""
+        """Collect members as they end, for `seconds` at most. Returns whether none is left."""
         deadline = time.monotonic() + seconds
         while members := self.members():
             if time.monotonic() > deadline:
@@ -96,7 +96,7 @@ class _Sampler:
 
     def _sample(self) -> None:
         resident = {process.pid: self._look_at(process.pid) for process in self.tree.members()}
-        # Sharing can only lower the sum, and is slow to work out.
+        # The summed Pss is slow to read, and cannot be a new peak unless the summed Rss is.
         if len(resident) > 1 and sum(resident.values()) > self.peak_bytes:
             self.peak_bytes = max(self.peak_bytes, kernel.total_pss(resident))
 
@@ -106,7 +106,7 @@ class _Sampler:
             seen = self.processes.setdefault(pid, _Seen())
             seen.peak_bytes = max(seen.peak_bytes, peak)
             self.peak_bytes = max(self.peak_bytes, peak)
-            # A process that has grown may be another program by now.
+            # A process that has grown may have called exec, so its libraries are read again.
             has_grown = resident > 1.5 * seen.bytes_at_last_look
             is_due = self.library and (has_grown or not seen.has_library)
             if is_due and (files := kernel.mapped_files(pid)):
@@ -186,7 +186,7 @@ def run_tree(
         stopped_processes = tree.stop()
     sampling.join()
 
-    # The kernel's figure misses no spike, but starts from this process's own at the fork.
+    # ru_maxrss misses no spike, but a child inherits this process's own peak at the fork.
     reported_peak = max(usage.ru_maxrss for usage in tree.usages) << 10
     is_inherited = reported_peak <= kernel.resident_and_peak_bytes()[1] + (1 << 20)
     return Outcome(

@@ -17,7 +17,7 @@ class PoolFigures:
 
 @dataclass(kw_only=True)
 class ServiceFigures:
-    """Of a run with several workers. The answers are counted by their HTTP status."""
+    """The figures of a run with several workers. Answers are counted by their HTTP status."""
 
     ordinary: dict[str, int]
     oversized: dict[str, int]

@@ -22,7 +22,7 @@ class Rivalry:
 
 
 def median_interval(values: list[float]) -> tuple[float, float] | None:
-    """Holds the true median 95 times in 100, whatever the distribution. It takes six values."""
+    """A 95% confidence interval for the median, by the sign test. It takes six values."""
     count, dropped, tail = len(values), -1, 0
     while 40 * (tail := tail + math.comb(count, dropped + 1)) <= 2**count:
         dropped += 1
@@ -40,7 +40,11 @@ def _given_back(entry: Entry) -> float:
 
 
 def _eligible(comparison: Comparison, figure: str) -> list[Entry]:
-    """Waking is easy for one that kept its memory, so a rival gave back half as much or more."""
+    """The contenders to compare on this figure.
+
+    The first request after idle is fast for one that kept its memory, so for that figure a rival
+    must have given back at least half as much as the pool.
+    """
     entries = comparison.contenders
     if figure != "after_idle_seconds":
         return entries

@@ -23,7 +23,7 @@ _MOST_TURNS = 25
 
 
 def split_into_turns(request_seconds: Sequence[float], at_once: int) -> list[tuple[int, int]]:
-    """Ranges of requests. Clients that run at once get two requests each, so that they overlap."""
+    """Each turn's range of requests. Concurrent clients get two each, so that they overlap."""
     fewest = 2 * at_once if at_once > 1 else 1
     turns, first, seconds = [], 0, 0.0
     for end, each in enumerate(request_seconds, start=1):

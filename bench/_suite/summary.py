@@ -22,7 +22,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Summary:
-    """A figure that no run has is left out."""
+    """One contender's figures over all rounds. A figure that no run has is left out."""
 
     figures: dict[str, Spread]
     ratios: dict[str, Spread]

@@ -15,7 +15,11 @@ from inferpool._settings import parse_size
 from inferpool.bench._suite.contenders import Contender, environment_with
 from inferpool.bench._suite.errors import BenchError, process_failure
 from inferpool.bench._suite.family import Method, Rounds
-from inferpool.bench._suite.pool_use import MOST_PROOF_ALLOCATIONS, MOST_PROOF_BYTES, PoolWatch
+from inferpool.bench._suite.pool_use import (
+    MOST_SELF_TEST_ALLOCATIONS,
+    MOST_SELF_TEST_BYTES,
+    PoolWatch,
+)
 from inferpool.bench._suite.process_tree import Outcome, run_tree
 from inferpool.bench._suite.results import Comparison, Entry, Run
 
@@ -47,11 +51,14 @@ def _pool_messages(*streams: Path) -> list[str]:
 
 def _shows_use(summary: re.Match[str]) -> bool:
     peak_live_bytes = parse_size("the pool's peak", summary[1])
-    return peak_live_bytes > MOST_PROOF_BYTES or int(summary[2]) > MOST_PROOF_ALLOCATIONS
+    return peak_live_bytes > MOST_SELF_TEST_BYTES or int(summary[2]) > MOST_SELF_TEST_ALLOCATIONS
 
 
 def _confirm_pool(outcome: Outcome, watch: PoolWatch, messages: list[str]) -> list[str]:
-    """Returns warnings. Each process sums up its pool as it exits, unless it is cut short."""
+    """Raise if the pool saw no allocations, and return any warnings.
+
+    Each process prints a summary of its pool as it exits, unless it is killed.
+    """
     warnings = [message for message in messages if message.startswith("cannot hook")]
     summaries = [match for message in messages if (match := _EXIT_SUMMARY.fullmatch(message))]
     if watch.saw_use or any(map(_shows_use, summaries)):

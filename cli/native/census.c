@@ -24,7 +24,7 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
     volatile size_t calls, arrivals;
 } this_thread;
 
-/* NULL within a look-up, where an old dlsym asks for memory but can do without. */
+/* Returns NULL if called from within dlsym: an old dlsym allocates, but copes with failure. */
 static void *next_function(_Atomic(void *) *known, const char *name) {
     if (!*known && !this_thread.is_looking_up) {
         this_thread.is_looking_up = true;

@@ -39,8 +39,8 @@ static uint64_t key_of(Kind kind, const char *name) {
     return key | (uint64_t)1 << 63;
 }
 
-/* With no lock, so that a process may be killed anywhere. In a full table another row of its kind
- * takes the count. */
+/* Takes no lock, so that a process may be killed at any point. If the table is full, the count is
+ * added to another row of the same kind. */
 static Row *row_for(Kind kind, const char *name) {
     uint64_t key = key_of(kind, name);
     Row *of_kind = NULL;

@@ -18,29 +18,29 @@ from inferpool.profiler._verdicts.finding import SECOND
 RELEASE_AFTER_SECONDS = 2
 ANYONE, OTHER_WORKERS, NOBODY = range(3)
 
-# Requests of one size differ by less than this.
+# A request counts as larger than those before it if its need exceeds theirs by this factor.
 _LARGER = 1.02
 # The need at twice the size, if it grows with the square.
 _BOUNDED = 4
 
 
 @dataclass(frozen=True)
-class Turns(Table):
-    """By thread, and then by time."""
+class TimedCalls(Table):
+    """The requests that could wait under a limit, ordered by thread and then by time."""
 
     arrival: Floats
     begin: Floats
     seconds: Floats
     thread: Ints
     need: Ints
-    standing: Ints  # the most that was live outside all turns meanwhile
-    company: Ints  # which others may run beside it
+    baseline: Ints  # the most that was live outside all requests meanwhile
+    may_overlap: Ints  # whose requests may run beside it: ANYONE, OTHER_WORKERS or NOBODY
 
 
 @dataclass(frozen=True)
 class Demand:
     live: Steps
-    standing: Steps  # live outside the turns: weights, results, and work that cannot wait
+    baseline: Steps  # live outside requests: weights, results, and work that cannot wait
     inherited: Steps  # live in blocks that a fork shares
     resident: Steps
     process: Steps
@@ -48,7 +48,7 @@ class Demand:
     private: Steps
     most_live: int  # in a flight recording, perhaps before its events begin
     unsampled: int  # how far the kernel's peak lies above the samples
-    turns: Turns
+    calls: TimedCalls
     request_begins: Floats
     refused_at: Floats
     refused_need: Ints
@@ -61,19 +61,19 @@ class Demand:
 def find_demand(profile: Profile, requests: Requests, work: Work) -> Demand:
     samples, refusals = profile.samples, profile.refusals
     changes = changes_of(profile.live)
-    calls = work.calls.outermost(profile.marks)
-    marks = profile.marks.where(calls.row)
+    outer = work.calls.outermost(profile.marks)
+    marks = profile.marks.where(outer.row)
     needs = measure_needs(profile, marks, changes)
-    standing = np.cumsum(changes, out=changes)[:-1]
+    baseline = np.cumsum(changes, out=changes)[:-1]
     begin = clock_of(profile, marks.begin_time)
-    turns = Turns(
+    calls = TimedCalls(
         arrival=begin - _waits_before(profile, marks.begin_time) / SECOND,
         begin=begin,
         seconds=(marks.end_time - marks.begin_time) / SECOND,
         thread=marks.thread,
         need=needs,
-        standing=_peaks_between(profile, standing, marks.begin, marks.end),
-        company=_company(work, calls.kind, marks.begin_time, needs),
+        baseline=_peaks_between(profile, baseline, marks.begin, marks.end),
+        may_overlap=_may_overlap(work, outer.kind, marks.begin_time, needs),
     )
     since = samples.time - RELEASE_AFTER_SECONDS * SECOND
     first = (np.searchsorted(profile.time, since, side="right") - 1).clip(0, samples.moment)
@@ -81,7 +81,7 @@ def find_demand(profile: Profile, requests: Requests, work: Work) -> Demand:
     earlier = max(int(profile.history.most_live.max(initial=0) - profile.live.max()), 0)
     return Demand(
         live=steps_of(profile, profile.time, profile.live),
-        standing=steps_of(profile, profile.time, standing),
+        baseline=steps_of(profile, profile.time, baseline),
         inherited=_inherited(profile),
         resident=steps_of(profile, samples.time, samples.resident),
         process=steps_of(profile, samples.time, samples.process),
@@ -89,7 +89,7 @@ def find_demand(profile: Profile, requests: Requests, work: Work) -> Demand:
         private=steps_of(profile, samples.time, samples.private),
         most_live=int(profile.live.max()) + earlier,
         unsampled=max(profile.process_peak - int(samples.process.max(initial=0)) - earlier, 0),
-        turns=turns,
+        calls=calls,
         request_begins=clock_of(profile, requests.marks.begin_time),
         refused_at=clock_of(profile, refusals.time),
         refused_need=profile.live[refusals.moment] + refusals.size,
@@ -105,26 +105,26 @@ def _peaks_between(profile: Profile, values: Ints, begin: Ints, end: Ints) -> In
 
 
 def _waits_before(profile: Profile, begins: Ints) -> Ints:
-    """A wait belongs to the next turn that begins."""
+    """How long each request waited. A recorded wait belongs to the next request that begins."""
     order, waited = np.argsort(begins), np.zeros(len(begins) + 1, np.int64)
     waited[np.searchsorted(begins[order], profile.waits.end_time)] = profile.waits.duration
     return waited[np.argsort(order)]
 
 
-def _company(work: Work, kinds: Ints, begins: Ints, needs: Ints) -> Ints:
-    """One that is larger than any of its kind before it runs alone, to be measured."""
+def _may_overlap(work: Work, kinds: Ints, begins: Ints, needs: Ints) -> Ints:
+    """Whose requests may run beside each. One larger than any of its kind before runs alone."""
     largest: dict[int, float] = {}
-    company, order = np.full(len(kinds), ANYONE), np.argsort(begins)
+    may_overlap, order = np.full(len(kinds), ANYONE), np.argsort(begins)
     for row, kind, need in zip(order, kinds[order].tolist(), needs[order].tolist(), strict=True):
         if need > (known := largest.get(kind, -1)):
             may_rerun = work.kinds[kind].startswith(RUN_MARK)
-            company[row] = OTHER_WORKERS if may_rerun and need <= _BOUNDED * known else NOBODY
+            may_overlap[row] = OTHER_WORKERS if may_rerun and need <= _BOUNDED * known else NOBODY
             largest[kind] = need * _LARGER
-    return company
+    return may_overlap
 
 
 def _inherited(profile: Profile) -> Steps:
-    """Blocks from before the recording, as far as the kernel saw pages shared across a fork."""
+    """The live bytes inherited from a parent, capped by what the kernel saw shared with it."""
     prior = int(profile.live[0]) if profile.header.is_sibling else 0
     if len(profile.breakdowns):
         prior = min(prior, int(profile.breakdowns.inherited.max()))

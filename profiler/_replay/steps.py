@@ -54,6 +54,6 @@ def steps_of(profile: Profile, times: Ints, values: Ints) -> Steps:
 
 
 def grid_of(curves: Iterable[Steps]) -> Floats:
-    """Cells are shortest where most happens, so that idle days cost no detail."""
+    """Times that divide the curves into cells. Cells are shortest where the curves change most."""
     times = np.unique(np.concatenate([curve.time for curve in curves]))
     return times[:: -(-len(times) // _MOST_STEPS)]

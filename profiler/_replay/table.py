@@ -96,7 +96,7 @@ def _cells(row: list[str], columns: dict[str, int]) -> list[str]:
 
 
 def _holds_block(row: list[str], columns: dict[str, int]) -> bool:
-    """Not so for an empty row, a comment, the header again or a row of totals."""
+    """False for an empty row, a comment, a repeated header or a row of totals."""
     cells = _cells(row, columns)
     if not any(cell.strip() for cell in row) or tuple(map(_heading, cells)) == _NEEDED:
         return False

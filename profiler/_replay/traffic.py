@@ -8,26 +8,26 @@ from dataclasses import fields
 import numpy as np
 
 from inferpool.profiler._records import Ints
-from inferpool.profiler._replay.demand import Demand, Turns
+from inferpool.profiler._replay.demand import Demand, TimedCalls
 from inferpool.profiler._replay.steps import Floats, Steps, grid_of
 
 
 class Traffic:
-    """Its curves give the most in each cell of `grid`."""
+    """Each curve gives the highest total in each cell of `grid`."""
 
     def __init__(self, demands: list[Demand]) -> None:
         self.demands = demands
         self.grid = grid_of(curve for each in demands for curve in (each.live, each.process))
         self.live = self._pools(lambda each: each.live)
-        self.standing = self._pools(lambda each: each.standing)
+        self.baseline = self._pools(lambda each: each.baseline)
         self.resident = self._pools(lambda each: each.resident)
         self.proportional = self._sum(lambda each: each.proportional)
         self.process = self._sum(lambda each: each.process)
         self.most_pools = int(self.while_alive(lambda each: each.live.peak > 0).max())
-        self.turns = Turns(
-            *(np.concatenate([vars(d.turns)[f.name] for d in demands]) for f in fields(Turns))
+        self.calls = TimedCalls(
+            *(np.concatenate([vars(d.calls)[f.name] for d in demands]) for f in fields(TimedCalls))
         )
-        self.owner = np.repeat(np.arange(len(demands)), [len(each.turns) for each in demands])
+        self.owner = np.repeat(np.arange(len(demands)), [len(each.calls) for each in demands])
 
     def cells_at(self, times: Floats) -> Ints:
         return np.searchsorted(self.grid, times, side="right") - 1
@@ -41,7 +41,10 @@ class Traffic:
         return self._sum(lambda each: Steps(each.live.time[[0, -1]], np.array([value(each), 0])))
 
     def charged(self) -> Ints:
-        """What a container would hold. PSS leaves out the share of processes elsewhere."""
+        """What a container would be charged.
+
+        PSS alone is too low where processes outside the recording map the same pages.
+        """
         shared = np.zeros(len(self.grid), np.int64)
         for each in self.demands:
             beyond_private = Steps(each.process.time, each.process.value - each.private.value)

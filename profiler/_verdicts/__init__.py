@@ -13,7 +13,7 @@ from inferpool.profiler._verdicts.oversized import find_oversized_request, find_
 
 
 def judge(profile: Profile, requests: Requests, forked_at: int | None) -> list[Finding]:
-    """Every finding, gravest first; never none. `forked_at` is when a fork began to record."""
+    """Every finding, worst first, and at least one. `forked_at` is when a fork began to record."""
     findings = [
         find_leak(profile, requests),
         find_outside_growth(profile, requests, forked_at or 0),

@@ -10,7 +10,7 @@ from inferpool.profiler._verdicts.finding import MIB, SECOND, Finding
 
 _LEAST_UNUSED = 32 * MIB
 _LEAST_SHARE_OF_PROCESS = 0.2
-# A release window up to this long is the pool doing its job, and gets twice its time.
+# An INFERPOOL_RELEASE_AFTER up to this long is reasonable: cache may then stay twice as long.
 _LONGEST_PROMPT_RELEASE = 10 * SECOND
 
 
@@ -19,11 +19,11 @@ def find_retained_cache(profile: Profile) -> Finding | None:
     if len(samples) < 2:
         return None
     window = min(profile.setting("release_after_ns"), profile.duration)
-    patience = 2 * window + SECOND
+    idle_allowed = 2 * window + SECOND
     if preallocates(profile) or (_releases_late(profile) and not _has_released(profile)):
-        patience = min(max(SECOND // 4, profile.duration // 10), _LONGEST_PROMPT_RELEASE)
-    # At each sample, what has been held and not needed ever since the one so long before.
-    starts = np.searchsorted(samples.time, samples.time - patience, side="right") - 1
+        idle_allowed = min(max(SECOND // 4, profile.duration // 10), _LONGEST_PROMPT_RELEASE)
+    # At each sample, the bytes that were held but not live throughout the last `idle_allowed`.
+    starts = np.searchsorted(samples.time, samples.time - idle_allowed, side="right") - 1
     now = samples.where(starts >= 0)
     then = samples.where(starts[starts >= 0])
     held = np.minimum(np.minimum(now.resident, then.resident), now.process - now.files)
@@ -56,7 +56,7 @@ def _releases_late(profile: Profile) -> bool:
 
 
 def _has_released(profile: Profile) -> bool:
-    """Whether cache was seen to go once a window had passed, which shows the setting at work."""
+    """Whether the pool was seen to release its cache after INFERPOOL_RELEASE_AFTER had passed."""
     samples, window = profile.samples, profile.setting("release_after_ns")
     if window > profile.duration:
         return False

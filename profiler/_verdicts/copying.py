@@ -10,21 +10,27 @@ from inferpool.profiler._records import MAX_BYTES, Ints
 from inferpool.profiler._verdicts.finding import MIB, SECOND, Finding
 
 _LEAST_COPIED = 32 * MIB
-# Every Python worker copies some pages once, in its first collection. Copying that comes all at
-# once counts only as this share of the process.
+# Every Python worker copies some pages in its first garbage collection. So copying that comes all
+# at once is reported only if it is this share of the process.
 _LEAST_SHARE_AT_ONCE = 0.25
-# Exit handlers, which may run a collection, come before the recorder hears of the exit.
+# Copying this close to the exit is ignored: exit handlers, which may collect garbage, run before
+# the exit is recorded.
 _EXIT_HANDLERS = 2 * SECOND
 
 
 def find_copying(profile: Profile, has_recorded_forks: bool) -> Finding | None:
-    """A parent also sees what its forks copy, but cannot tell that from their shutdown."""
+    """Copy-on-write growth.
+
+    A parent's pages also become private when its forks write to them or exit. So where the forks
+    have profiles of their own, only the parent's own writes count.
+    """
     breakdowns = profile.breakdowns
     if profile.exit_time is not None:  # Python's shutdown writes to every object
         breakdowns = breakdowns.where(breakdowns.time <= profile.exit_time)
     if not len(breakdowns):
         return None
-    # A forked process starts with all its pages shared. A ring may have lost that start.
+    # A forked process starts with all its pages shared. A flight recording may have lost that
+    # start.
     at_fork = 0 if profile.time[0] else min(profile.header.inherited_bytes, MAX_BYTES)
     inherited, private, faulted, pool = (
         np.diff(column, prepend=start if at_fork else column[0])

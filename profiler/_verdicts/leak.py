@@ -15,8 +15,8 @@ from inferpool.profiler._verdicts.finding import MIB, SECOND, Finding, describe_
 from inferpool.profiler._verdicts.trend import (
     Window,
     floors_of,
-    has_lost_its_start,
     history_windows,
+    is_start_overwritten,
     moment_of,
     shutdown_time,
     steady_growth,
@@ -24,44 +24,44 @@ from inferpool.profiler._verdicts.trend import (
 )
 
 _LEAST_GROWTH = MIB
-# One array that is replaced by ever larger ones may be a sweep over batch sizes. It counts
-# only as this share of the peak.
+# One array that is replaced by ever larger ones may be a sweep over batch sizes. It is a leak only
+# if its growth is this share of the peak.
 _LEAST_SHARE_IF_REPLACED = 0.2
-# Digests cannot tell a leak from the requests that are always under way.
+# In a flight recording's digests, growth below this share of the peak may be running requests.
 _LEAST_SHARE_IN_DIGESTS = 0.02
-_MOST_SUSPECTS = 8
+_MOST_GROUPS = 8
 
 
 def find_leak(profile: Profile, requests: Requests) -> Finding | None:
-    for window in [] if has_lost_its_start(profile) else work_windows(profile, requests):
-        if finding := _piling_up(profile, requests, window) or _ever_larger(profile, window):
+    for window in [] if is_start_overwritten(profile) else work_windows(profile, requests):
+        if finding := _accumulating(profile, requests, window) or _ever_larger(profile, window):
             return finding
     return _in_history(profile, requests)
 
 
-def _piling_up(profile: Profile, requests: Requests, window: Window) -> Finding | None:
+def _accumulating(profile: Profile, requests: Requests, window: Window) -> Finding | None:
     """Blocks are judged origin by origin, so that a large cache cannot hide a small leak."""
     blocks, edges = profile.blocks, window.edges
     closing = max(window.end, moment_of(profile, shutdown_time(profile)))
     briefest = np.diff(edges).min() // 8
 
     def lasts(some: Blocks) -> NDArray[np.bool_]:
-        # Those that make way for others while the work goes on show that there is a bound.
-        makes_way = (some.died <= window.end) & (some.died > window.warm)
-        makes_way &= some.died - some.born > briefest
-        return (some.born <= int(edges[-1])) & (makes_way | (some.died > closing))
+        # Blocks that are freed during the work are kept too: such evictions show a bounded cache.
+        is_evicted = (some.died <= window.end) & (some.died > window.warm)
+        is_evicted &= some.died - some.born > briefest
+        return (some.born <= int(edges[-1])) & (is_evicted | (some.died > closing))
 
     lasting = blocks.chosen(lasts)
-    # What a slow request frees before it ends made way for nothing.
+    # A block that a slow request frees before it ends is an activation, not an eviction.
     lasting = lasting.where((lasting.died > closing) | ~requests.outlast(lasting))
-    labels = _with_lines_shared(profile, lasting)
+    labels = _labels_with_lines(profile, lasting)
     is_new = (lasting.died > closing) & (lasting.born > edges[0])
     least = _LEAST_GROWTH + _prior_live(profile, int(edges[0])) - _prior_live(profile, window.end)
-    for rows in _suspects(labels, lasting.size, is_new):
+    for rows in _groups_to_test(labels, lasting.size, is_new):
         group, kept = lasting.where(rows), lasting.where(rows & is_new)
         moments, live = _curve_of(group)
         growth = steady_growth(live, window.rows_in(moments))
-        if growth < least or _has_met_its_bound(window, group):
+        if growth < least or _is_at_its_bound(window, group):
             continue
         if not _was_loading(profile, window, kept):
             seconds = profile.time[edges[-1]] - profile.time[edges[0]]
@@ -69,12 +69,14 @@ def _piling_up(profile: Profile, requests: Requests, window: Window) -> Finding 
     return None
 
 
-def _suspects(labels: Ints, sizes: Ints, is_new: NDArray[np.bool_]) -> Iterator[NDArray[np.bool_]]:
-    """The rows of each origin that kept much, then of each size within one, then all."""
+def _groups_to_test(
+    labels: Ints, sizes: Ints, is_new: NDArray[np.bool_]
+) -> Iterator[NDArray[np.bool_]]:
+    """Groups to test for growth: the largest origins, each size in an origin, then all."""
     for keys in labels, sizes << 32 ^ labels:
         names, groups = np.unique(keys[is_new], return_inverse=True)
         totals = np.bincount(groups, sizes[is_new])
-        for group in np.argsort(-totals)[:_MOST_SUSPECTS]:
+        for group in np.argsort(-totals)[:_MOST_GROUPS]:
             if totals[group] >= _LEAST_GROWTH:
                 yield keys == names[group]
     if is_new.any():
@@ -88,7 +90,7 @@ def _curve_of(blocks: Blocks) -> tuple[Ints, Ints]:
     return moments[order], np.concatenate([[0], blocks.size, -blocks.size])[order].cumsum()
 
 
-def _has_met_its_bound(window: Window, group: Blocks) -> bool:
+def _is_at_its_bound(window: Window, group: Blocks) -> bool:
     """Whether as much has lately been evicted as added."""
     last = window.edges[-1]
     lately = last - (last - window.edges[0]) // 8
@@ -109,7 +111,7 @@ def _was_loading(profile: Profile, window: Window, kept: Blocks) -> bool:
 
 
 def _prior_live(profile: Profile, moment: int) -> int:
-    """In blocks older than the recording, which a cache may be evicting unseen."""
+    """The live bytes in blocks older than the recording, which a cache may be evicting."""
     if not profile.live[0]:
         return 0
     return int(profile.live[moment] - profile.blocks.live_at(moment).size.sum())
@@ -123,8 +125,8 @@ def _ever_larger(profile: Profile, window: Window) -> Finding | None:
     kept = profile.blocks.live_at(window.end)
     kept = kept.where(kept.born > window.edges[-2])
     if 2 * kept.size.sum() < growth:
-        return None  # they pile up, and were judged as that
-    # Several that grow together are the layers of a KV cache, if they go at all before the exit.
+        return None  # many blocks accumulate, which `_accumulating` has judged
+    # Several blocks that grow together and are freed before the exit are a KV cache's layers.
     if profile.exit_time is not None and 2 * kept.size.max() <= kept.size.sum():
         stays = kept.died > moment_of(profile, profile.exit_time)
         if 2 * kept.size[stays].sum() < growth:
@@ -134,7 +136,7 @@ def _ever_larger(profile: Profile, window: Window) -> Finding | None:
 
 
 def _in_history(profile: Profile, requests: Requests) -> Finding | None:
-    """For what a flight recording's events do not show: its start, and small blocks."""
+    """A leak in a flight recording's digests, which also cover its start and its small blocks."""
     history = profile.history
     least = max(2 * _LEAST_GROWTH, _LEAST_SHARE_IN_DIGESTS * history.most_live.max(initial=0))
     closing = moment_of(profile, shutdown_time(profile))
@@ -143,10 +145,10 @@ def _in_history(profile: Profile, requests: Requests) -> Finding | None:
         times = window.mapped(history.time.take)
         moments = times.rows_in(profile.time)
         seen = np.ptp(floors_of(profile.live, moments))
-        if growth < least or (2 * seen > growth and not has_lost_its_start(profile)):
+        if growth < least or (2 * seen > growth and not is_start_overwritten(profile)):
             continue
         kept = profile.blocks.live_at(closing)
-        # The youngest belong to the requests under way.
+        # Leave out the newest blocks, which belong to requests that are still running.
         kept = kept.where((kept.born > moments.edges[0]) & (kept.born < 0.9 * closing))
         return _describe(profile, growth, times.edges[-1] - times.edges[0], kept, closing)
     return None
@@ -187,7 +189,7 @@ def _describe(profile: Profile, growth: int, duration: int, kept: Blocks, moment
 
 
 def _main_origin(profile: Profile, kept: Blocks, moment: int) -> tuple[int, Blocks]:
-    labels = _with_lines_shared(profile, kept)
+    labels = _labels_with_lines(profile, kept)
     origins, groups = np.unique(labels, return_inverse=True)
     label = int(origins[np.bincount(groups, kept.size).argmax()])
     site = profile.site_of(label)
@@ -195,11 +197,15 @@ def _main_origin(profile: Profile, kept: Blocks, moment: int) -> tuple[int, Bloc
         # Without a line of their own, older blocks of this origin may be the model's weights.
         return label, kept.where(labels == label)
     held = profile.blocks.live_at(moment)
-    return label, held.where(_with_lines_shared(profile, held) == label)
+    return label, held.where(_labels_with_lines(profile, held) == label)
 
 
-def _with_lines_shared(profile: Profile, blocks: Blocks) -> Ints:
-    """Only some small blocks get a line; the others take that of one of their size and runtime."""
+def _labels_with_lines(profile: Profile, blocks: Blocks) -> Ints:
+    """Each block's label.
+
+    Only some small blocks have a line recorded, so the others take the line of a block of the same
+    size and runtime.
+    """
     labels = blocks.label.astype(np.int64)
     exact = [number for number, site in profile.sites.items() if not site.is_mark]
     has_line = np.isin(labels >> 8, exact)

@@ -1,4 +1,4 @@
-"""A process that grows where the pool has no say."""
+"""A process that grows in memory outside the pool."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from inferpool.profiler._verdicts.trend import (
     END_OF_WORK,
     Window,
     floors_of,
-    has_lost_its_start,
     history_windows,
+    is_start_overwritten,
     moments_at,
     shutdown_time,
     spread,
@@ -25,8 +25,8 @@ from inferpool.profiler._verdicts.trend import (
 _LEAST_GROWTH = 16 * MIB
 _LEAST_SHARE_OF_PROCESS = 0.03
 
-# Each with the parts of the breakdown that it would make grow.
-_SUSPECTS = {
+# Likely causes, each with the parts of the breakdown that it would make grow.
+_CAUSES = {
     "Python objects that pile up (results, logs, caches, NumPy arrays under 64 KiB): "
     "tracemalloc and memray show them.": ("python", "libc_used"),
     "Libraries with heaps of their own: tokenizers, image and audio decoders, Arrow, gRPC.": (
@@ -44,7 +44,7 @@ _SUSPECTS = {
         "shared_memory",
     ),
 }
-_GROWING_PARTS = sorted({part for parts in _SUSPECTS.values() for part in parts})
+_GROWING_PARTS = sorted({part for parts in _CAUSES.values() for part in parts})
 
 
 def find_outside_growth(profile: Profile, requests: Requests, forked_at: int) -> Finding | None:
@@ -52,7 +52,7 @@ def find_outside_growth(profile: Profile, requests: Requests, forked_at: int) ->
         return None
     least = max(_LEAST_GROWTH, int(_LEAST_SHARE_OF_PROCESS * _undroppable(profile).max()))
     history = profile.history
-    if has_lost_its_start(profile):
+    if is_start_overwritten(profile):
         for window in history_windows(profile, requests):
             growth = steady_growth(history.least_outside, window)
             if growth >= least and not _is_importing(history.imports[window.edges]):
@@ -68,7 +68,7 @@ def find_outside_growth(profile: Profile, requests: Requests, forked_at: int) ->
 
 
 def _undroppable(profile: Profile) -> Ints:
-    """At each sample. Pages of files are left out: the kernel drops them before it kills."""
+    """The RSS at each sample, less pages of files, which the kernel drops before it kills."""
     samples, breakdowns = profile.samples, profile.breakdowns
     own = samples.process - samples.files
     if not len(breakdowns):
@@ -81,9 +81,11 @@ def _lasting_growth(profile: Profile, times: Window) -> int:
     window = times.rows_in(samples.time)
     whole = _undroppable(profile)
     outside = whole - samples.resident
-    # The pool counts blocks that were never written to; dropping those is no growth.
+    # The pool counts blocks that were never written to. Freeing one raises `outside` but not the
+    # RSS, so the RSS must have grown too.
     growth = min(steady_growth(outside, window), int(np.ptp(floors_of(whole, window))))
-    # Nor is writing to them. Surveys tell; without any, allow for the largest such block of late.
+    # Writing to such a block raises both, and is no growth either. Surveys can tell the difference.
+    # Without any, subtract the largest recent block that was left unwritten.
     surveyed = _surveyed_growth(profile, times)
     if surveyed is None:
         lately = slice(max(2 * window.warm - window.end, 0), window.end + 1)
@@ -96,14 +98,14 @@ def _lasting_growth(profile: Profile, times: Window) -> int:
     if not growth or not len(left):
         return growth
     if len(breakdowns):
-        # What the program has let go of since, libc may not have given back yet.
+        # Subtract what the program has freed since, which libc may not have given back yet.
         free = breakdowns.libc_free[breakdowns.rows_at(samples.time[after])]
         left = left - (free - free[0]).clip(0)
     return min(growth, int(left.min() - floors_of(outside, window)[0]))
 
 
 def _surveyed_growth(profile: Profile, times: Window) -> int | None:
-    """By the kernel's count of the pool's pages, between the surveys around the window."""
+    """The growth outside the pool by the kernel's count, or None if no survey is near."""
     breakdowns = profile.breakdowns
     if not len(breakdowns) or breakdowns.time[0] > times.edges[1]:
         return None
@@ -115,12 +117,12 @@ def _surveyed_growth(profile: Profile, times: Window) -> int | None:
 
 
 def _is_importing(imports_at_edges: Ints) -> bool:
-    """In several stretches, so the program is still starting up."""
+    """Whether modules were imported in several stretches, so that the program is still starting."""
     return bool(np.count_nonzero(np.diff(imports_at_edges)) > 1)
 
 
 def _windows_after_work(profile: Profile, forked_at: int) -> list[Window]:
-    """By the clock, if the pool is idle for much of the time: there is no work to measure by."""
+    """Windows by the clock, for the time after the pool's last work and after the last import."""
     idle = int(profile.time[moments_at(profile, END_OF_WORK) if len(profile.blocks) else 0])
     idle = max(idle, forked_at)  # what a parent builds for its workers is no growth
     end = profile.duration if profile.exit_time is None else profile.exit_time
@@ -142,7 +144,7 @@ def _describe(profile: Profile, growth: int, times: Ints) -> Finding:
         summary=f"The process grew steadily, by {format_size(growth)} in "
         f"{(times[-1] - times[0]) / SECOND:.3g} s after warming up, in memory that is not the "
         f"pool's{outlook}.{where} The usual suspects follow.",
-        advice=sorted(_SUSPECTS, key=lambda suspect: part not in _SUSPECTS[suspect])[:5],
+        advice=sorted(_CAUSES, key=lambda cause: part not in _CAUSES[cause])[:5],
         size=growth,
     )
 

@@ -52,7 +52,7 @@ def find_oversized_request(profile: Profile, requests: Requests) -> Finding | No
     if requests.are_comparable and in_flight.any():
         return _among_requests(profile, requests, moment, np.flatnonzero(in_flight))
     if any(name.startswith(RUN_MARK) for name in profile.names_of(marks.where(in_flight))):
-        return None  # the layers of one run are no requests to compare
+        return None  # one run's allocations are layers, not requests to compare
     return _among_allocations(profile, moment)
 
 
@@ -68,7 +68,7 @@ def _among_requests(
     row = rows[np.lexsort([requests.added[rows], shares])[-1]]
     if (2 * shares[marks.thread[rows] != marks.thread[row]] > shares.max()).any():
         return None  # another is nearly as large
-    # What stays through all later requests was a model being loaded.
+    # Memory that stays live through all later requests is a model that was loaded: leave it out.
     floor = profile.live[marks.begin[row]]
     if marks.begin[-1] >= marks.end[row] and row < len(marks) - 2:
         floor = max(floor, profile.live[marks.end[row] : marks.begin[-1] + 1].min())
@@ -77,17 +77,18 @@ def _among_requests(
         added = min(added, int(shares.max()))
     if added < max(_TIMES_THE_MEDIAN * median, _TIMES_THE_LARGE * large, large + _LEAST_EXCESS):
         return None
-    # Its input or output may still be live in a neighbour, so peaks near its own are left out.
+    # The oversized request's input or output may be live during a neighbour, so peaks near its own
+    # are not counted as usual.
     usual = requests.peak[others & (requests.peak < floor + added // _TIMES_THE_LARGE)]
     comparison = f"the median request added {format_size(median)}"
     return _describe(profile, moment, int(marks.begin[row]), added, usual, comparison)
 
 
 def _shares(profile: Profile, marks: Marks, moment: int, large: int) -> Ints:
-    """The least that one of these overlapping requests must hold, if it is the one at fault.
+    """For each overlapping request, the least that it must hold if it is the oversized one.
 
-    Coroutines share a thread, and requests a runtime's threads. There each of the others is
-    taken to be a large one.
+    Where blocks cannot be told apart by thread, as with coroutines or a runtime's own threads, each
+    of the other requests is assumed to hold `large` bytes.
     """
     blocks = profile.blocks.live_at(moment)
     blocks = blocks.where(blocks.born > marks.begin.min())

@@ -20,11 +20,12 @@ from inferpool.profiler._requests import Requests
 from inferpool.profiler._verdicts.finding import MIB, SECOND
 
 STRETCHES = 4
-# Where the first stretch begins: after warming up, and late for growth that sets in late.
+# The share of the work at which the first stretch begins: after warm-up, or late to catch growth
+# that sets in late.
 _WARM, _LATE = 0.3, 0.7
 # Frees after this share of the work may be the program shutting down.
 END_OF_WORK = 0.97
-# A stretch counts for no more than this many of the median one, and needs this part of it.
+# A stretch's growth is capped at this multiple of the median, and must reach this part of it.
 _MOST_OF_MEDIAN, _LEAST_OF_MEDIAN = 3, 1 / 5
 # Growth whose last stretch is below this part of its first is levelling off.
 _LEAST_OF_FIRST = 1 / 3
@@ -32,14 +33,14 @@ _LEAST_OF_FIRST = 1 / 3
 _SHUTDOWN = SECOND // 4
 _SHUTDOWN_OF_UNKNOWN_START = SECOND
 _LEAST_DIGESTS = 10
-# Loading keeps this share of what it allocates or more, and this many bytes a second.
+# Work counts as loading if it keeps this share of what it allocates, and this many bytes a second.
 _LEAST_KEPT_BY_LOADING, _SLOWEST_LOADING = 1 / 5, 10 * MIB
 
 
 class Window(NamedTuple):
-    """Places in a series: moments, times or rows."""
+    """The stretches over which growth is judged, as moments, times or rows."""
 
-    warm: int  # not after the first edge
+    warm: int  # the end of warm-up, at or before the first edge
     edges: Ints
     end: int  # floors are taken up to here
 
@@ -48,7 +49,7 @@ class Window(NamedTuple):
         return Window(int(places[0]), places[1:-1], int(places[-1]))
 
     def rows_in(self, places: Ints) -> Window:
-        """At the latest of these ordered places that is not after each of its own."""
+        """This window as rows of `places`: for each position, the last row that is not after it."""
         return self.mapped(lambda own: (np.searchsorted(places, own, side="right") - 1).clip(0))
 
 
@@ -63,7 +64,7 @@ def steady_growth(values: Ints, window: Window) -> int:
     growth = np.minimum(growth, _MOST_OF_MEDIAN * median)
     if growth[-1] < _LEAST_OF_FIRST * growth[0]:
         return 0
-    # A rise to where it has been before, and come down from, is one tooth of a saw.
+    # A rise to a level that memory has reached before, and come down from, is a cycle, not growth.
     earlier = values[window.warm : window.edges[0]]
     return 0 if len(earlier) and earlier.max() >= floors[-2] else int(growth.sum())
 
@@ -73,7 +74,7 @@ def floors_of(values: Ints, window: Window) -> Ints:
 
 
 def work_windows(profile: Profile, requests: Requests) -> list[Window]:
-    """In moments: by requests where they are most of the work, and else by bytes allocated."""
+    """Windows in moments, divided by requests where those are most of the work, else by bytes."""
     blocks = profile.blocks
     if not len(blocks) or loading_ends(profile, requests):
         return []
@@ -89,9 +90,9 @@ def work_windows(profile: Profile, requests: Requests) -> list[Window]:
 
 
 def loading_ends(profile: Profile, requests: Requests) -> int:
-    """The time, for a process that loaded and has rested since, and 0 for any other.
+    """When loading ended, for a process that has been idle since, or else 0.
 
-    Such are a server's master, and a worker that no request has reached.
+    Examples are a server's master, and a worker that no request has reached.
     """
     blocks = profile.blocks
     if requests.are_comparable or not len(blocks):
@@ -105,13 +106,13 @@ def loading_ends(profile: Profile, requests: Requests) -> int:
     return int(profile.time[last]) if kept >= least else 0
 
 
-def has_lost_its_start(profile: Profile) -> bool:
+def is_start_overwritten(profile: Profile) -> bool:
     """Whether a flight recording's digests go well back beyond its events."""
     return bool(np.searchsorted(profile.history.time, profile.time[0]) >= _LEAST_DIGESTS)
 
 
 def history_windows(profile: Profile, requests: Requests) -> list[Window]:
-    """In rows of a flight recording's digests."""
+    """Windows in rows of a flight recording's digests."""
     history = profile.history
     if len(history) < _LEAST_DIGESTS:
         return []
@@ -143,7 +144,7 @@ def moments_at(profile: Profile, shares: ArrayLike) -> Ints:
 
 
 def shutdown_time(profile: Profile) -> int:
-    """Memory that is freed before this was let go by a program that went on without it."""
+    """When the program began to shut down. Frees after that do not disprove a leak."""
     if profile.exit_time is not None:
         time = profile.exit_time - _SHUTDOWN
     else:

@@ -46,7 +46,7 @@ static size_t describe(PyFrameObject *frame, const char *file, char *text, size_
     PyObject *function = encoded_attribute(frame, name_of_function);
     if (!function)
         return 0;
-    /* Of a path that is too long, the end says most. */
+    /* Keep the end of a path that is too long, since it has the file's name. */
     size_t length = strlen(file), room = size * 3 / 4;
     int written = snprintf(text, size, "%s:%d in %s", file + (length > room ? length - room : 0),
                            PyFrame_GetLineNumber(frame), PyBytes_AsString(function));

@@ -16,7 +16,7 @@ from rich.console import Console
 import inferpool
 from inferpool._ffi import lib
 from inferpool.cli._top_view import view
-from inferpool.cli._workers import Survey, survey
+from inferpool.cli._workers import Snapshot, take_snapshot
 from support import MIB, run, run_cli
 from support.children import CLI, started
 from support.service import wait_until
@@ -48,11 +48,11 @@ def running(source, *arguments, launcher=(), **env):
 
 
 def shown_by_top(pid):
-    return next((each for each in survey().processes if each.pid == pid), None)
+    return next((each for each in take_snapshot().processes if each.pid == pid), None)
 
 
 def reasons_for(pid):
-    return [each.reason for each in survey().unreadable if each.pid == pid]
+    return [each.reason for each in take_snapshot().unreadable if each.pid == pid]
 
 
 def test_json_gives_a_hooked_workers_memory_with_no_setting():
@@ -195,7 +195,7 @@ def test_a_narrow_view_names_the_script_and_not_its_folder():
         )
     console = Console(width=80)
     with console.capture() as shown:
-        console.print(view(Survey([seen]), console.width))
+        console.print(view(Snapshot([seen]), console.width))
     assert "python gunicorn" in shown.get()
 
 
@@ -214,7 +214,7 @@ def test_the_headroom_is_that_of_the_workers_own_cgroup(tmp_path):
             (tmp_path / name).write_text(f"{text}\n")
         lib.inferpool_private_set_cgroup_root(bytes(tmp_path))
         try:
-            [container] = [each for each in survey().containers if worker.pid in each.pids]
+            [container] = [each for each in take_snapshot().containers if worker.pid in each.pids]
         finally:
             lib.inferpool_private_set_cgroup_root(b"")
     assert (container.kind, container.headroom_bytes) == ("cgroup", 312 * MIB)
@@ -223,9 +223,9 @@ def test_the_headroom_is_that_of_the_workers_own_cgroup(tmp_path):
 def as_seen_by_nobody(pid):
     source = f"""
         import dataclasses, json, os
-        from inferpool.cli._workers import survey
+        from inferpool.cli._workers import take_snapshot
         os.setuid({NOBODY})
-        print(json.dumps(dataclasses.asdict(survey())))
+        print(json.dumps(dataclasses.asdict(take_snapshot())))
     """
     found = json.loads(run([sys.executable, "-c", textwrap.dedent(source)]).stdout)
     return [each for each in found["processes"] + found["unreadable"] if each["pid"] == pid]

@@ -3,7 +3,7 @@
 import pytest
 
 from inferpool.integrations._runtimes import RUNTIMES
-from inferpool.profiler._recording import _PLUMBING
+from inferpool.profiler._recording import _RUNTIME_PACKAGES
 from support import MIB
 from support.profiles import line_of, profiled, report_of, verdicts
 
@@ -51,7 +51,7 @@ with inferpool.profile("leak.ipool"):
 
 
 def test_a_report_looks_past_the_lines_of_every_runtime():
-    assert set(RUNTIMES) <= set(_PLUMBING)
+    assert set(RUNTIMES) <= set(_RUNTIME_PACKAGES)
 
 
 def test_onnx_runtime_runs_are_marked_with_their_shapes(tmp_path):

@@ -20,7 +20,7 @@ def _open_model(folder: str, architecture: str) -> Callable[[dict[str, Any]], An
 
     transformers.logging.disable_progress_bar()
     model = getattr(transformers, architecture).from_pretrained(folder).eval()
-    # The weights may be mapped from their file. Reading them makes them part of "loaded".
+    # The weights may be mapped from their file. Reading them makes them count as "loaded".
     for weights in model.state_dict().values():
         weights.sum()
 

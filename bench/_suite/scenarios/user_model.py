@@ -70,7 +70,7 @@ def _parse_sizes(name: str, text: str) -> tuple[int, int]:
 
 
 def _usual_values(name: str, dtype: str) -> tuple[float, float]:
-    """Integers mostly index tables of unknown length, so they stay where any table has a row."""
+    """The default range. Integers mostly index tables of unknown length, so they are 0 or 1."""
     if "mask" in name.lower():
         return 1, 1
     if "float" in dtype:
@@ -151,7 +151,7 @@ def _open_for_inspection(path: Path) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # the exception says the same
+    options.log_severity_level = 4  # no log line: the exception has the same text
     try:
         return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     except Exception as error:

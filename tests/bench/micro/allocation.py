@@ -3,7 +3,7 @@
 import pytest
 
 from inferpool._units import format_size
-from inferpool.bench._suite.contenders import CONTENDERS, enter
+from inferpool.bench._suite.contenders import CONTENDERS, make_entry
 from support import GIB, KIB, MIB
 from support.bench import CLOCK
 from support.c_loop import loop_on
@@ -13,7 +13,7 @@ SIZES = (64, 4 * KIB, 64 * KIB, MIB, 16 * MIB, 128 * MIB, GIB)
 
 @pytest.fixture(scope="module", params=["default", "pool", "tcmalloc", "mimalloc", "jemalloc"])
 def loop(request):
-    entry = enter(CONTENDERS[request.param], "", peer_folders=())
+    entry = make_entry(CONTENDERS[request.param], "", peer_folders=())
     if entry.missing:
         pytest.skip(entry.missing)
     with loop_on(entry) as process:

@@ -11,7 +11,7 @@ import sys
 from contextlib import ExitStack
 
 from inferpool._units import format_size
-from inferpool.bench._suite.contenders import CONTENDERS, enter
+from inferpool.bench._suite.contenders import CONTENDERS, make_entry
 from support.c_loop import loop_on
 
 NAMES = ("pool", "default", "tcmalloc", "mimalloc", "jemalloc")
@@ -60,7 +60,7 @@ def show(times, cases, names):
 
 
 def main(rounds=15, words=""):
-    entries = [enter(CONTENDERS[name], "", peer_folders=()) for name in NAMES]
+    entries = [make_entry(CONTENDERS[name], "", peer_folders=()) for name in NAMES]
     for cases in GROUPS:
         if words not in label(*cases[0]):
             continue

@@ -1,6 +1,6 @@
 import pytest
 
-from inferpool.bench._suite.contenders import CONTENDERS, choose, enter, environment_with
+from inferpool.bench._suite.contenders import CONTENDERS, choose, environment_with, make_entry
 from inferpool.bench._suite.peers import Peer
 from support.bench import build_library
 
@@ -15,7 +15,7 @@ FOREIGN = {
 
 
 def environment_of(name, folders=()):
-    return environment_with(enter(CONTENDERS[name], "numpy", folders).environment)
+    return environment_with(make_entry(CONTENDERS[name], "numpy", folders).environment)
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_the_default_runs_untuned(tuned_shell):
 
 
 def test_settings_reach_the_pool_and_a_variant_overrides_its_own(tuned_shell):
-    assert enter(CONTENDERS["pool-no-huge"], "numpy", ()).environment == {
+    assert make_entry(CONTENDERS["pool-no-huge"], "numpy", ()).environment == {
         "INFERPOOL_ENABLE": "numpy",
         "INFERPOOL_LIMIT": "2GiB",
         "INFERPOOL_HUGE_PAGES": "off",
