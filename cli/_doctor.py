@@ -48,6 +48,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
         yield "Shared weights"
         yield _row("store", weights["folder"])
         yield _row("entries", weights["entries"], format_size(weights["bytes"]))
+        yield from (_row("shared", source) for source in weights["shared"])
     yield ""
     for name, runtime in found["other_runtimes"].items():
         if runtime["advice"]:

@@ -18,7 +18,11 @@ def _names_a_store(text: str) -> bool:
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--enable", metavar="LIST", help="Runtimes that must be hooked, such as torch,numpy.")
 @click.option("--malloc", is_flag=True, help="Also pool every large malloc, in any program.")
-@click.option("--share-weights", is_flag=True, help="Map weights from one copy for all processes.")
+@click.option(
+    "--share-weights",
+    is_flag=True,
+    help="Map weights from one copy for all processes, kept unencrypted on disk.",
+)
 @click.option("--limit", metavar="SIZE", help="Hard cap on each process's pool, or auto.")
 @click.option("--shared-limit", metavar="SIZE", help="Hard cap on all the group's pools together.")
 @click.option("--group", metavar="NAME", help="Which processes share a ledger.")

@@ -17,7 +17,7 @@ from inferpool._pool import configure
 from inferpool._settings import parse_size, tidy
 from inferpool._units import format_size
 from inferpool.integrations._activation import install
-from inferpool.integrations.weights import _attempts, _choice
+from inferpool.integrations.weights import _outcomes, _policy, _settings
 from inferpool.integrations.weights._errors import StoreError
 from inferpool.integrations.weights._store import VERSION, Entry, Store, opened
 
@@ -33,10 +33,10 @@ _DAY_SECONDS = 86400
 
 def _folder(ctx: click.Context, param: click.Parameter, given: str | None) -> str:
     if given is None:
-        return _choice.chosen_folder() or _choice.default_folder()
+        return _settings.chosen_folder() or _settings.default_folder()
     if not tidy(given):
         raise click.BadParameter("it is empty")
-    return _choice.folder_named(tidy(given))
+    return _settings.folder_named(tidy(given))
 
 
 def _common_options(command: _Command) -> _Command:
@@ -90,7 +90,10 @@ def _show(as_json: bool, folder: str, facts: dict[str, Any], lines: Sequence[str
 
 @click.group("weights")
 def command() -> None:
-    """Look after the store from which workers share their weights."""
+    """Look after the store from which workers share their weights.
+
+    The store holds weights unencrypted, also after the model's own file is deleted.
+    """
 
 
 @command.command("list")
@@ -138,6 +141,7 @@ def build(
     as_json: bool,
 ) -> None:
     """Store .onnx models ahead of the workers. For PyTorch, run the program once instead."""
+    _policy.is_build_requested = True
     configure(share_weights=folder)
     install("onnxruntime")
     results = [{"source": model, "reason": _build(model, level, config)} for model in models]
@@ -163,7 +167,7 @@ def _build(model: str, level: str, config: dict[str, str]) -> str | None:
         onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
     except Exception as error:
         return str(error).strip()
-    return _attempts.latest_reason
+    return _outcomes.latest_reason
 
 
 @command.command()
@@ -181,7 +185,7 @@ def prune(
     size: str | None, days: float | None, everything: bool, folder: str, as_json: bool
 ) -> None:
     """Remove the least recently used entries. Workers that are running keep their weights."""
-    room = _choice.size_limit() if size is None else parse_size("--to", size)
+    room = _settings.size_limit() if size is None else parse_size("--to", size)
     used_since = 0 if days is None else time.time() - days * _DAY_SECONDS
     with _existing(folder) as store:
         removed = store.prune(-1 if everything else room, used_since) if store else []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from functools import cache
 from typing import Any
 
 import numpy
@@ -11,15 +10,7 @@ from onnxruntime import OrtValue
 
 from inferpool._errors import HookError
 from inferpool.integrations._shims import shim_path
-from inferpool.integrations.onnxruntime import (
-    _denormals,
-    _native,
-    _run_methods,
-    _session_options,
-    _sessions,
-    _sharing,
-    _shrinkage,
-)
+from inferpool.integrations.onnxruntime import _denormals, _native, _patches, _sessions, _sharing
 from inferpool.integrations.onnxruntime._tiny_model import one_node_model
 
 _LOG_ONLY_FATAL = 4
@@ -30,11 +21,12 @@ def install() -> None:
         raise HookError(f"it is version {_native.version_text}, and 1.17 or later is needed")
     if os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") == "1":
         raise HookError("with ORT_LOAD_CONFIG_FROM_MODEL=1, sessions ignore their options")
-    _patch()
+    _patches.apply()
+    _sharing.prepare()
     _native.enable()
     _sessions.enabled = True
     try:
-        with _denormals.keeping_the_first_turn():
+        with _denormals.around_probes():
             # Parallel loops share out their work in one of two ways, each with its own code.
             _probe(dynamic_block_base=0)
             _probe(dynamic_block_base=1)
@@ -50,15 +42,6 @@ def uninstall() -> None:
 
 def exercise() -> object:
     return _run(one_node_model("Neg"), _options(), length=1 << 20)
-
-
-@cache
-def _patch() -> None:
-    _session_options.patch()
-    _sessions.patch()
-    _sharing.patch()
-    _shrinkage.patch()
-    _run_methods.patch()
 
 
 def _probe(dynamic_block_base: int) -> None:
@@ -81,6 +64,7 @@ def _options() -> Any:
 
 
 def _run(model: bytes, options: Any, length: int) -> object:
+    _native.turn_telemetry_off()
     try:
         session = _native.extension.InferenceSession(options, model, False, False)
     except RuntimeError as error:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import re
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 from inferpool._errors import HookError
 from inferpool.integrations._shims import load_shim
+
+Method = Callable[..., Any]
 
 # Every session, whichever Python class or library makes it, is made of this module's classes.
 extension: Any = import_module("onnxruntime.capi._pybind_state")
@@ -17,6 +20,37 @@ version = tuple(int(number) for number in re.findall(r"\d+", version_text)[:2])
 
 _shim = load_shim("onnxruntime")
 _shim.shim_flush_denormals.restype = ctypes.c_bool
+_shim.shim_is_accelerator.restype = ctypes.c_bool
+_shim.shim_reason_to_leave_alone.restype = ctypes.c_char_p
+
+
+def entry_or_none(get_entry: Callable[[str], str], key: str) -> str | None:
+    """An entry of session or run options, whose getters raise for one that is not set."""
+    try:
+        return get_entry(key)
+    except RuntimeError:
+        return None
+
+
+def is_accelerator(provider: str) -> bool:
+    return bool(_shim.shim_is_accelerator(provider.encode()))
+
+
+def reason_to_leave_alone(options: Any, *, only_accelerators: bool = False) -> str | None:
+    """Why a session stays off the pool, if it does. The rules are in native/policy.cpp."""
+    keys = ("session.use_env_allocators", "session.disable_cpu_ep_fallback")
+    entries = (entry_or_none(options.get_session_config_entry, key) for key in keys)
+    values = (None if entry is None else entry.encode() for entry in entries)
+    reason: bytes | None = _shim.shim_reason_to_leave_alone(*values, only_accelerators)
+    return reason.decode() if reason else None
+
+
+def turn_telemetry_off() -> None:
+    """Call this before making a session that the program did not ask for.
+
+    It stays off, since nothing tells whether the program had turned it off already.
+    """
+    extension.disable_telemetry_events()
 
 
 def _call(name: str, *arguments: object) -> None:

@@ -11,49 +11,42 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from inferpool.integrations.onnxruntime._native import extension
-from inferpool.integrations.onnxruntime._patching import Method, wrap_method
+from inferpool.integrations.onnxruntime._records import SessionRecord
 from inferpool.profiler._marking import are_layers_marked, note_operator
 
 _ENDING = "_kernel_time"
 
-# Sessions that have not run yet, each with what removes the folder of its profile.
-_profiled: weakref.WeakKeyDictionary[object, Callable[[], object]] = weakref.WeakKeyDictionary()
 
-
-def patch() -> None:
-    wrap_method(extension.InferenceSession, "__init__", _construct)
-
-
-def noting(session: object, run: Callable[[], Any]) -> Callable[[], Any]:
-    return partial(_run_and_note, session, run) if session in _profiled else run
-
-
-def _construct(original: Method, session: object, options: Any, *rest: Any, **named: Any) -> None:
-    is_ours = are_layers_marked() and isinstance(options, extension.SessionOptions)
-    if not is_ours or options.enable_profiling:
-        original(session, options, *rest, **named)
+@contextmanager
+def profiling(session: object, record: SessionRecord, options: Any) -> Iterator[None]:
+    """Around the construction of a session: turn its profiler on, if a recording wants layers."""
+    if not are_layers_marked() or options.enable_profiling:
+        yield
         return
     folder = tempfile.mkdtemp(prefix="inferpool-operators-")
-    remove = weakref.finalize(session, shutil.rmtree, folder, ignore_errors=True)
+    record.remove_profile = weakref.finalize(session, shutil.rmtree, folder, ignore_errors=True)
     prefix = options.profile_file_prefix
     options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
     try:
-        original(session, options, *rest, **named)
+        yield
     finally:
         options.enable_profiling, options.profile_file_prefix = False, prefix
-    _profiled[session] = remove
 
 
-def _run_and_note(session: Any, run: Callable[[], Any]) -> Any:
+def noting(session: object, record: SessionRecord, run: Callable[[], Any]) -> Callable[[], Any]:
+    return partial(_run_and_note, session, record, run) if record.remove_profile else run
+
+
+def _run_and_note(session: Any, record: SessionRecord, run: Callable[[], Any]) -> Any:
     outputs = run()
-    if remove := _profiled.pop(session, None):
+    remove, record.remove_profile = record.remove_profile, None
+    if remove:
         # Forks of one session share its file, which only the first to run can read.
         with suppress(OSError, ValueError):
             _note_operators(session)

@@ -9,11 +9,11 @@ from weakref import WeakKeyDictionary
 
 from inferpool._request_core import takes_turns
 from inferpool.integrations._activation import is_hooked
-from inferpool.integrations.onnxruntime import _operators, _run_turns, _runs, _sessions
-from inferpool.integrations.onnxruntime._native import extension
-from inferpool.integrations.onnxruntime._patching import Method, wrap_method
+from inferpool.integrations.onnxruntime import _operators, _run_turns, _runs
+from inferpool.integrations.onnxruntime._native import Method, extension
+from inferpool.integrations.onnxruntime._records import SessionRecord, sessions
+from inferpool.integrations.onnxruntime._run_options import without_cpu_shrinkage
 from inferpool.integrations.onnxruntime._runs import shapes_of
-from inferpool.integrations.onnxruntime._shrinkage import without_cpu_shrinkage
 
 
 class _Bound:
@@ -35,7 +35,7 @@ class _Signature(NamedTuple):
     may_rerun: bool = False  # not if it writes to what the caller gave it
 
 
-_METHODS = {
+SIGNATURES = {
     "run": _Signature(2, 0, lambda _, inputs, *rest: inputs, may_rerun=True),
     "run_async": _Signature(4),
     "run_with_iobinding": _Signature(1, None, lambda binding, *rest: _bound.get(binding, {})),
@@ -46,45 +46,39 @@ _METHODS = {
 }
 
 
-def patch() -> None:
-    _run_turns.patch()
-    _operators.patch()
-    for name, signature in _METHODS.items():
-        wrap_method(extension.InferenceSession, name, partial(_run, signature))
-    wrap_method(extension.SessionIOBinding, "bind_input", _bind_input)
-    wrap_method(extension.SessionIOBinding, "bind_ortvalue_input", _bind_input)
-    wrap_method(extension.SessionIOBinding, "clear_binding_inputs", _clear_inputs)
-
-
-def _run(
+def run(
     signature: _Signature, original: Method, session: object, *arguments: Any, **named: Any
 ) -> Any:
+    record = sessions.get(session) or SessionRecord()
     options_at = signature.options_at
     options = arguments[options_at] if options_at < len(arguments) else None
-    if isinstance(options, extension.RunOptions) and session in _sessions.pooled:
+    if isinstance(options, extension.RunOptions) and record.is_pooled:
         options = without_cpu_shrinkage(options)
         arguments = (*arguments[:options_at], options, *arguments[options_at + 1 :])
     is_marked = _runs.are_marked()
-    is_request = takes_turns() and session in _sessions.pooled and is_hooked("onnxruntime")
+    is_request = takes_turns() and record.is_pooled and is_hooked("onnxruntime")
     if not (is_marked or is_request) or signature.inputs is None or options_at >= len(arguments):
         return original(session, *arguments, **named)
     inputs = signature.inputs(*arguments)
-    run: Callable[[], Any] = partial(original, session, *arguments, **named)
+    call: Callable[[], Any] = partial(original, session, *arguments, **named)
     if is_marked:
-        run = partial(_runs.call_marked, shapes_of(inputs), _operators.noting(session, run))
+        call = partial(
+            _runs.call_marked, shapes_of(inputs), _operators.noting(session, record, call)
+        )
     if not is_request:
-        return run()
+        return call()
     outputs = None if signature.outputs_at is None else arguments[signature.outputs_at]
-    return _run_turns.run_in_turn(run, session, inputs, outputs, options, signature.may_rerun)
+    may_rerun = signature.may_rerun and not record.may_have_custom_operators
+    return _run_turns.run_in_turn(call, session, inputs, outputs, options, may_rerun)
 
 
-def _bind_input(original: Method, binding: object, name: str, *source: Any) -> None:
+def bind_input(original: Method, binding: object, name: str, *source: Any) -> None:
     original(binding, name, *source)
     # Either a value, or a device, a type, a shape and an address.
     shapes = shapes_of({name: source[0]}) if len(source) == 1 else {name: tuple(source[2])}
     _bound.setdefault(binding, {}).update((name, _Bound(shape)) for shape in shapes.values())
 
 
-def _clear_inputs(original: Method, binding: object) -> None:
+def clear_inputs(original: Method, binding: object) -> None:
     original(binding)
     _bound.pop(binding, None)

@@ -1,4 +1,4 @@
-"""Changing a program's SessionOptions for one session only.
+"""Recording what a program does to its SessionOptions, and changing them for one session only.
 
 Python can neither copy options nor remove an entry from them. So the entry that the hook adds
 stays, but reads as absent, and is switched off before it could change another session.
@@ -6,49 +6,80 @@ stays, but reads as absent, and is switched off before it could change another s
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
 
-import onnxruntime
-
-from inferpool.integrations.onnxruntime._native import extension
-from inferpool.integrations.onnxruntime._patching import Method, entry_or_none, wrap_method
+from inferpool.integrations.onnxruntime._native import Method, entry_or_none, extension
+from inferpool.integrations.onnxruntime._records import Call, of_options
 
 USE_SHARED = "session.use_env_allocators"
+ADD_ENTRY = "add_session_config_entry"
 
-_SHARING_CALLS = (
-    "create_and_register_allocator",
-    "create_and_register_allocator_v2",
-    "register_execution_provider_library",
+_MEMBERS = {name: of for name, of in vars(extension.SessionOptions).items() if name[0] != "_"}
+PROPERTIES = tuple(name for name, member in _MEMBERS.items() if isinstance(member, property))
+# Found by listing, so that a method of a later release is not overlooked.
+SETTERS = tuple(
+    name for name in _MEMBERS if name not in PROPERTIES and not name.startswith(("get_", "has_"))
+)
+_REPLAYABLE = (
+    ADD_ENTRY,
+    "add_free_dimension_override_by_denotation",
+    "add_free_dimension_override_by_name",
 )
 
-_get_entry = extension.SessionOptions.get_session_config_entry
-_add_entry = extension.SessionOptions.add_session_config_entry
+_unpatched_get_entry = extension.SessionOptions.get_session_config_entry
+_unpatched_add_entry = extension.SessionOptions.add_session_config_entry
 
-_with_our_entry: WeakSet[object] = WeakSet()
-# One each, so that sessions with different options load side by side.
-_locks: WeakKeyDictionary[object, threading.RLock] = WeakKeyDictionary()
 _program_shares_allocators = False
 
 
-def patch() -> None:
-    wrap_method(extension.SessionOptions, "get_session_config_entry", _get_programs_entry)
-    wrap_method(extension.SessionOptions, "add_session_config_entry", _add_programs_entry)
-    for name in _SHARING_CALLS:
-        wrap_method(onnxruntime, name, _note_sharing)
-    os.register_at_fork(after_in_child=_locks.clear)
+def construct(original: Method, options: object) -> None:
+    original(options)
+    of_options(options).calls = ()
+
+
+def get_default(original: Method) -> object:
+    options = original()
+    of_options(options).calls = ()
+    return options
+
+
+def get_entry(original: Method, options: object, key: str) -> Any:
+    is_hidden = key == USE_SHARED and of_options(options).has_hooks_entry
+    return original(extension.SessionOptions() if is_hidden else options, key)
+
+
+def change(name: str, original: Method, options: object, *arguments: Any, **named: Any) -> Any:
+    record, result = of_options(options), None
+    if name == ADD_ENTRY and arguments[:1] == (USE_SHARED,) and record.has_hooks_entry:
+        _set_use_shared(options, *arguments[1:])
+        record.has_hooks_entry = False
+    else:
+        result = original(options, *arguments, **named)
+    if name == "add_provider":
+        record.providers += arguments[:1]
+    elif name == "add_provider_for_devices":
+        record.providers += tuple(device.ep_name for device in arguments[0])
+    if record.calls is not None:
+        record.calls += (Call(name, arguments if name in _REPLAYABLE else None),)
+    return result
+
+
+def register_allocator(original: Method, *arguments: Any, **named: Any) -> Any:
+    global _program_shares_allocators
+    _program_shares_allocators = True
+    return original(*arguments, **named)
 
 
 @contextmanager
 def asking_for_the_pool(options: Any) -> Iterator[None]:
-    """Around the making of a session, which copies its options."""
-    with _lock_of(options):
+    """Around the construction of a pooled session, which copies its options."""
+    record = of_options(options)
+    with record.lock:
         if entry_or_none(options.get_session_config_entry, USE_SHARED) is None:
-            _with_our_entry.add(options)
+            record.has_hooks_entry = True
         _set_use_shared(options, "1")
         # A pattern asks for all of a run's tensors as one block, which is more than is ever live.
         patterns, options.enable_mem_pattern = options.enable_mem_pattern, False
@@ -60,40 +91,15 @@ def asking_for_the_pool(options: Any) -> Iterator[None]:
 
 @contextmanager
 def as_the_program_set_them(options: Any) -> Iterator[None]:
-    """Around the making of a session that does not use the pool."""
-    if options not in _locks and options not in _with_our_entry:
-        yield
-        return
-    with _lock_of(options):
-        # Not always, since ONNX Runtime logs each overwrite, and the entry is otherwise idle.
-        if options in _with_our_entry and _program_shares_allocators:
+    """Around the construction of a session that does not use the pool."""
+    record = of_options(options)
+    with record.lock:
+        # ONNX Runtime logs each overwrite, and with no shared allocator the entry has no effect.
+        if record.has_hooks_entry and _program_shares_allocators:
             _set_use_shared(options, "0")
         yield
 
 
-def _lock_of(options: object) -> threading.RLock:
-    return _locks.setdefault(options, threading.RLock())
-
-
 def _set_use_shared(options: object, value: str) -> None:
-    if entry_or_none(lambda key: _get_entry(options, key), USE_SHARED) != value:
-        _add_entry(options, USE_SHARED, value)
-
-
-def _get_programs_entry(original: Method, options: object, key: str) -> Any:
-    is_ours = key == USE_SHARED and options in _with_our_entry
-    return original(extension.SessionOptions() if is_ours else options, key)
-
-
-def _add_programs_entry(original: Method, options: object, key: str, value: str) -> None:
-    if key == USE_SHARED and options in _with_our_entry:
-        _set_use_shared(options, value)
-        _with_our_entry.discard(options)
-    else:
-        original(options, key, value)
-
-
-def _note_sharing(original: Method, *arguments: Any, **named: Any) -> Any:
-    global _program_shares_allocators
-    _program_shares_allocators = True
-    return original(*arguments, **named)
+    if entry_or_none(partial(_unpatched_get_entry, options), USE_SHARED) != value:
+        _unpatched_add_entry(options, USE_SHARED, value)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ctypes
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-SMALLEST_BYTES = 64 << 10
+from inferpool.integrations.weights._policy import SMALLEST_BYTES
+
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _LEADING_WORDS = 8
 
@@ -44,7 +45,7 @@ def loaded_storages(module: Any, state: Mapping[str, Any], missing: Iterable[str
             is_filled = f"{prefix}.{name}".removeprefix(".") not in unfilled
             if is_filled and name not in part._non_persistent_buffers_set and _is_plain(tensor):
                 storage = tensor.untyped_storage()
-                if storage.nbytes() >= SMALLEST_BYTES and _owns_its_memory(storage):
+                if storage.nbytes() >= SMALLEST_BYTES and owns_its_memory(storage):
                     found.setdefault(storage._cdata, Loaded(storage))
     for tensor in filter(_is_plain, others):
         if loaded := found.get(tensor.untyped_storage()._cdata):
@@ -52,6 +53,11 @@ def loaded_storages(module: Any, state: Mapping[str, Any], missing: Iterable[str
                 id(each): each for each in (tensor, tensor._base) if each is not None
             }
     return list(found.values())
+
+
+def large_storages(values: Iterable[Any]) -> Iterator[Any]:
+    storages = (tensor.untyped_storage() for tensor in filter(_is_plain, values))
+    return (storage for storage in storages if storage.nbytes() >= SMALLEST_BYTES)
 
 
 def _is_plain(value: Any) -> bool:
@@ -64,7 +70,7 @@ def _is_plain(value: Any) -> bool:
     )
 
 
-def _owns_its_memory(storage: Any) -> bool:
+def owns_its_memory(storage: Any) -> bool:
     """Not so if it is mapped, shared between processes, pinned, or borrowed as from NumPy.
 
     A storage holds its address and what to free. Only with the default allocator are they the same.

@@ -9,9 +9,11 @@ from typing import Any
 import torch
 
 from inferpool._pool import on_configure
-from inferpool.integrations.weights._choice import chosen_folder
+from inferpool.integrations.weights._errors import NOT_ENCRYPTED
+from inferpool.integrations.weights._settings import chosen_folder
 
-_has_trained = False
+# A reason to share nothing more in this process.
+_veto: str | None = None
 
 
 def install() -> None:
@@ -30,25 +32,53 @@ def _follow_setting() -> None:
         _patch()
 
 
+def _store_in_use() -> str | None:
+    return chosen_folder() if _follow_setting in on_configure else None
+
+
 @cache
 def _patch() -> None:
     from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-    original = torch.nn.Module.load_state_dict
+    from inferpool.integrations.torch._origins import is_disk_file
+    from inferpool.integrations.torch._shared_storages import report_if_unseen, share
 
-    @wraps(original)
+    load, evaluate = torch.nn.Module.load_state_dict, torch.nn.Module.eval
+    open_checkpoint = torch.serialization._open_file_like
+
+    @wraps(load)
     def load_state_dict(self: Any, state_dict: Mapping[str, Any], *rest: Any, **named: Any) -> Any:
-        result = original(self, state_dict, *rest, **named)
-        if _follow_setting in on_configure and (folder := chosen_folder()):
-            from inferpool.integrations.torch._shared_storages import share
-
-            share(folder, self, state_dict, getattr(result, "missing_keys", ()), _has_trained)
+        result = load(self, state_dict, *rest, **named)
+        if folder := _store_in_use():
+            share(folder, self, state_dict, getattr(result, "missing_keys", ()), _veto)
         return result
 
-    torch.nn.Module.load_state_dict = load_state_dict
+    # Nearly every model that is served passes through here, however it was loaded.
+    @wraps(evaluate)
+    def eval_(self: Any) -> Any:
+        if not _is_compiling() and (folder := _store_in_use()):
+            report_if_unseen(folder, self)
+        return evaluate(self)
+
+    # Every `torch.load` calls this, under whatever name it was imported. Its tensors cannot be
+    # followed through copies and conversions, so one load from memory stops all sharing.
+    @wraps(open_checkpoint)
+    def open_file_like(name_or_buffer: Any, mode: str) -> Any:
+        global _veto
+        opener = open_checkpoint(name_or_buffer, mode)
+        if "r" in mode and not is_disk_file(opener.file_like):
+            _veto = f"this process has called torch.load on a buffer in memory, {NOT_ENCRYPTED}"
+        return opener
+
+    torch.nn.Module.load_state_dict, torch.nn.Module.eval = load_state_dict, eval_
+    torch.serialization._open_file_like = open_file_like
     register_optimizer_step_pre_hook(_note_training)
 
 
+def _is_compiling() -> bool:
+    return bool(getattr(getattr(torch, "compiler", None), "is_compiling", bool)())
+
+
 def _note_training(*arguments: object) -> None:
-    global _has_trained
-    _has_trained = True
+    global _veto
+    _veto = "this process trains, so they are likely to change"

@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from inferpool.integrations.weights._choice import chosen_folder
 from inferpool.integrations.weights._errors import StoreError
+from inferpool.integrations.weights._settings import chosen_folder
 from inferpool.integrations.weights._store import VERSION, opened
 
 
@@ -16,11 +16,15 @@ def diagnose_store(notes: list[str], problems: list[str]) -> dict[str, Any] | No
     folder = chosen_folder()
     if folder is None:
         return None
-    found: dict[str, Any] = {"folder": folder, "entries": 0, "bytes": 0, "unshared": []}
+    found: dict[str, Any] = {"folder": folder, "entries": 0, "bytes": 0}
+    found |= {"shared": [], "unshared": []}
     try:
         with opened(folder, create=False) as store:
-            sizes = [entry.bytes for entry in store.entries()]
-            found |= {"entries": len(sizes), "bytes": sum(sizes), "unshared": store.unshared()}
+            entries, unshared = store.entries(), store.unshared()
+        found |= {"entries": len(entries), "bytes": sum(entry.bytes for entry in entries)}
+        declined = {note["source"] for note in unshared}
+        stored = dict.fromkeys(entry.source for entry in entries if entry.bytes)
+        found |= {"shared": [each for each in stored if each not in declined], "unshared": unshared}
     except StoreError as error:
         if not isinstance(error.__cause__, FileNotFoundError):
             problems.append(f"no weights are shared: {error}")

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from inferpool.integrations.weights._errors import NotSharedError
-from inferpool.integrations.weights._trust import private
+from inferpool.integrations.weights._permissions import private
 
 _POLL_SECONDS = 0.01
 _STOPPED_SECONDS = 1
@@ -30,8 +30,8 @@ class BusyError(NotSharedError):
 
 
 @contextmanager
-def locked(path: Path, patience: float) -> Iterator[None]:
-    """Raises BusyError after `patience` seconds, or sooner if the holder has been stopped."""
+def locked(path: Path, timeout: float) -> Iterator[None]:
+    """Raises BusyError after `timeout` seconds, or sooner if the holder has been stopped."""
     start = seen_running = time.monotonic()
     while True:
         with ExitStack() as holding:
@@ -44,8 +44,8 @@ def locked(path: Path, patience: float) -> Iterator[None]:
             seen_running = now
         if now - seen_running > _STOPPED_SECONDS:
             raise BusyError(f"process {holder}, which is storing it, has been stopped")
-        if now - start >= patience:
-            raise BusyError(f"another process has been storing it for over {patience:.0f} s")
+        if now - start >= timeout:
+            raise BusyError(f"another process has been storing it for over {timeout:.0f} s")
         time.sleep(_POLL_SECONDS)
 
 

@@ -19,22 +19,24 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from inferpool._units import format_size
-from inferpool.integrations.weights import _memory
-from inferpool.integrations.weights._choice import size_limit
+from inferpool.integrations.weights import _digests, _policy
 from inferpool.integrations.weights._errors import NotSharedError, StoreError
+from inferpool.integrations.weights._file_systems import is_in_memory
 from inferpool.integrations.weights._locks import BusyError, locked
-from inferpool.integrations.weights._trust import require_closed
+from inferpool.integrations.weights._permissions import require_owner_only_writes
+from inferpool.integrations.weights._settings import size_limit
 
 VERSION = 1
 _MANIFEST = "entry.json"
 _KEY_LENGTH = 32
 _MADV_POPULATE_READ = 22
 _RECORDS_KEPT = {"digests": 1000, "unshared": 20}
-_LEAST_PATIENCE_SECONDS = 20
+_SLOW_TO_HASH_BYTES = 16 << 20
+_SHORTEST_WAIT_SECONDS = 20
 _SLOWEST_BYTES_PER_SECOND = 10 << 20
 
 
-class Recipe(NamedTuple):
+class EntrySpec(NamedTuple):
     identity: object  # everything that decides the entry's content, as JSON
     runtime: str
     source: str  # the model, in words
@@ -45,7 +47,7 @@ class Recipe(NamedTuple):
 
     @property
     def key(self) -> str:
-        return _memory.digest_of(self.identity)[:_KEY_LENGTH]
+        return _digests.digest_of(self.identity)[:_KEY_LENGTH]
 
 
 class Entry(NamedTuple):
@@ -61,20 +63,27 @@ class Store:
 
     def __init__(self, descriptor: int, name: str) -> None:
         self._folder, self._name = Path(f"/proc/self/fd/{descriptor}"), name
+        self._is_in_memory = is_in_memory(descriptor)
         self.digests = self._folder / "digests"
 
-    def obtain(self, recipe: Recipe) -> Path:
-        """The folder of a sound entry, which is built first if need be."""
-        folder = self._folder / recipe.key
-        if self._is_sound(folder):
+    def obtain(self, spec: EntrySpec) -> Path:
+        """The folder of a valid entry, which is built first if need be."""
+        folder = self._folder / spec.key
+        if self._is_valid(folder):
             return folder
-        if recipe.weight_bytes > size_limit():
-            raise self._too_large(recipe.weight_bytes)
-        patience = _LEAST_PATIENCE_SECONDS + recipe.weight_bytes / _SLOWEST_BYTES_PER_SECOND
-        with locked(folder.with_suffix(".lock"), patience):
-            if not self._is_sound(folder):
-                self._build(recipe, folder)
-                if not self._is_sound(folder):
+        if spec.weight_bytes > size_limit():
+            raise self._too_large(spec.weight_bytes)
+        if self._is_in_memory and not _policy.is_build_requested:
+            raise StoreError(
+                f"{self._name} is on a tmpfs, where a build takes several times the model's size "
+                "in memory: move it to a disk, or fill it with `inferpool weights build`"
+            )
+        _policy.require_few_throwaways()
+        timeout = _SHORTEST_WAIT_SECONDS + spec.weight_bytes / _SLOWEST_BYTES_PER_SECOND
+        with locked(folder.with_suffix(".lock"), timeout):
+            if not self._is_valid(folder):
+                self._build(spec, folder)
+                if not self._is_valid(folder):
                     raise StoreError(f"what was written to {self._name} did not read back")
         return folder
 
@@ -82,7 +91,7 @@ class Store:
         """The most recently used first."""
         found = []
         for folder in self._folder.glob("[0-9a-f]" * _KEY_LENGTH):
-            about = _memory.read_sealed(folder / _MANIFEST) or {"runtime": "", "source": "damaged"}
+            about = _digests.read_record(folder / _MANIFEST) or {"runtime": "", "source": "damaged"}
             with suppress(FileNotFoundError):
                 size, used = _bytes_in(folder), folder.stat().st_mtime
                 found.append(Entry(folder.name, about["runtime"], about["source"], size, used))
@@ -104,7 +113,7 @@ class Store:
     def note_unshared(self, source: str, reason: str) -> None:
         note = {"source": source, "reason": reason}
         with suppress(OSError):
-            _memory.write_sealed(self._note_about(source), note)
+            _digests.write_record(self._note_about(source), note)
             self._forget_all_but("unshared", _RECORDS_KEPT["unshared"])
 
     def note_shared(self, source: str) -> None:
@@ -112,16 +121,16 @@ class Store:
             self._note_about(source).unlink()
 
     def unshared(self) -> list[dict[str, str]]:
-        return list(filter(None, map(_memory.read_sealed, self._newest_first("unshared"))))
+        return list(filter(None, map(_digests.read_record, self._newest_first("unshared"))))
 
     def _note_about(self, source: str) -> Path:
-        return self._folder / "unshared" / _memory.digest_of(source)[:_KEY_LENGTH]
+        return self._folder / "unshared" / _digests.digest_of(source)[:_KEY_LENGTH]
 
-    def _is_sound(self, folder: Path) -> bool:
+    def _is_valid(self, folder: Path) -> bool:
         try:
             for path in (folder, folder / _MANIFEST):
-                require_closed(path.stat(), f"an entry of {self._name}")
-            about = _memory.read_sealed(folder / _MANIFEST)
+                require_owner_only_writes(path.stat(), f"an entry of {self._name}")
+            about = _digests.read_record(folder / _MANIFEST)
             if not about or about["key"] != folder.name:
                 return False
             if any(self._digest(folder / name) != sum_ for name, sum_ in about["files"].items()):
@@ -130,42 +139,49 @@ class Store:
             return False
         with suppress(OSError):  # a store that is read-only still serves
             os.utime(folder)
+        if size := about.get("excess_size"):
+            if size <= size_limit():
+                return False  # the limit has been raised since
+            raise self._too_large(size)
         if about["refusal"]:
             raise NotSharedError(about["refusal"])
         return True
 
     def _digest(self, path: Path) -> str:
         with path.open("rb") as file:
-            require_closed(os.fstat(file.fileno()), f"an entry of {self._name}")
-            return _memory.recall(self.digests, file, _digest_in_huge_pages)
+            require_owner_only_writes(os.fstat(file.fileno()), f"an entry of {self._name}")
+            return _digests.examine_cached(self.digests, file, _digest_in_huge_pages)
 
-    def _build(self, recipe: Recipe, folder: Path) -> None:
+    def _build(self, spec: EntrySpec, folder: Path) -> None:
         for leftover in (folder, *self._folder.glob(f"{folder.name}.*.draft")):
             _remove(leftover)
         self._clear_abandoned_builds()
-        if (free := shutil.disk_usage(self._folder).free) < recipe.working_bytes:
+        if (free := shutil.disk_usage(self._folder).free) < spec.working_bytes:
             raise StoreError(
                 f"the disk of {self._name} is too full: it has {format_size(free)} free, "
-                f"and storing a model may take {format_size(recipe.working_bytes)}"
+                f"and storing a model may take {format_size(spec.working_bytes)}"
             )
         draft = (
             self._folder / Path(tempfile.mkdtemp(".draft", f"{folder.name}.", self._folder)).name
         )
         try:
-            refusal = recipe.build(draft)
+            refusal = spec.build(draft)
+            size = _bytes_in(draft)
+            # A refused entry is kept empty, so that no later start builds it again.
+            excess_size = size if size > size_limit() and not refusal else None
             for path in list(draft.iterdir()):
-                _remove(path) if refusal else _finish(path)
-            if (size := _bytes_in(draft)) > size_limit():
-                raise self._too_large(size)
-            time.sleep(_memory.SETTLING_SECONDS)  # or the digests could not be remembered
+                _remove(path) if refusal or excess_size else _finish(path)
+            if _bytes_in(draft) > _SLOW_TO_HASH_BYTES:
+                time.sleep(_digests.SETTLING_SECONDS)  # a newer file's digest cannot be cached
             about: dict[str, Any] = {
                 "key": folder.name,
-                "runtime": recipe.runtime,
-                "source": recipe.source,
+                "runtime": spec.runtime,
+                "source": spec.source,
                 "refusal": refusal,
+                "excess_size": excess_size,
                 "files": {path.name: self._digest(path) for path in draft.iterdir()},
             }
-            _memory.write_sealed(draft / _MANIFEST, about)
+            _digests.write_record(draft / _MANIFEST, about)
             draft.rename(folder)
         finally:
             _remove(draft)
@@ -208,7 +224,7 @@ def _digest_in_huge_pages(file: BinaryIO) -> str:
     with suppress(OSError, ValueError), mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as whole:
         whole.madvise(mmap.MADV_HUGEPAGE)
         whole.madvise(_MADV_POPULATE_READ)
-    return _memory.digest_of_file(file)
+    return _digests.digest_of_file(file)
 
 
 def _bytes_in(folder: Path) -> int:
@@ -230,7 +246,7 @@ def opened(name: str, *, create: bool = True) -> Iterator[Store]:
             path.mkdir(0o700, parents=True, exist_ok=True)
         descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
         descriptors.callback(os.close, descriptor)
-        require_closed(os.fstat(descriptor), shown)
+        require_owner_only_writes(os.fstat(descriptor), shown)
         return descriptor
 
     if not name.startswith("/"):

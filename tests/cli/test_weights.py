@@ -61,7 +61,10 @@ def test_a_store_of_version_1_opens(tmp_path):
 def test_doctor_gives_the_reasons(tmp_path):
     env = {"INFERPOOL_ENABLE": "1", "INFERPOOL_SHARE_WEIGHTS": str(tmp_path / "store")}
     run_cli("weights", "build", saved(tmp_path, dense()), "--config=ep.x=1", env=env, check=False)
-    assert "were not shared: its options have ep.x=1" in run_cli("doctor", env=env).stdout
+    run_cli("weights", "build", saved(tmp_path, dense(), "fine.onnx"), env=env)
+    report = run_cli("doctor", env=env).stdout
+    assert "were not shared: its options have ep.x=1" in report
+    assert ["shared", f"{tmp_path}/fine.onnx"] in map(str.split, report.splitlines())
     (tmp_path / "store").chmod(0o777)
     found = json.loads(run_cli("doctor", "--json", env=env, check=False).stdout)
     assert ["other users can write" in problem for problem in found["problems"]] == [True]

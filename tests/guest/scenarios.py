@@ -10,7 +10,7 @@ from guest.cgroups import V2, Cgroup
 
 import inferpool
 from inferpool._ffi import lib
-from inferpool.integrations.weights._store import Recipe, opened
+from inferpool.integrations.weights._store import EntrySpec, opened
 from support import MIB
 from support.workers import FORK, Worker, eventually, take, write
 
@@ -168,7 +168,7 @@ def _stored(mebibytes):
 
     size = mebibytes * MIB
     with opened("/dev/scratch/store") as store:
-        entry = store.obtain(Recipe(size, "none", "zeros", size, size, write_weights))
+        entry = store.obtain(EntrySpec(size, "none", "zeros", size, size, write_weights))
         with (entry / "weights").open("rb") as file:
             weights = mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE)
     lib.inferpool_private_count_stored_weights(size)

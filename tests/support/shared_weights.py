@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,13 @@ import onnxruntime
 from onnx import helper
 
 import inferpool
+from inferpool.integrations.weights import _policy
 from support.isolation import ForkServer, isolated
 from support.onnx_models import random_floats, serialize
 from support.weight_store import mapped_bytes, why_not_shared
 
 SIDE = 160
+_models = None
 FEED = {"x": random_floats(3, SIDE, seed=99)}
 
 
@@ -52,14 +55,25 @@ def options_with(entries=None, **properties):
 
 def turn_on(folder):
     """With a store inside the folder, which it returns."""
+    global _models
+    _models = Path(folder)
+    _policy.THROWAWAY_SECONDS = 0  # tests drop every model at once
     store = Path(folder, "store")
     inferpool.install("onnxruntime")
     inferpool.configure(share_weights=store)
     return store
 
 
+def as_file(model):
+    """Only a model in a file is shared."""
+    if not isinstance(model, bytes):
+        return model
+    path = _models / f"{hashlib.sha256(model).hexdigest()}.onnx"
+    return path if path.exists() else saved(_models, model, path.name)
+
+
 def load(model, options=None, **keywords):
-    return onnxruntime.InferenceSession(model, options or options_with(), **keywords)
+    return onnxruntime.InferenceSession(as_file(model), options or options_with(), **keywords)
 
 
 def load_unshared(store, model, options=None, **keywords):
@@ -95,7 +109,7 @@ def check_shared(store, model, feed=FEED, make_options=options_with, **keywords)
     plain = load_unshared(store, model, make_options(), **keywords)
     before = mapped_bytes(store)
     session = load(model, make_options(), **keywords)
-    assert why_not_shared() is None
+    assert why_not_shared() is None, why_not_shared()
     assert mapped_bytes(store) > before
     assert bits(session, feed) == bits(plain, feed)
     assert interface(session) == interface(plain)

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from inferpool.integrations.weights import _attempts
+from inferpool.integrations.weights import _outcomes
 
 
 def why_not_shared():
-    return _attempts.latest_reason
+    return _outcomes.latest_reason
 
 
 def mapped_bytes(store, pid="self"):

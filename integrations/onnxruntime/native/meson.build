@@ -4,6 +4,7 @@ shared_module(
   'entries.cpp',
   'environment.cpp',
   'parallel_loops.cpp',
+  'policy.cpp',
   'probe.cpp',
   dependencies: kit,
   install_dir: integrations_dir / 'onnxruntime',

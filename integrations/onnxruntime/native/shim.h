@@ -18,6 +18,13 @@ bool refusal_is_caught();
 // How many requests it has had from this thread.
 uint64_t requests_on_this_thread();
 
+// Whether the provider keeps its tensors in a device's memory.
+SHIM_EXPORT bool shim_is_accelerator(const char *provider);
+// Why a session stays off the pool, or null. The first two are its entries, or null if unset.
+SHIM_EXPORT const char *shim_reason_to_leave_alone(const char *use_env_allocators,
+                                                   const char *disable_cpu_ep_fallback,
+                                                   bool only_accelerators);
+
 // Adds the operator Probe, of the domain inferpool.
 ort::Status *add_probe(ort::SessionOptions *options);
 // What it found when it last ran on this thread: null, or the problem.

@@ -13,6 +13,7 @@ import inferpool
 from support import MIB, run_python
 from support.onnx_models import one_operator, rows, two_branches
 from support.onnx_sessions import (
+    VERSION,
     assert_same,
     hook_after_a_reference_run,
     in_fresh_process,
@@ -96,7 +97,7 @@ def test_verbose_says_why_a_session_is_left_alone():
     """
     lines = run_python(source, env={"INFERPOOL_ENABLE": "1", "INFERPOOL_VERBOSE": "1"}).stderr
     declined, idle = (line for line in lines.splitlines() if "left alone" in line)
-    assert "session.use_env_allocators=0 (pid " in declined
+    assert "session.use_env_allocators off (pid " in declined
     assert "no CPU work (pid " in idle
     assert run_python(source, env={"INFERPOOL_ENABLE": "1"}).stderr == ""
 
@@ -107,16 +108,6 @@ def test_nodes_that_another_provider_leaves_to_the_cpu_use_the_pool():
     warnings.simplefilter("ignore", UserWarning)  # this build has no CUDA
     for provider in ("AzureExecutionProvider", "CUDAExecutionProvider"):
         assert uses_pool(InferenceSession(two_branches(), options_with(), [provider]), expected)
-
-
-def test_which_providers_count_as_only_accelerators():
-    from inferpool.integrations.onnxruntime._exemptions import asks_only_for_accelerators
-
-    cpu, cuda, dnnl = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Dnnl"))
-    for providers in ([cuda], [(cuda, {"device_id": 0})], (cuda, "NoSuchExecutionProvider")):
-        assert asks_only_for_accelerators(providers, [cuda, dnnl, cpu])
-    for providers in (None, [], [cuda, cpu], [cuda, dnnl], [42], [()], cuda):
-        assert not asks_only_for_accelerators(providers, [cuda, dnnl, cpu])
 
 
 @in_fresh_process
@@ -267,6 +258,42 @@ def test_sessions_that_ignore_their_options_are_reported():
     inferpool.uninstall()
     with pytest.raises(inferpool.HookError, match="ORT_LOAD_CONFIG_FROM_MODEL=1"):
         inferpool.install("onnxruntime")
+
+
+@in_fresh_process
+def test_telemetry_is_off_in_each_session_that_the_program_did_not_ask_for(tmp_path):
+    from onnxruntime.capi import _pybind_state as extension
+
+    from support.shared_weights import dense, saved
+
+    events, construct = [], extension.InferenceSession.__init__
+    extension.disable_telemetry_events = lambda: events.append("off")
+    extension.InferenceSession.__init__ = lambda *given: events.append("made") or construct(*given)
+    inferpool.install("onnxruntime")
+    assert events == ["off", "made"] * 2
+    if VERSION >= (1, 22):
+        events.clear()  # the program may turn it on again before the store builds an entry
+        inferpool.configure(share_weights=tmp_path / "store")
+        InferenceSession(saved(tmp_path, dense()))
+        assert events[:2] == ["off", "made"]
+
+
+@in_fresh_process
+def test_a_record_tells_where_the_model_came_from_and_keeps_no_bytes(tmp_path):
+    from inferpool.integrations.onnxruntime._records import sessions
+
+    early = options_with()
+    inferpool.install("onnxruntime")
+    model = two_branches()
+    os.chdir(tmp_path)
+    (tmp_path / "model.onnx").write_bytes(model)
+    from_file, from_bytes = InferenceSession("model.onnx"), InferenceSession(model, early)
+    of_file, of_bytes = sessions[from_file._sess], sessions[from_bytes._sess]
+    assert (of_file.model, of_file.model_status.st_size) == (f"{tmp_path}/model.onnx", len(model))
+    assert of_bytes.model is model
+    assert (of_file.may_have_custom_operators, of_bytes.may_have_custom_operators) == (False, True)
+    from_bytes._model_bytes = None
+    assert of_bytes.model is None
 
 
 @in_fresh_process

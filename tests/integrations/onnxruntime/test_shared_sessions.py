@@ -1,7 +1,10 @@
 """A session whose weights are shared behaves as one whose weights are not."""
 
 import gc
+import json
+import mmap
 import os
+import tempfile
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -16,15 +19,16 @@ from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 import inferpool
-from inferpool.integrations.onnxruntime import _saved_model
-from inferpool.integrations.onnxruntime._weight_layout import Span, places
-from support import MIB
+from inferpool.integrations.onnxruntime._sharing import _saved_model
+from inferpool.integrations.onnxruntime._sharing._weight_layout import Span, places
+from support import MIB, run_python
 from support.onnx_models import random_floats, serialize
 from support.onnx_sessions import VERSION, since
 from support.packed_models import packed_models
 from support.shared_weights import (
     FEED,
     SIDE,
+    as_file,
     bits,
     check_not_shared,
     check_shared,
@@ -41,7 +45,6 @@ from support.weight_store import entries, mapped_bytes, why_not_shared
 
 pytestmark = since(1, 22)
 LEVELS = onnxruntime.GraphOptimizationLevel
-DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 @in_new_process
@@ -56,12 +59,21 @@ def test_two_sessions_map_one_copy_and_hold_none(tmp_path):
 
 
 @in_new_process
-def test_a_session_does_not_keep_the_bytes_that_it_was_given(tmp_path):
-    session = check_shared(turn_on(tmp_path), dense())
-    assert not any(isinstance(value, bytes) for value in vars(session).values())
-    assert session._model_bytes == dense()
-    del session._model_bytes
-    assert not hasattr(session, "_model_bytes")
+def test_a_model_that_is_only_in_memory_never_reaches_the_store(tmp_path):
+    store, model = turn_on(tmp_path), dense()
+    expected = bits(load_unshared(store, model))
+    with (
+        os.fdopen(os.memfd_create("model"), "wb", 0) as in_memory,
+        tempfile.TemporaryFile(dir=tmp_path, buffering=0) as nameless,
+        tempfile.NamedTemporaryFile(dir="/dev/shm", buffering=0) as on_tmpfs,
+    ):
+        files = [in_memory, nameless, on_tmpfs]
+        for file in files:
+            file.write(model)
+        for source in (model, *(f"/proc/self/fd/{file.fileno()}" for file in files), on_tmpfs.name):
+            assert bits(onnxruntime.InferenceSession(source, options_with())) == expected
+            assert "not encrypted" in why_not_shared()
+    assert sum(path.stat().st_size for path in store.rglob("*") if path.is_file()) < 5000
 
 
 @in_new_process
@@ -71,7 +83,11 @@ def test_each_operator_that_packs_its_weights(tmp_path):
     for name, (model, feed) in models.items():
         if VERSION >= (1, 23) or not name.startswith("MatMulNBits 8"):
             print(name)
-            check_shared(store, model, feed)
+            assert bits(load_unshared(store, model), feed) == bits(load(model), feed)
+            # These keep a packed copy of their own.
+            may_gain_nothing = name == "QLinearConv int8" or (VERSION < (1, 23) and "NBits" in name)
+            if not (may_gain_nothing and "would save only" in (why_not_shared() or "")):
+                check_shared(store, model, feed)
     # Attention packs under the second name too.
     tested = {name.split()[0].encode() for name in models} | {b"PAttention"}
     assert tested >= _saved_model.PACKING_OPERATORS
@@ -149,21 +165,6 @@ def test_a_change_to_any_external_file_is_seen(tmp_path):
             file.write((tmp_path / "other" / name).read_bytes())
         _check_both_branches(store, model)
         assert len(entries(store)) == count
-
-
-@since(1, 23)
-@in_new_process
-def test_bytes_with_external_data(tmp_path):
-    store = turn_on(tmp_path)
-    for seed in (0, 10):
-        model = _save_apart(tmp_path / str(seed), dense(seed))
-        options = partial(options_with, {DATA_FOLDER: str(model.parent)})
-        session = check_shared(store, model.read_bytes(), make_options=options)
-        shown = session.get_session_options().get_session_config_entry(DATA_FOLDER)
-        assert shown == str(model.parent)
-    assert len(entries(store)) == 2
-    os.chdir(model.parent)
-    check_shared(store, model.read_bytes())
 
 
 @in_new_process
@@ -283,7 +284,7 @@ def test_threads_logging_and_the_names_of_providers_need_no_other_entry(tmp_path
     options = partial(options_with, spinless, intra_op_num_threads=2, logid="mine")
     check_shared(store, dense(), make_options=options, providers=["CPUExecutionProvider"])
     check_shared(store, dense(), providers=onnxruntime.get_available_providers())
-    onnxruntime.InferenceSession(dense())
+    onnxruntime.InferenceSession(as_file(dense()))
     assert why_not_shared() is None
     assert len(entries(store)) == 1
 
@@ -305,16 +306,15 @@ def test_options_stay_as_given_and_can_be_passed_on(tmp_path):
 @in_new_process
 def test_a_session_that_is_made_again_reads_its_model_again(tmp_path):
     store, path = turn_on(tmp_path), saved(tmp_path, dense())
-    from_path, from_bytes = load(path), load(dense())
+    session = load(path)
     saved(tmp_path, dense(1))
-    for session, model in ((from_path, path), (from_bytes, dense())):
-        session.set_providers(["CPUExecutionProvider"])
-        assert why_not_shared() is None
-        plain = load_unshared(store, model)
-        assert (bits(session), interface(session)) == (bits(plain), interface(plain))
+    session.set_providers(["CPUExecutionProvider"])
+    assert why_not_shared() is None
+    plain = load_unshared(store, path)
+    assert (bits(session), interface(session)) == (bits(plain), interface(plain))
     inferpool.uninstall()
-    from_bytes.set_providers(["CPUExecutionProvider"])
-    assert bits(from_bytes) == bits(plain)
+    session.set_providers(["CPUExecutionProvider"])
+    assert bits(session) == bits(plain)
 
 
 @in_new_process
@@ -351,9 +351,10 @@ def test_sessions_that_cannot_be_shared_load_as_usual(tmp_path):
     check_not_shared(store, "before the hook", dense(), lambda: early)
     check_not_shared(store, "add_initializer", dense(), with_initializer)
     check_not_shared(store, "record_ep_graph_assignment_info", dense(), recording)
+    by_priority = partial(options_with, execution_order=onnxruntime.ExecutionOrder.PRIORITY_BASED)
+    check_not_shared(store, "execution_order", dense(), by_priority)
     check_not_shared(store, "optimized_model_filepath", dense(), saving)
     check_not_shared(store, ".ort format", compact)
-    check_not_shared(store, ".ort format", Path(compact).read_bytes())
     with pytest.raises(Exception, match="ORT model"):
         load(saved(tmp_path, dense(), "MISNAMED.ORT"))
     small = serialize([helper.make_node("Neg", ["x"], ["y"])], ["x"], ["y"])
@@ -361,13 +362,180 @@ def test_sessions_that_cannot_be_shared_load_as_usual(tmp_path):
     assert not entries(store)
 
 
+def _with_noise(**seed):
+    proto = onnx.load_from_string(dense())
+    proto.graph.node[1].CopyFrom(helper.make_node("RandomNormalLike", ["a"], ["y"], **seed))
+    return proto.SerializeToString()
+
+
 @in_new_process
-def test_seeded_random_numbers_stay_the_same(tmp_path):
-    store, proto = turn_on(tmp_path), onnx.load_from_string(dense())
-    proto.graph.node[1].op_type = "RandomNormalLike"
+def test_a_seed_that_was_set_before_the_hook_gives_the_same_numbers(tmp_path):
     onnxruntime.set_seed(1)
-    check_not_shared(store, "set_seed", proto.SerializeToString())
-    check_shared(store, dense())
+    store = turn_on(tmp_path)
+    check_not_shared(store, "set_seed", _with_noise())
+    check_shared(store, _with_noise(seed=3.0))
+
+
+def test_random_operators_are_shared_until_set_seed_is_called(tmp_path):
+    source = """
+        import sys, onnxruntime
+        onnxruntime.InferenceSession(sys.argv[1])
+        onnxruntime.set_seed(1)
+        onnxruntime.InferenceSession(sys.argv[1])
+    """
+    env = {"INFERPOOL_ENABLE": "1", "INFERPOOL_VERBOSE": "1"}
+    env["INFERPOOL_SHARE_WEIGHTS"] = str(tmp_path / "store")
+    before, after = run_python(source, saved(tmp_path, _with_noise()), env=env).stderr.splitlines()[
+        -2:
+    ]
+    assert "are shared" in before
+    assert "set_seed" in after
+
+
+def _if_true(nodes, outputs, weights=()):
+    """One If node, whose branches are alike, and that gives `outputs` with a suffix."""
+    results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
+    branch = helper.make_graph(nodes, "branch", [], results, weights)
+    names = [f"{name} out" for name in outputs]
+    return helper.make_node("If", ["which"], names, then_branch=branch, else_branch=branch)
+
+
+IF_INPUTS = {"x": TensorProto.FLOAT, "which": TensorProto.BOOL}
+IF_FEED = FEED | {"which": np.array(True)}
+
+
+@pytest.mark.parametrize("is_in_subgraph", [False, True])
+@in_new_process
+def test_seeded_dropouts_draw_the_same_numbers(tmp_path, is_in_subgraph):
+    store, heads = turn_on(tmp_path), ["a", "b", "c"]
+    weights = {f"w{head}": random_floats(SIDE, SIDE, seed=ord(head)) for head in heads}
+    weights |= {"ratio": np.float32(0.5), "training": np.array(True)}
+    nodes = [helper.make_node("MatMul", ["x", f"w{head}"], [f"m{head}"]) for head in heads]
+    nodes += [helper.make_node("Dropout", [f"m{h}", "ratio", "training"], [h]) for h in heads]
+    if is_in_subgraph:
+        nodes = [_if_true(nodes, heads)]
+    model = serialize(nodes, IF_INPUTS, nodes[0].output if is_in_subgraph else heads, weights)
+    samples = []
+    for loader in (partial(load_unshared, store), load):
+        onnxruntime.set_seed(5)
+        samples.append(bits(loader(model), IF_FEED))
+    assert bool(why_not_shared()) == is_in_subgraph
+    assert samples[0] == samples[1]
+
+
+@pytest.mark.parametrize("is_optimized", [False, True])
+@in_new_process
+def test_nodes_run_in_the_same_order_in_subgraphs_too(tmp_path, is_optimized):
+    store, heads = turn_on(tmp_path), ["a", "b", "c"]
+    weights = {f"w{head}": random_floats(SIDE, SIDE, seed=ord(head)) for head in heads}
+    nodes = [helper.make_node("MatMul", ["t", f"w{h}"], [f"m{h}"], f"m{h}") for h in heads]
+    nodes += [helper.make_node("Neg", [f"m{h}"], [h], h) for h in heads]
+    if is_optimized:  # which removes this node
+        nodes.insert(0, helper.make_node("Identity", ["t"], ["same"]))
+        nodes[1].input[0] = "same"
+    outer = [
+        helper.make_node(op, ["x"], [name], name) for op, name in (("Tanh", "t"), ("Abs", "u"))
+    ]
+    outer.append(_if_true(nodes, heads))
+    model = serialize(outer, IF_INPUTS, [*outer[-1].output, "u"], weights)
+    os.chdir(tmp_path)
+    orders = []
+    for loader in (partial(load_unshared, store), load):
+        session = loader(model, options_with(enable_profiling=True))
+        session.run(None, IF_FEED)
+        events = json.loads(Path(session.end_profiling()).read_text())
+        orders.append([each["name"] for each in events if each["name"].endswith("kernel_time")])
+    assert why_not_shared() is None
+    assert (orders[0], len(orders[0])) == (orders[1], 9)
+
+
+def _peak_of_a_run(session, feed):
+    inferpool.reset_peak()
+    before = inferpool.stats().live_bytes
+    session.run(None, feed)
+    return inferpool.stats().peak_live_bytes - before
+
+
+@in_new_process
+def test_a_run_has_the_same_peak(tmp_path):
+    store, nodes, weights, last = turn_on(tmp_path), [], {}, "x"
+    for n in range(6):
+        weights |= {f"{k}{n}": random_floats(SIDE, SIDE, seed=n + ord(k)) for k in "aw"}
+        nodes += [
+            helper.make_node("MatMul", ["x", f"a{n}"], [f"gate{n}"]),
+            helper.make_node("MatMul", [last, f"w{n}"], [f"m{n}"]),
+            helper.make_node("Mul", [f"m{n}", f"gate{n}"], [last := f"y{n}"]),
+        ]
+    model, feed = serialize(nodes, ["x"], [last], weights), {"x": random_floats(512, SIDE)}
+    plain, shared = load_unshared(store, model), check_shared(store, model)
+    assert _peak_of_a_run(shared, feed) == _peak_of_a_run(plain, feed)
+
+
+@in_new_process
+def test_the_build_notices_a_runtime_that_would_reorder_nodes(tmp_path):
+    from inferpool.integrations.onnxruntime._sharing import _session
+
+    _session._AS_SAVED["execution_order"] = onnxruntime.ExecutionOrder.DEFAULT
+    check_not_shared(turn_on(tmp_path), "another order", dense())
+
+
+@in_new_process
+def test_a_branch_whose_weight_has_the_name_of_an_outer_one(tmp_path):
+    store = turn_on(tmp_path)
+
+    def model(inner_name):
+        def branch(name, *weights):
+            result = helper.make_tensor_value_info("r", TensorProto.FLOAT, None)
+            product = helper.make_node("MatMul", ["a", name], ["r"])
+            return helper.make_graph([product], name, [], [result], weights)
+
+        own = [
+            numpy_helper.from_array(random_floats(SIDE, SIDE, seed=n), inner_name) for n in (1, 2)
+        ]
+        branches = {"then_branch": branch(inner_name, own[0]), "else_branch": branch("w")}
+        if inner_name != "w":  # siblings may use one name for different weights
+            branches["else_branch"] = branch(inner_name, own[1])
+        nodes = [
+            helper.make_node("MatMul", ["x", "w"], ["a"]),
+            helper.make_node("If", ["which"], ["y"], **branches),
+        ]
+        return serialize(nodes, IF_INPUTS, ["y"], {"w": random_floats(SIDE, SIDE)})
+
+    assert bits(load(model("w")), IF_FEED) == bits(load_unshared(store, model("w")), IF_FEED)
+    assert "outer name 'w'" in why_not_shared()
+    _check_both_branches(store, model("v"))
+
+
+@in_new_process
+def test_a_model_that_would_gain_nothing_is_tried_once(tmp_path):
+    store = turn_on(tmp_path)
+    features = {"coefficients": random_floats(SIDE * SIDE).tolist(), "targets": SIDE}
+    node = helper.make_node("LinearRegressor", ["x"], ["y"], domain="ai.onnx.ml", **features)
+    in_attributes = serialize([node], ["x"], ["y"], domain="ai.onnx.ml")
+    nodes = [helper.make_node("Add", ["x", "w"], ["y"])]
+    unpacked = serialize(nodes, ["x"], ["y"], {"w": random_floats(99, 3, SIDE)})
+    for _ in range(2):
+        check_not_shared(store, "no weights", in_attributes)
+        check_not_shared(store, "mapped already", _save_apart(tmp_path / str(_), unpacked))
+    assert [[path.name for path in entry.iterdir()] for entry in entries(store)] == [
+        ["entry.json"]
+    ] * 2
+    check_shared(store, unpacked)
+
+
+@in_new_process
+def test_sessions_hold_no_descriptor_and_leave_half_of_the_mappings(tmp_path):
+    store, model = turn_on(tmp_path), as_file(dense())
+    sessions = [load(model)]
+    descriptors = len(list(Path("/proc/self/fd").iterdir()))
+    sessions += [load(model) for _ in range(3)]
+    assert len(list(Path("/proc/self/fd").iterdir())) == descriptors
+    allowed = int(Path("/proc/sys/vm/max_map_count").read_text())
+    if allowed < 100_000:  # or taking half would be slow
+        taken = [mmap.mmap(-1, 1) for _ in range(allowed // 2)]
+        check_not_shared(store, "vm.max_map_count", model)
+        taken.clear()
+        check_shared(store, model)
 
 
 @pytest.mark.large
@@ -379,7 +547,9 @@ def test_minilm(tmp_path, file):
     from inferpool.bench._suite.scenarios.inputs import bert_inputs
 
     model = hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}")
-    check_shared(turn_on(tmp_path), model, bert_inputs((2, 33)))
+    store, feed = turn_on(tmp_path), bert_inputs((2, 33))
+    shared, plain = check_shared(store, model, feed), load_unshared(store, model)
+    assert _peak_of_a_run(shared, feed) <= _peak_of_a_run(plain, feed)
 
 
 @pytest.mark.matrix
@@ -394,5 +564,8 @@ def test_a_model_of_over_2_gb(tmp_path):
     with (tmp_path / "table").open("wb") as file:
         file.seek(4 * SIDE * (rows - 3))
         file.write(FEED["x"].tobytes())
-    path = saved(tmp_path, model.SerializeToString())
-    check_shared(turn_on(tmp_path), path, {"x": np.array([0, rows - 1])})
+    path, store = saved(tmp_path, model.SerializeToString()), turn_on(tmp_path)
+    from inferpool.integrations.onnxruntime._sharing import _session
+
+    _session._LEAST_SAVING = 0  # a table is mapped already, but weights to pack would take minutes
+    check_shared(store, path, {"x": np.array([0, rows - 1])})

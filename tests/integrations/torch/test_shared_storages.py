@@ -4,6 +4,8 @@ import copy
 import gc
 import io
 import os
+import pickle
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -50,9 +52,9 @@ def same(one, other):
 
 
 def saved_and_read(model):
-    file = io.BytesIO()
-    torch.save(model.state_dict(), file)
-    return torch.load(io.BytesIO(file.getvalue()))
+    with tempfile.NamedTemporaryFile() as file:
+        torch.save(model.state_dict(), file.name)
+        return torch.load(file.name)
 
 
 @in_new_process_with_torch
@@ -100,14 +102,71 @@ def test_training_with_an_optimizer_made_before_the_load(tmp_path):
     assert len(entries(tmp_path)) == 1
 
 
+@pytest.mark.parametrize(("loop", "stored"), [("one module", 5), ("dropped", 5), ("kept", 8)])
 @in_new_process_with_torch
-def test_loads_in_a_loop_stop_filling_the_store(tmp_path):
+def test_only_models_that_are_kept_go_on_filling_the_store(tmp_path, loop, stored):
     turn_on(tmp_path)
-    model = network()
-    for seed in range(6):
+    model, kept = network(), []
+    for seed in range(8):
+        model = model if loop == "one module" else network()
         model.load_state_dict(network(seed).state_dict())
         assert same(model, network(seed))
-    assert len(entries(tmp_path)) == 3
+        kept += [model] * (loop == "kept")
+    assert len(entries(tmp_path)) == stored
+
+
+@pytest.mark.parametrize("way", ["torch", "pickle", "memfd", "safetensors", "numpy"])
+@in_new_process_with_torch
+def test_weights_from_a_buffer_in_memory_never_reach_the_store(tmp_path, way):
+    import safetensors.torch
+
+    turn_on(tmp_path)
+    model, secret, buffer = network(), network(1).state_dict(), io.BytesIO()
+    torch.save(secret, buffer)
+    os.write(in_memory := os.memfd_create("model"), buffer.getvalue())
+    state = {
+        "torch": lambda: {
+            k: v.clone() for k, v in torch.load(io.BytesIO(buffer.getvalue())).items()
+        },
+        "pickle": lambda: pickle.loads(pickle.dumps(secret)),
+        "memfd": lambda: torch.load(f"/proc/self/fd/{in_memory}"),
+        "safetensors": lambda: safetensors.torch.load(safetensors.torch.save(secret)),
+        "numpy": lambda: {name: torch.from_numpy(of.numpy()) for name, of in secret.items()},
+    }[way]()
+    model.load_state_dict(state)
+    assert same(model, network(1))
+    assert "not encrypted" in why_not_shared()
+    assert not entries(tmp_path)
+
+
+@in_new_process_with_torch
+def test_weights_from_a_file_are_shared_however_it_is_read(tmp_path):
+    import safetensors.torch
+
+    store, path, safe = tmp_path / "store", tmp_path / "a b.pt", tmp_path / "a.safetensors"
+    turn_on(store)
+    torch.save(network(1).state_dict(), path)
+    safetensors.torch.save_file(network(1).state_dict(), safe)
+    with path.open("rb") as file:
+        states = [torch.load(file), torch.load(path, mmap=True), safetensors.torch.load_file(safe)]
+    for state in states:
+        model = network()
+        model.load_state_dict(state)
+        assert is_mapped(model[0].weight, store), why_not_shared()
+
+
+@in_new_process_with_torch
+def test_a_model_that_load_state_dict_never_sees_is_reported(tmp_path):
+    turn_on(tmp_path / "store")
+    shared = loaded().eval()
+    assert (why_not_shared(), shared.training) == (None, False)
+    network().eval()
+    assert "did not pass through load_state_dict" in why_not_shared()
+    torch.save(network().state_dict(), tmp_path / "weights.pt")
+    model = network()
+    model[0].weight = torch.nn.Parameter(torch.load(tmp_path / "weights.pt", mmap=True)["0.weight"])
+    model.eval()
+    assert f"mapped already from {tmp_path}/weights.pt" in why_not_shared()
 
 
 @in_new_process_with_torch

@@ -17,9 +17,11 @@ from unittest import mock
 import pytest
 
 import inferpool
-from inferpool.integrations.onnxruntime import _model_source, _shared_session
-from inferpool.integrations.weights import _memory, _store
+from inferpool.integrations.onnxruntime._sharing import _processor, _session, _source
+from inferpool.integrations.weights import _digests, _policy, _store
+from support import run_cli
 from support.shared_weights import (
+    as_file,
     bits,
     check_not_shared,
     check_shared,
@@ -38,7 +40,7 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs a second user")
 
 
 def settle():
-    time.sleep(2 * _memory.SETTLING_SECONDS)
+    time.sleep(2 * _digests.SETTLING_SECONDS)
 
 
 def overwrite(path, content):
@@ -51,7 +53,7 @@ def overwrite(path, content):
 
 
 @contextmanager
-def during_builds(action, step="_build", owner=_shared_session.SharedSession):
+def during_builds(action, step="_build", owner=_session.SharedSession):
     original = getattr(owner, step)
 
     def interrupted(*arguments):
@@ -75,7 +77,7 @@ def test_a_model_rewritten_with_the_same_size_and_time(tmp_path):
 @pytest.mark.parametrize("place", [None, "/dev/shm"])
 @in_new_process
 def test_a_model_rewritten_through_a_mapping_that_is_dirty_already(tmp_path, place):
-    store = turn_on(tmp_path)
+    store, _policy.is_build_requested = turn_on(tmp_path), True
     with tempfile.NamedTemporaryFile(dir=place or tmp_path) as file:
         file.truncate(len(dense()))
         mapping = mmap.mmap(file.fileno(), 0)
@@ -94,11 +96,11 @@ def test_a_finding_is_remembered_only_once_the_files_tick_has_passed(tmp_path):
 
     path = saved(tmp_path, b"content")
     with path.open("rb") as file:
-        if not _memory._times_can_be_trusted(file, path.stat()):
+        if not _digests._times_can_be_trusted(file, path.stat()):
             pytest.skip("nothing is remembered on this file system")
         for age, looks_so_far in ((0.004, 1), (0.009, 2), (1, 3), (2, 3)):
             with mock.patch("time.time", return_value=path.stat().st_ctime + age):
-                assert _memory.recall(tmp_path, file, look) == "finding"
+                assert _digests.examine_cached(tmp_path, file, look) == "finding"
             assert len(looks) == looks_so_far
 
 
@@ -121,15 +123,15 @@ def test_a_model_replaced_during_the_build(tmp_path):
 def test_a_data_files_name_is_found_across_chunks(tmp_path):
     pair = b"\x0a\x08location\x12\x08data.bin"
     for before in range(len(pair) + 1):
-        with saved(tmp_path, bytes(_memory.CHUNK_BYTES - before) + pair).open("rb") as file:
-            assert _model_source.survey(file)["locations"] == ["data.bin"]
+        with saved(tmp_path, bytes(_digests.CHUNK_BYTES - before) + pair).open("rb") as file:
+            assert _source.scan_model(file)["locations"] == ["data.bin"]
 
 
 @in_new_process
 def test_an_entry_from_another_processor_or_version_is_not_used(tmp_path):
     store = turn_on(tmp_path)
-    for name in ("processor", "_runtime"):
-        with mock.patch.object(_shared_session, name, return_value=["another"]):
+    for owner, name in ((_processor, "identity"), (_session, "_runtime")):
+        with mock.patch.object(owner, name, return_value=["another"]):
             check_shared(store, dense())
     foreign = entries(store)
     session = check_shared(store, dense())
@@ -142,8 +144,31 @@ def test_the_key_names_this_processors_instructions_and_this_version():
     import onnxruntime
 
     flags = Path("/proc/cpuinfo").read_text().split()
-    assert {"sse2", *({"avx2", "avx512f"} & set(flags))} <= set(_shared_session.processor()[1])
-    assert onnxruntime.__version__ in _shared_session._runtime()
+    assert {"sse2", *({"avx2", "avx512f"} & set(flags))} <= set(_processor.identity()[0])
+    assert onnxruntime.__version__ in _session._runtime()
+
+
+def test_the_key_tells_aarch64_processors_apart():
+    def key(*cores):
+        fields = ("processor", "BogoMIPS", "Features", "CPU implementer", "CPU part")
+        text = "".join(f"{field}\t: {{}}\n" for field in fields)
+        described = (text.format(n, 50 + n, *core) for n, core in enumerate(cores))
+        return tuple(_processor.described_in("\n".join(described)))
+
+    m1, m4 = ("fp asimd", "0x61", "0x000"), ("fp asimd sme sme2", "0x61", "0x000")
+    graviton3, graviton4 = ("fp asimd sve", "0x41", "0xd40"), ("fp asimd sve", "0x41", "0xd4f")
+    assert len({key(m1), key(m4), key(graviton3), key(graviton4), key(graviton3, graviton4)}) == 5
+    assert key(m1) == key(m1, m1)
+
+
+@in_new_process
+def test_an_entry_of_an_earlier_kind_of_build_is_not_used(tmp_path):
+    store = turn_on(tmp_path)
+    with mock.patch.object(_session, "_BUILD_VERSION", 1):
+        load(dense())
+    [old] = entries(store)
+    session = check_shared(store, dense())
+    assert (len(entries(store)), mapped_bytes(old)) == (2, 0), session
 
 
 def _flip_a_bit(path):
@@ -187,6 +212,8 @@ def test_an_entry_under_anothers_name_is_built_again(tmp_path):
 @in_new_process
 def test_processes_and_threads_that_start_together_build_once(tmp_path):
     store, start, builds = turn_on(tmp_path), FORK.Barrier(6), FORK.Value("i")
+
+    as_file(dense())
 
     def count():
         with builds.get_lock():
@@ -248,7 +275,7 @@ def test_a_killed_builder_is_replaced_even_if_it_forked(tmp_path):
 def test_nobody_waits_long_for_a_builder_that_is_stuck_or_stopped(tmp_path):
     store = turn_on(tmp_path)
     with builder_that_is_held_up() as builder:
-        with mock.patch.object(_store, "_LEAST_PATIENCE_SECONDS", 0.1):
+        with mock.patch.object(_store, "_SHORTEST_WAIT_SECONDS", 0.1):
             check_not_shared(store, "has been storing it", dense())
         check_shared(store, dense(1))
         assert list(store.glob("v1/*.draft")), "a living builder's draft was removed"
@@ -292,6 +319,7 @@ def test_a_store_that_can_only_be_read_serves_what_it_has():
     with tempfile.TemporaryDirectory() as folder:
         store = turn_on(folder)
         check_shared(store, dense())
+        as_file(dense(7)), as_file(dense(8))
         for path in (Path(folder), *Path(folder).rglob("*")):
             path.chmod(0o755)
         os.seteuid(NOBODY)
@@ -347,6 +375,38 @@ def test_the_least_recently_used_entry_makes_room_and_its_sessions_go_on(tmp_pat
     assert bits(evicted) == bits(load_unshared(store, models[1]))
     inferpool.configure(weights_limit="64KiB")
     check_warns_once(store, "INFERPOOL_WEIGHTS_LIMIT")
+
+
+@in_new_process
+def test_an_entry_that_turns_out_too_large_is_built_once_until_the_limit_is_raised(tmp_path):
+    store, builds = turn_on(tmp_path), []
+    inferpool.configure(weights_limit=len(dense()) * 3 // 2)
+    with during_builds(lambda: builds.append(1)):
+        check_warns_once(store, "INFERPOOL_WEIGHTS_LIMIT")
+        check_not_shared(store, "INFERPOOL_WEIGHTS_LIMIT", dense(7))
+        assert len(builds) == 2  # of the two models that the check loads
+        inferpool.configure(weights_limit="none")
+        check_shared(store, dense(7))
+
+
+@in_new_process
+def test_a_store_on_a_tmpfs_is_filled_only_on_request(tmp_path):
+    turn_on(tmp_path)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as store:
+        inferpool.configure(share_weights=store)
+        check_warns_once(store, "tmpfs")
+        run_cli("weights", "build", as_file(dense(7)), "--store", store)
+        check_shared(store, dense(7))
+
+
+@in_new_process
+def test_a_process_that_drops_what_it_stores_stops_storing(tmp_path):
+    store, _policy.THROWAWAY_SECONDS = turn_on(tmp_path), 600
+    for seed in range(8):
+        load(dense(seed))
+    assert "drops most models" in why_not_shared()
+    assert len(entries(store)) == 5
+    check_shared(store, dense(0))
 
 
 @in_new_process

@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from inferpool.integrations.onnxruntime import _option_history
 from inferpool.integrations.onnxruntime._native import extension
-from inferpool.integrations.onnxruntime._option_history import ADD_ENTRY, PROPERTIES, REPEATABLE
+from inferpool.integrations.onnxruntime._records import of_options
+from inferpool.integrations.onnxruntime._session_options import ADD_ENTRY, PROPERTIES
 from inferpool.integrations.weights._errors import NotSharedError
 
-DATA_FOLDER = "session.model_external_initializers_file_folder_path"
-
 # These change neither the graph nor the packing. All others are part of the key.
-_INERT_PROPERTIES = (
+_UNKEYED_PROPERTIES = (
     "enable_cpu_mem_arena",
     "enable_mem_pattern",
     "enable_mem_reuse",
@@ -26,8 +24,7 @@ _INERT_PROPERTIES = (
     "profile_file_prefix",
     "use_per_session_threads",
 )
-_INERT_ENTRIES = (
-    DATA_FOLDER,  # the data's content is in the key instead
+_UNKEYED_ENTRIES = (
     "session.dynamic_block_base",
     "session.force_spinning_stop",
     "session.inter_op.",
@@ -35,9 +32,13 @@ _INERT_ENTRIES = (
     "session.intra_op_thread_affinities",
     "session.use_env_allocators",
 )
-_INERT_VARIABLES = ("ORT_DISABLE_TELEMETRY", "ORT_INTER_OP_NUM_THREADS", "ORT_INTRA_OP_NUM_THREADS")
-# Any other entry of these families may write a file, read one, or change a graph a second time.
-_GUARDED_FAMILIES = ("session.", "ep.")
+_UNKEYED_VARIABLES = (
+    "ORT_DISABLE_TELEMETRY",
+    "ORT_INTER_OP_NUM_THREADS",
+    "ORT_INTRA_OP_NUM_THREADS",
+)
+# Any other entry with these prefixes may write a file, read one, or change a graph a second time.
+_RISKY_PREFIXES = ("session.", "ep.")
 _KEYED_ENTRIES = (
     "session.allow_released_opsets_only",
     "session.disable_aot_function_inlining",
@@ -62,21 +63,24 @@ class Options:
 
     def __init__(self, given: Any) -> None:
         given = given or extension.SessionOptions()
-        calls = _option_history.calls.get(given)
+        calls = of_options(given).calls
         if calls is None:
             raise NotSharedError("its SessionOptions were made before the hook was installed")
-        if others := [call.method for call in calls if call.method not in REPEATABLE]:
+        if others := [call.method for call in calls if call.arguments is None]:
             raise NotSharedError(f"its options use {others[0]}()")
         self.properties = {name: getattr(given, name) for name in PROPERTIES}
         if self.properties["optimized_model_filepath"]:
             raise NotSharedError("it has its own optimized_model_filepath")
-        self._overrides = [call for call in calls if call.method != ADD_ENTRY]
-        pairs = (call.arguments for call in calls if call.method == ADD_ENTRY)
+        if self.properties["execution_order"] != extension.ExecutionOrder.DEFAULT:
+            raise NotSharedError("it has its own execution_order, which a saved model would lose")
+        replayable = [(method, arguments) for method, arguments in calls if arguments]
+        self._overrides = [call for call in replayable if call[0] != ADD_ENTRY]
+        pairs = (arguments for method, arguments in replayable if method == ADD_ENTRY)
         self.entries = {os.fsdecode(key): os.fsdecode(value) for key, value in pairs}
         for key, value in self.entries.items():
-            is_known = key.startswith(_INERT_ENTRIES + _KEYED_ENTRIES)
+            is_known = key.startswith(_UNKEYED_ENTRIES + _KEYED_ENTRIES)
             is_known |= (key, value) == ("session.load_model_format", "ONNX")
-            if key.startswith(_GUARDED_FAMILIES) and not is_known:
+            if key.startswith(_RISKY_PREFIXES) and not is_known:
                 raise NotSharedError(f"its options have {key}={value}")
 
     def identity(self) -> list[object]:
@@ -84,26 +88,24 @@ class Options:
             {
                 name: str(of)
                 for name, of in self.properties.items()
-                if name not in _INERT_PROPERTIES
+                if name not in _UNKEYED_PROPERTIES
             },
-            {key: of for key, of in self.entries.items() if not key.startswith(_INERT_ENTRIES)},
+            {key: of for key, of in self.entries.items() if not key.startswith(_UNKEYED_ENTRIES)},
             [(method, str(name), int(size)) for method, (name, size) in self._overrides],
             {
                 name: value
                 for name, value in os.environ.items()
-                if name.startswith(("ORT_", "MLAS_")) and name not in _INERT_VARIABLES
+                if name.startswith(("ORT_", "MLAS_")) and name not in _UNKEYED_VARIABLES
             },
         ]
 
     def copy(self, entries: dict[str, str] | None = None, **properties: object) -> Any:
-        """For a model in the store, whose data lies beside it."""
         options = extension.SessionOptions()
         for name, value in (self.properties | properties).items():
             if getattr(options, name) != value:
                 setattr(options, name, value)
         for key, value in (self.entries | (entries or {})).items():
-            if key != DATA_FOLDER:
-                options.add_session_config_entry(key, value)
+            options.add_session_config_entry(key, value)
         for method, arguments in self._overrides:
             getattr(options, method)(*arguments)
         return options

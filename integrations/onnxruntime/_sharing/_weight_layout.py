@@ -21,7 +21,7 @@ class Span(NamedTuple):
 
 
 def places(is_read: Mapping[Span, bool]) -> dict[Span, int]:
-    """New starts. Large spans that requests read start a huge page, and others fill the gaps."""
+    """New starts. Large spans that runs read start a huge page, and others fill the gaps."""
     starts: dict[Span, int] = {}
     gaps: list[Span] = []
     end = 0

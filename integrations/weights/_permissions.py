@@ -8,7 +8,7 @@ import stat
 from inferpool.integrations.weights._errors import StoreError
 
 
-def require_closed(status: os.stat_result, name: str) -> None:
+def require_owner_only_writes(status: os.stat_result, name: str) -> None:
     if status.st_uid not in (0, os.geteuid()):
         raise StoreError(f"{name} belongs to another user ({status.st_uid})")
     if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):

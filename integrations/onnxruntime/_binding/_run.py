@@ -11,7 +11,11 @@ from weakref import WeakKeyDictionary
 
 from inferpool._errors import CapacityError, is_limit_error
 from inferpool._tensor import Tensor
-from inferpool.integrations.onnxruntime._output_shapes import InputSizes, Shape, ShapeForecast
+from inferpool.integrations.onnxruntime._binding._output_shapes import (
+    InputSizes,
+    Shape,
+    ShapeForecast,
+)
 
 if TYPE_CHECKING:
     import numpy

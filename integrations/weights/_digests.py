@@ -1,8 +1,7 @@
-"""Remembering what was found in a file, for as long as the kernel vouches that it is unchanged."""
+"""Digests of files, cached for as long as a file's status proves that it has not changed."""
 
 from __future__ import annotations
 
-import ctypes
 import json
 import os
 import time
@@ -15,13 +14,11 @@ from typing import Any, BinaryIO, TypeVar, cast
 from blake3 import blake3
 
 from inferpool.integrations.weights._errors import NotSharedError
-from inferpool.integrations.weights._trust import private
+from inferpool.integrations.weights._file_systems import has_reliable_times
+from inferpool.integrations.weights._permissions import private
 
 _Finding = TypeVar("_Finding")
 
-# ext4, XFS, Btrfs and overlayfs. On tmpfs a write through a mapping changes no time, and network
-# and FUSE file systems report whatever times they like.
-_VOUCHING = (0xEF53, 0x58465342, 0x9123683E, 0x794C7630)
 # Two writes in one tick of the kernel's clock, 10 ms at most, leave the same time.
 SETTLING_SECONDS = 0.025
 CHUNK_BYTES = 1 << 20
@@ -39,12 +36,13 @@ def digest_of(value: object) -> str:
     return blake3(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def write_sealed(path: Path, value: object) -> None:
+def write_record(path: Path, value: object) -> None:
+    """As JSON with a checksum."""
     with open(path, "w", opener=private) as file:
         json.dump({"content": value, "digest": digest_of(value)}, file, indent=1)
 
 
-def read_sealed(path: Path) -> Any:
+def read_record(path: Path) -> Any:
     """None if the file is missing, half written or damaged."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = json.loads(path.read_bytes())
@@ -53,20 +51,22 @@ def read_sealed(path: Path) -> Any:
     return None
 
 
-def recall(folder: Path, file: BinaryIO, examine: Callable[[BinaryIO], _Finding]) -> _Finding:
+def examine_cached(
+    folder: Path, file: BinaryIO, examine: Callable[[BinaryIO], _Finding]
+) -> _Finding:
     """`examine(file)`, or what that gave before. The finding must survive JSON."""
     status = os.fstat(file.fileno())
     if not _times_can_be_trusted(file, status):
         return _examine_unchanged(file, status, examine)
     identity = [_boot(), examine.__name__, *_signature(status)]
     record = folder / digest_of(identity)[:32]
-    if (known := read_sealed(record)) and known[0] == identity:
+    if (known := read_record(record)) and known[0] == identity:
         return cast(_Finding, known[1])
     is_later_change_seen = _expose_later_writes(file, status)
     finding = _examine_unchanged(file, status, examine)
     if is_later_change_seen:
         with suppress(OSError):
-            write_sealed(record, [identity, finding])
+            write_record(record, [identity, finding])
     return finding
 
 
@@ -85,14 +85,8 @@ def _signature(status: os.stat_result) -> list[int]:
 
 
 def _times_can_be_trusted(file: BinaryIO, status: os.stat_result) -> bool:
-    statfs = (ctypes.c_long * 32)()  # the type comes first
-    # Whole seconds are a coarse clock's, or were made up for a container's image.
-    return (
-        status.st_ctime_ns % 10**9 != 0
-        and _libc().fstatfs(file.fileno(), statfs) == 0
-        and statfs[0] in _VOUCHING
-        and bool(_boot())
-    )
+    # A time in whole seconds is from a coarse clock, or was made up for a container's image.
+    return status.st_ctime_ns % 10**9 != 0 and has_reliable_times(file.fileno()) and bool(_boot())
 
 
 def _expose_later_writes(file: BinaryIO, status: os.stat_result) -> bool:
@@ -107,11 +101,6 @@ def _expose_later_writes(file: BinaryIO, status: os.stat_result) -> bool:
     except OSError:
         return False
     return True
-
-
-@cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
 
 
 @cache

@@ -15,7 +15,7 @@ latest_reason: str | None = None
 
 
 def attempt(folder: str, source: str, share: Callable[[Store], None]) -> bool:
-    """Whether `share` succeeded. No failure of it is the program's concern."""
+    """Whether `share` succeeded. If it fails, the program loads the model as usual."""
     global latest_reason
     latest_reason = reason = _failure_of(folder, source, share)
     outcome = f"not shared: {reason}" if reason else f"shared through {folder}"
@@ -28,11 +28,13 @@ def _failure_of(folder: str, source: str, share: Callable[[Store], None]) -> str
         with opened(folder) as store:
             try:
                 share(store)
-            except (OSError, StoreError):
+            except OSError:
                 raise
             except Exception as error:
                 reason = str(error) if isinstance(error, NotSharedError) else repr(error)
                 store.note_unshared(source, reason)
+                if isinstance(error, StoreError):
+                    raise
                 return reason
             store.note_shared(source)
     except StoreError as error:

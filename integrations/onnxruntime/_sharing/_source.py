@@ -1,8 +1,7 @@
-"""A model as the program gave it: the digests of its files, and a copy that cannot change."""
+"""A model's files as the program gave them: their digests, and a copy that cannot change."""
 
 from __future__ import annotations
 
-import io
 import os
 import re
 from contextlib import suppress
@@ -12,8 +11,9 @@ from typing import Any, BinaryIO
 from blake3 import blake3
 
 from inferpool.integrations.onnxruntime._protobuf import field, read_varint
-from inferpool.integrations.weights._errors import NotSharedError
-from inferpool.integrations.weights._memory import CHUNK_BYTES, digest_of_file, recall
+from inferpool.integrations.weights import _policy
+from inferpool.integrations.weights._digests import CHUNK_BYTES, digest_of_file, examine_cached
+from inferpool.integrations.weights._errors import NOT_ENCRYPTED, NotSharedError
 
 # A tensor names its file in this way wherever it is: in a subgraph, an attribute or a function.
 # A name that the search misses is missing from the copy too, and then the build fails.
@@ -32,7 +32,7 @@ def locations_in(data: bytes) -> set[str]:
     return found
 
 
-def survey(file: BinaryIO) -> dict[str, Any]:
+def scan_model(file: BinaryIO) -> dict[str, Any]:
     hasher, locations, tail = blake3(), set(), b""
     while chunk := file.read(CHUNK_BYTES):
         hasher.update(chunk)
@@ -42,20 +42,15 @@ def survey(file: BinaryIO) -> dict[str, Any]:
 
 
 class Source:
-    def __init__(self, model: str | bytes, data_folder: str | None, digests: Path) -> None:
-        self._model = model
-        if isinstance(model, str) and data_folder is not None:
-            raise NotSharedError("it has both a path and a folder for its external data")
-        if isinstance(model, str) and not os.path.isfile(model):  # noqa: PTH113
+    def __init__(self, model: str, digests: Path) -> None:
+        if not os.path.isfile(model):  # noqa: PTH113
             raise NotSharedError("it is not a regular file")
-        self._folder = Path(model).parent if isinstance(model, str) else Path(data_folder or ".")
+        self._model, self._folder = Path(model), Path(model).parent
         with self._open(_COPY) as file:
-            is_named_ort = isinstance(model, str) and model.lower().endswith(".ort")
-            if file.read(8)[4:] == b"ORTM" or is_named_ort:
+            if file.read(8)[4:] == b"ORTM" or model.lower().endswith(".ort"):
                 raise NotSharedError("it is in the .ort format")
             self.bytes = file.seek(0, os.SEEK_END)
-            file.seek(0)
-            found = recall(digests, file, survey) if isinstance(model, str) else survey(file)
+            found = examine_cached(digests, file, scan_model)
         self.digests: dict[str, str] = {_COPY: found["digest"]}
         for location in found["locations"]:
             # An older runtime would follow it from the copy, and store data that is not in the key.
@@ -63,11 +58,15 @@ class Source:
                 raise NotSharedError(f"it names data outside its folder ({location})")
         for location in filter(self._is_data_file, found["locations"]):
             with self._open(location) as file:
-                self.digests[location] = recall(digests, file, digest_of_file)
+                self.digests[location] = examine_cached(digests, file, digest_of_file)
                 self.bytes += file.seek(0, os.SEEK_END)
 
     def copy_to(self, folder: Path) -> Path:
         """Only a copy is certain to be what the digests say for the whole of a build."""
+        for name in self.digests:
+            with self._open(name) as file:
+                if not (_policy.is_on_a_disk(file.fileno()) or _policy.is_build_requested):
+                    raise NotSharedError(f"its file is not on a disk, {NOT_ENCRYPTED}")
         for name, digest in self.digests.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             hasher = blake3()
@@ -80,9 +79,8 @@ class Source:
         return folder / _COPY
 
     def _open(self, name: str) -> BinaryIO:
-        source = self._model if name == _COPY else str(self._folder / name)
         try:
-            return io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")
+            return (self._model if name == _COPY else self._folder / name).open("rb")
         except OSError as error:
             raise NotSharedError(f"{error.filename} cannot be read: {error.strerror}") from error
 
@@ -91,7 +89,6 @@ class Source:
         path = self._folder / location
         if not os.path.isfile(path):  # noqa: PTH113
             return False
-        homes = [self._folder.resolve()]
-        if isinstance(self._model, str):  # in Hugging Face's cache, both are links to one folder
-            homes.append(Path(self._model).resolve().parent)
+        # In Hugging Face's cache, the model and its data are both links into another folder.
+        homes = [self._folder.resolve(), self._model.resolve().parent]
         return location != _COPY and any(map(path.resolve().is_relative_to, homes))
