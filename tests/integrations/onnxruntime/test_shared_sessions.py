@@ -385,9 +385,8 @@ def test_random_operators_are_shared_until_set_seed_is_called(tmp_path):
     """
     env = {"INFERPOOL_ENABLE": "1", "INFERPOOL_VERBOSE": "1"}
     env["INFERPOOL_SHARE_WEIGHTS"] = str(tmp_path / "store")
-    before, after = run_python(source, saved(tmp_path, _with_noise()), env=env).stderr.splitlines()[
-        -2:
-    ]
+    lines = run_python(source, saved(tmp_path, _with_noise()), env=env).stderr.splitlines()
+    before, after = (line for line in lines if "the weights of" in line)
     assert "are shared" in before
     assert "set_seed" in after
 
@@ -397,7 +396,7 @@ def _if_true(nodes, outputs, weights=()):
     results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
     branch = helper.make_graph(nodes, "branch", [], results, weights)
     names = [f"{name} out" for name in outputs]
-    return helper.make_node("If", ["which"], names, then_branch=branch, else_branch=branch)
+    return helper.make_node("If", ["which"], names, "if", then_branch=branch, else_branch=branch)
 
 
 IF_INPUTS = {"x": TensorProto.FLOAT, "which": TensorProto.BOOL}
@@ -446,7 +445,7 @@ def test_nodes_run_in_the_same_order_in_subgraphs_too(tmp_path, is_optimized):
         events = json.loads(Path(session.end_profiling()).read_text())
         orders.append([each["name"] for each in events if each["name"].endswith("kernel_time")])
     assert why_not_shared() is None
-    assert (orders[0], len(orders[0])) == (orders[1], 9)
+    assert (orders[0], len(orders[0])) == (orders[1], 9), orders
 
 
 def _peak_of_a_run(session, feed):
