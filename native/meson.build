@@ -87,6 +87,7 @@ core_sources = files(
   'src/trace/log.c',
   'src/trace/notes.c',
   'src/trace/open_marks.c',
+  'src/trace/retention.c',
   'src/trace/sampler.c',
   'src/trace/survey.c',
   'src/trace/survey_schedule.c',

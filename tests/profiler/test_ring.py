@@ -1,5 +1,6 @@
 """The flight recorder: a file of bounded size that holds the end of the story."""
 
+import json
 import signal
 
 import numpy as np
@@ -80,3 +81,31 @@ def test_a_lost_segment_costs_no_more_than_its_side_of_the_ring(killed, tmp_path
 def test_a_cut_is_not_taken_for_the_kill(killed, tmp_path, size):
     (tmp_path / "cut").write_bytes(killed.read_bytes()[:size])
     assert report_of(tmp_path / "cut")["ending"] == "truncated"
+
+
+def test_only_the_latest_files_of_ended_processes_are_kept(tmp_path):
+    source = """
+        import ctypes, json
+
+        def worker(end):
+            if not (pid := os.fork()):
+                np.empty(MIB, "u1")
+                end()
+            os.waitpid(pid, os.WUNTRACED)
+            os.utime(f"run.ipool.{pid}", (next(seconds),) * 2)
+            return pid
+
+        seconds = iter(range(1, 100))
+        open("run.ipool.7", "w").write("notes")
+        os.utime("run.ipool.7", (1, 1))
+        running = worker(lambda: os.kill(os.getpid(), 19))
+        killed = [worker(lambda: os.kill(os.getpid(), 9)) for _ in range(20)]
+        exited = [worker(lambda: ctypes.CDLL(None).exit(0)) for _ in range(20)]
+        os.kill(running, 9)
+        print(json.dumps([7, running, *killed[-16:], *exited[-5:]]))
+    """
+    kept = json.loads(record(tmp_path, source, env={"INFERPOOL_TRACE_RING": "1MiB"}).stdout)
+    assert {file.name for file in tmp_path.glob("run.ipool*")} == {
+        "run.ipool",
+        *(f"run.ipool.{pid}" for pid in kept),
+    }
