@@ -4,6 +4,7 @@ import fcntl
 import multiprocessing
 import os
 import random
+import signal
 import struct
 import sys
 import threading
@@ -203,6 +204,22 @@ def test_the_file_is_private_and_goes_with_the_last_member(ledger):
     assert not ledger.exists()
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_groups_file_goes_when_any_process_joins_a_group(ledger, number):
+    source = """
+        import inferpool, os, subprocess, sys
+        inferpool.stats()
+        os.environ["INFERPOOL_GROUP"] = sys.argv[4]
+        subprocess.run([sys.executable, "-c", sys.argv[3]], check=True)
+        assert os.path.exists(sys.argv[1]), "it was removed while in use"
+        os.kill(os.getpid(), int(sys.argv[2]))
+    """
+    other = f"other-{os.getpid()}"
+    assert run_python(source, ledger, int(number), JOIN, other, check=False).returncode == -number
+    run_python(JOIN, env={"INFERPOOL_GROUP": other})
+    assert not ledger.exists()
+
+
 def test_there_is_no_group_unless_one_is_asked_for():
     assert run_python(JOIN, env={"INFERPOOL_LIMIT": "1GiB"}).stdout == "None\n"
     with pytest.raises(inferpool.ConfigError, match="only the default pool"):
@@ -216,7 +233,16 @@ def test_a_groups_name_cannot_be_a_path(name):
 
 
 def leave_behind(ledger):
-    run_python("import inferpool, os; inferpool.stats(); os._exit(0)")
+    """An unused ledger that no other test's process takes for abandoned: no slot was ever used."""
+    source = """
+        import inferpool, sys
+        inferpool.stats()
+        with open(sys.argv[1], "rb") as file:
+            print(file.read(16).hex(), file.seek(0, 2))
+    """
+    magic_and_version, size = run_python(source, ledger).stdout.split()
+    ledger.touch(0o600)
+    ledger.write_bytes(bytes.fromhex(magic_and_version).ljust(int(size), b"\0"))
     return ledger.open("r+b", buffering=0)
 
 

@@ -151,8 +151,10 @@ inferpool_status ledger_join(const char *name) {
     if (strcmp(name, group_name) != 0)
         leave();
     (void)snprintf(group_name, sizeof group_name, "%s", name);
-    if (*name && !mapped)
+    if (*name && !mapped) {
+        ledger_file_remove_abandoned();
         enter();
+    }
     inferpool_status status =
         *name && !mapped ? fail(INFERPOOL_ERROR_CONFIG, "%s", describe().text) : INFERPOOL_OK;
     mutex_unlock(&lock, LOCK_LEDGER);

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/os.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -15,6 +16,7 @@
 #define TEXT_OF(number) #number
 #define AS_TEXT(number) TEXT_OF(number)
 #define MOST_ATTEMPTS 8
+#define NAME_PREFIX "inferpool-%u-"
 
 /* Every process must choose alike, so no variable has a say. AWS Lambda has no /dev/shm. */
 static const char *folder(void) {
@@ -112,7 +114,8 @@ static const char *inspect(LedgerFile *file, bool *sound) {
 
 const char *ledger_file_open(LedgerFile *file, const char *name) {
     *file = (LedgerFile){.descriptor = -1};
-    (void)snprintf(file->path, sizeof file->path, "%s/inferpool-%u-%s", folder(), geteuid(), name);
+    (void)snprintf(file->path, sizeof file->path, "%s/" NAME_PREFIX "%s", folder(), geteuid(),
+                   name);
     const char *problem = NULL;
     for (int attempt = 0; attempt < MOST_ATTEMPTS && !problem; attempt++) {
         file->descriptor = open_path(file);
@@ -202,6 +205,42 @@ void ledger_file_close(LedgerFile *file) {
     if (ledger_file_health(file) == LEDGER_WHOLE && !is_locked(file, 0, 0))
         ledger_file_remove(file);
     close_descriptor(file);
+}
+
+/* A file with no slot used yet is one that its maker is about to join. */
+static bool is_abandoned(LedgerFile *file) {
+    struct stat status;
+    LedgerHeader header = {0};
+    if (fstat(file->descriptor, &status) != 0 || distrust(&status))
+        return false;
+    file->device = status.st_dev;
+    file->inode = status.st_ino;
+    return pread(file->descriptor, &header, sizeof header, 0) == sizeof header &&
+           header.magic == LEDGER_MAGIC && header.slots_used > 0 &&
+           header.slots_used <= LEDGER_SLOTS && !is_locked(file, 0, 0);
+}
+
+void ledger_file_remove_abandoned(void) {
+    char prefix[32];
+    size_t length = (size_t)snprintf(prefix, sizeof prefix, NAME_PREFIX, geteuid());
+    const char *place = folder();
+    DIR *listing = opendir(place);
+    if (!listing)
+        return;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        LedgerFile file = {0};
+        if (strncmp(entry->d_name, prefix, length) != 0 ||
+            (size_t)snprintf(file.path, sizeof file.path, "%s/%s", place, entry->d_name) >=
+                sizeof file.path)
+            continue;
+        file.descriptor = open_path(&file);
+        if (file.descriptor < 0)
+            continue;
+        if (is_abandoned(&file))
+            ledger_file_remove(&file);
+        close(file.descriptor);
+    }
+    closedir(listing);
 }
 
 void ledger_file_disown(LedgerFile *file) {

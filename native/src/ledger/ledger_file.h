@@ -34,6 +34,9 @@ bool ledger_file_slot_is_held(const LedgerFile *file, size_t slot);
 void ledger_file_remove(const LedgerFile *file);
 /* Gives the slot up. The last process to do so removes the file. */
 void ledger_file_close(LedgerFile *file);
+/* Removes this user's ledgers, of any group, that no living process holds. A process that a signal
+ * ends runs no code, so if it was the last member, its file waits for this. */
+void ledger_file_remove_abandoned(void);
 /* In a forked child, to which the slot does not belong. */
 void ledger_file_disown(LedgerFile *file);
 
