@@ -26,33 +26,33 @@ static size_t smaller(size_t one, size_t other) {
 
 OUT_OF_LINE static void *allocate_large(size_t size, const void *caller) {
     void *data = pooled_allocate(size, LEAD, false, caller);
-    return data ? data : next()->malloc(size);
+    return data ? data : NEXT_ALLOCATOR(malloc(size));
 }
 
 EXPORTED void *malloc(size_t size) {
-    return is_small(size) ? next()->malloc(size) : allocate_large(size, CALLER);
+    return is_small(size) ? NEXT_ALLOCATOR(malloc(size)) : allocate_large(size, CALLER);
 }
 
 OUT_OF_LINE static void *allocate_large_zeroed(size_t size, const void *caller) {
     void *data = pooled_allocate(size, LEAD, true, caller);
-    return data ? data : next()->calloc(size, 1);
+    return data ? data : NEXT_ALLOCATOR(calloc(size, 1));
 }
 
 EXPORTED void *calloc(size_t count, size_t item_size) {
     size_t size = 0;
     if (__builtin_mul_overflow(count, item_size, &size) || is_small(size)) {
-        return next()->calloc(count, item_size);
+        return NEXT_ALLOCATOR(calloc(count, item_size));
     }
     return allocate_large_zeroed(size, CALLER);
 }
 
 OUT_OF_LINE static void free_either(void *data) {
-    is_pooled(data) ? pooled_free(data) : next()->free(data);
+    is_pooled(data) ? pooled_free(data) : NEXT_ALLOCATOR(free(data));
 }
 
 EXPORTED void free(void *data) {
     if (__builtin_expect(!may_be_pooled(data), true)) {
-        next()->free(data);
+        NEXT_ALLOCATOR(free(data));
     } else if (data) {
         free_either(data);
     }
@@ -61,18 +61,18 @@ EXPORTED void free(void *data) {
 static void *move_into_pool(void *data, size_t size, const void *caller) {
     void *moved = pooled_allocate(size, LEAD, false, caller);
     if (!moved) {
-        return next()->realloc(data, size);
+        return NEXT_ALLOCATOR(realloc(data, size));
     }
     if (data) {
         memcpy(moved, data, smaller(size, next()->malloc_usable_size(data)));
-        next()->free(data);
+        NEXT_ALLOCATOR(free(data));
     }
     return moved;
 }
 
 static void *move_out_of_pool(void *data, size_t size) {
     size_t capacity = pooled_usable_size(data);
-    void *moved = next()->malloc(size);
+    void *moved = NEXT_ALLOCATOR(malloc(size));
     if (!moved) {
         return size <= capacity ? data : NULL;
     }
@@ -83,7 +83,8 @@ static void *move_out_of_pool(void *data, size_t size) {
 
 OUT_OF_LINE static void *reallocate_either(void *data, size_t size, const void *caller) {
     if (!is_pooled(data)) {
-        return is_small(size) ? next()->realloc(data, size) : move_into_pool(data, size, caller);
+        return is_small(size) ? NEXT_ALLOCATOR(realloc(data, size))
+                              : move_into_pool(data, size, caller);
     }
     if (size == 0) {
         pooled_free(data);
@@ -95,7 +96,7 @@ OUT_OF_LINE static void *reallocate_either(void *data, size_t size, const void *
 
 EXPORTED void *realloc(void *data, size_t size) {
     if (is_small(size) && !may_be_pooled(data)) {
-        return next()->realloc(data, size);
+        return NEXT_ALLOCATOR(realloc(data, size));
     }
     return reallocate_either(data, size, CALLER);
 }
@@ -112,18 +113,18 @@ static void *aligned_from_pool(size_t alignment, size_t size, const void *caller
 
 EXPORTED void *memalign(size_t alignment, size_t size) {
     void *data = aligned_from_pool(alignment, size, CALLER);
-    return data ? data : next()->memalign(alignment, size);
+    return data ? data : NEXT_ALLOCATOR(memalign(alignment, size));
 }
 
 EXPORTED void *aligned_alloc(size_t alignment, size_t size) {
     void *data = aligned_from_pool(alignment, size, CALLER);
-    return data ? data : next()->aligned_alloc(alignment, size);
+    return data ? data : NEXT_ALLOCATOR(aligned_alloc(alignment, size));
 }
 
 EXPORTED int posix_memalign(void **result, size_t alignment, size_t size) {
     void *data = alignment < sizeof data ? NULL : aligned_from_pool(alignment, size, CALLER);
     if (!data) {
-        return next()->posix_memalign(result, alignment, size);
+        return NEXT_ALLOCATOR(posix_memalign(result, alignment, size));
     }
     *result = data;
     return 0;
@@ -131,12 +132,12 @@ EXPORTED int posix_memalign(void **result, size_t alignment, size_t size) {
 
 EXPORTED void *valloc(size_t size) {
     void *data = aligned_from_pool((size_t)getpagesize(), size, CALLER);
-    return data ? data : next()->valloc(size);
+    return data ? data : NEXT_ALLOCATOR(valloc(size));
 }
 
 /* A size that overflows comes out as 0. */
 EXPORTED void *pvalloc(size_t size) {
     size_t page = (size_t)getpagesize();
     void *data = aligned_from_pool(page, (size + page - 1) & -page, CALLER);
-    return data ? data : next()->pvalloc(size);
+    return data ? data : NEXT_ALLOCATOR(pvalloc(size));
 }

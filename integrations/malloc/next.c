@@ -9,6 +9,8 @@ void __libc_free(void *data);
 /* These serve dlsym, which allocates before glibc 2.34. */
 Allocator next_allocator = {.malloc = __libc_malloc, .free = __libc_free, .calloc = __libc_calloc};
 
+_Thread_local __attribute__((tls_model("initial-exec"))) volatile bool is_in_next;
+
 #define FIND(name) .name = dlsym(RTLD_NEXT, #name)
 
 void next_find(void) {

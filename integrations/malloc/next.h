@@ -32,4 +32,20 @@ static inline const Allocator *next(void) {
     return &next_allocator;
 }
 
+/* Whether this thread is in a call of the next allocator's, and so may hold its locks. */
+extern __attribute__((visibility("hidden"),
+                      tls_model("initial-exec"))) _Thread_local volatile bool is_in_next;
+
+static inline void next_leave(const bool *unused) {
+    (void)unused;
+    is_in_next = false;
+}
+
+/* Calls one of the next allocator's functions that take its locks. */
+#define NEXT_ALLOCATOR(call)                                                                       \
+    ({                                                                                             \
+        __attribute__((cleanup(next_leave))) bool entered = is_in_next = true;                     \
+        next()->call;                                                                              \
+    })
+
 #endif

@@ -1,12 +1,14 @@
 /* The calls that a program would find changed by the pool's threads and locks. */
 #include "inferpool_host.h"
 #include "libc.h"
+#include "next.h"
 #include "pool/interruptions.h"
 #include "pooled.h"
 
 #include <dlfcn.h>
 #include <grp.h>
 #include <limits.h>
+#include <link.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -46,6 +48,40 @@ bool inferpool_private_malloc_before_fork(void) {
 void inferpool_private_malloc_after_fork(bool in_child) {
     in_child ? _IO_list_resetlock() : _IO_list_unlock();
     pooled_resume();
+}
+
+/* From glibc 2.34 on: a fork that takes no lock and runs no handler, and whether fork locks. */
+extern pid_t _Fork(void) __attribute__((weak, visibility("default")));
+extern char __libc_single_threaded __attribute__((weak, visibility("default")));
+
+/* Once a thread has been started, as the pool's is, glibc's fork takes malloc's locks. A signal
+ * handler that has interrupted malloc would then wait for its own thread. */
+EXPORTED pid_t fork(void) {
+    return is_in_next && _Fork && !__libc_single_threaded ? _Fork() : NEXT(fork)();
+}
+
+/* Starting a thread waits for any dlopen under way, and that waits for dl_iterate_phdr to return.
+ * So the core's threads are not started from one of its callbacks, but afterwards. */
+static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
+    bool is_under_way, has_put_off_thread;
+} iteration;
+
+bool inferpool_private_malloc_puts_off_thread(void) {
+    iteration.has_put_off_thread |= iteration.is_under_way;
+    return iteration.is_under_way;
+}
+
+EXPORTED int dl_iterate_phdr(int (*callback)(struct dl_phdr_info *, size_t, void *), void *data) {
+    bool is_nested = iteration.is_under_way;
+    iteration.is_under_way = true;
+    int result = NEXT(dl_iterate_phdr)(callback, data);
+    iteration.is_under_way = is_nested;
+    if (!is_nested && iteration.has_put_off_thread && pooled_pause()) {
+        iteration.has_put_off_thread = false;
+        inferpool_private_start_threads();
+        pooled_resume();
+    }
+    return result;
 }
 
 #define WITHOUT_POOL_THREADS(name, parameters, arguments)                                          \

@@ -22,6 +22,11 @@ void inferpool_private_guard_forks(void);
 bool inferpool_private_stop_threads(void);
 void inferpool_private_resume_threads(void);
 
+/* True if this thread must not start or wait for another just now. The malloc library defines it,
+ * so it is null without that, and calls inferpool_private_start_threads once the time is over. */
+__attribute__((weak)) bool inferpool_private_malloc_puts_off_thread(void);
+void inferpool_private_start_threads(void);
+
 /* Whether this thread is in a large malloc that was called from the library that holds `code`.
  * The malloc library defines it, so it is null without that. */
 __attribute__((weak)) bool inferpool_private_malloc_is_serving(const void *code);

@@ -30,3 +30,25 @@ PROGRAM = """
 def test_a_long_trim_waits_until_the_program_sleeps(size, count, nap, trimmed):
     done = run_python(PROGRAM, size, count, nap, env={"OPENBLAS_NUM_THREADS": "1"})
     assert done.stdout.split() == [str(trimmed)]
+
+
+@pytest.mark.parametrize("ring", ["none", "1MiB"])
+def test_a_recording_does_not_count_as_the_programs_work(ring, tmp_path):
+    source = """
+        import time
+        import inferpool, psutil
+
+        documents = [b"x" * 12_000 for _ in range(20_000)]
+        del documents[::2]
+        own = psutil.Process()
+        before = own.memory_info().rss
+        inferpool.default_pool().empty(1 << 20, "uint8")
+        for _ in range(8):
+            time.sleep(1.5)
+            if before - own.memory_info().rss > 30_000_000:
+                break
+        else:
+            raise SystemExit("libc's heap was not trimmed")
+    """
+    recorded = {"INFERPOOL_TRACE": str(tmp_path / "run.ipool"), "INFERPOOL_TRACE_RING": ring}
+    run_python(source, env=recorded | {"INFERPOOL_RELEASE_AFTER": "40ms"})

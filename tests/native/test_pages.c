@@ -117,6 +117,28 @@ static void outputs_that_are_written_late_get_cached_frames_again(void) {
     finish(pool);
 }
 
+/* Returns what the pool released when the temporary was freed. */
+static size_t fill_output_after_temporary(inferpool_pool *pool, bool writes_early) {
+    char *output = writes_early ? allocate_touched(pool, 48 * MIB) : allocate(pool, 48 * MIB);
+    char *temporary = allocate_touched(pool, 64 * MIB);
+    size_t before = stats_of(pool).released_bytes;
+    inferpool_free(pool, temporary);
+    size_t released = stats_of(pool).released_bytes - before;
+    inferpool_free(pool, memset(output, 1, 48 * MIB));
+    return released;
+}
+
+static void a_temporary_makes_way_for_an_unwritten_block_but_only_in_the_first_round(void) {
+    inferpool_pool *pool = POOL("release_after", "1h");
+    EXPECT(fill_output_after_temporary(pool, false) == 48 * MIB);
+    for (int round = 0; round < 3; round++)
+        EXPECT(fill_output_after_temporary(pool, false) == 0);
+    finish(pool);
+    pool = POOL("release_after", "1h");
+    EXPECT(fill_output_after_temporary(pool, true) == 0);
+    finish(pool);
+}
+
 typedef void (*Setter)(char *block, size_t size);
 
 static void forbid_access(char *block, size_t size) {
@@ -199,6 +221,7 @@ int main(void) {
     RUN(dense_blocks_earn_huge_pages);
     RUN(a_great_size_earns_them_for_one_block_at_a_time);
     RUN(outputs_that_are_written_late_get_cached_frames_again);
+    RUN(a_temporary_makes_way_for_an_unwritten_block_but_only_in_the_first_round);
     RUN(what_was_set_on_a_block_does_not_reach_the_next);
     RUN(a_great_block_is_ordinary_whatever_was_there_before);
     RUN(nor_does_what_was_set_on_the_part_that_a_block_gives_up);

@@ -4,6 +4,7 @@
 #include "base/cancellation.h"
 #include "base/machine.h"
 #include "base/os.h"
+#include "inferpool_host.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -14,6 +15,9 @@
 
 static pid_t noted_id;
 static atomic_size_t own_threads;
+static struct {
+    _Atomic uint64_t cpu_ns, wake_ups, faults;
+} own_activity;
 
 ProcessMemory process_memory(void) {
     char text[160], *next = text;
@@ -58,11 +62,21 @@ static Activity activity_of(int who, clockid_t clock) {
                       (uint64_t)(usage.ru_minflt + usage.ru_majflt)};
 }
 
-Activity process_others_activity(void) {
-    Activity own = activity_of(RUSAGE_THREAD, CLOCK_THREAD_CPUTIME_ID);
+void process_note_own_activity(void) {
+    static _Thread_local Activity noted;
+    Activity now = activity_of(RUSAGE_THREAD, CLOCK_THREAD_CPUTIME_ID);
+    own_activity.cpu_ns += now.cpu_ns - noted.cpu_ns;
+    own_activity.wake_ups += now.wake_ups - noted.wake_ups;
+    own_activity.faults += now.faults - noted.faults;
+    noted = now;
+}
+
+Activity process_program_activity(void) {
+    process_note_own_activity();
     Activity all = activity_of(RUSAGE_SELF, CLOCK_PROCESS_CPUTIME_ID);
-    return (Activity){excess_over(all.cpu_ns, own.cpu_ns), excess_over(all.wake_ups, own.wake_ups),
-                      excess_over(all.faults, own.faults)};
+    return (Activity){excess_over(all.cpu_ns, own_activity.cpu_ns),
+                      excess_over(all.wake_ups, own_activity.wake_ups),
+                      excess_over(all.faults, own_activity.faults)};
 }
 
 static size_t count_threads(bool *first_has_ended) {
@@ -80,6 +94,10 @@ size_t process_thread_count(void) {
     return count_threads(&ignored);
 }
 
+bool process_may_start_thread(void) {
+    return !inferpool_private_malloc_puts_off_thread || !inferpool_private_malloc_puts_off_thread();
+}
+
 void process_count_own_thread(bool begins) {
     own_threads += begins ? 1 : (size_t)-1;
 }
@@ -94,6 +112,7 @@ bool process_has_only_own_threads(void) {
 void process_note_id(void) {
     noted_id = getpid();
     own_threads = 0;
+    own_activity.cpu_ns = own_activity.wake_ups = own_activity.faults = 0;
 }
 
 bool process_skipped_fork_handlers(void) {

@@ -29,10 +29,17 @@ typedef struct Activity {
     uint64_t cpu_ns, wake_ups, faults;
 } Activity;
 
-/* Of all threads but the caller, so far. */
-Activity process_others_activity(void);
+/* These two are for the core's own threads. */
+
+/* Has what the calling thread has done so far left out of process_program_activity. */
+void process_note_own_activity(void);
+/* What the program's threads have done so far. */
+Activity process_program_activity(void);
+
 /* 0 if it cannot be told. */
 size_t process_thread_count(void);
+/* False where starting a thread could deadlock. The malloc library then asks again later. */
+bool process_may_start_thread(void);
 /* Each of the core's threads calls this as it begins and as it ends. */
 void process_count_own_thread(bool begins);
 /* A program ends with its last thread, so the core's must then end too. */

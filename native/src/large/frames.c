@@ -52,6 +52,10 @@ bool frames_charge(Frames *frames, Credit *credit, size_t bytes) {
     if (!budget_spend(frames->budget, credit, bytes))
         return false;
     frames->resident += bytes;
+    /* Growth below the mark takes back memory that was given up, which shows that it is needed. */
+    bool is_new_high = frames->resident >= frames->high_water;
+    frames->growth_to_check = is_new_high ? frames->growth_to_check + bytes : 0;
+    frames->high_water = larger(frames->high_water, frames->resident);
     return true;
 }
 

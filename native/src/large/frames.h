@@ -15,6 +15,8 @@ typedef struct Frames {
     LargeLocks locks;
     Budget *budget;
     size_t resident;
+    size_t high_water; /* of `resident`, since the release thread last gave memory back */
+    atomic_size_t growth_to_check; /* what has raised that mark: see frames_evict_for_unwritten */
     size_t prealloc;
     bool huge_pages, move_pages;
     bool always_huge;     /* for every frame that is not split */

@@ -62,7 +62,9 @@ inferpool_status large_check(LargeHeap *heap);
 bool large_tick(LargeHeap *heap);
 /* Releases cached frames, and returns how many bytes. */
 size_t large_evict(LargeHeap *heap, size_t bytes);
-/* The same in steps, between which other threads can get frames. */
+/* Takes the locks for frames_evict_for_unwritten. */
+void large_evict_for_unwritten(LargeHeap *heap);
+/* Like large_evict, but in steps, between which other threads can get frames. */
 size_t large_evict_in_steps(LargeHeap *heap, size_t bytes);
 
 static inline bool large_owns(const LargeHeap *heap, uintptr_t address) {

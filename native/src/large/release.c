@@ -1,7 +1,11 @@
 #include "large/release.h"
 
+#include "large/canary.h"
+
 /* A huge page that is partly in use is split only if an eighth of it or more can be released. */
 #define WORTH_SPLITTING_SHARE 8
+/* Less unwritten memory than this is not worth the page faults of an eviction. */
+#define UNWRITTEN_MIN ((size_t)16 << 20)
 
 /* Releases the top of a run of unused frames, for `bytes` or until only `keep` would be left. */
 static size_t release_top(Frames *frames, Region *region, BitRun run, size_t bytes, size_t keep) {
@@ -29,6 +33,27 @@ size_t frames_evict_cached(Frames *frames, size_t bytes, size_t keep) {
         }
     }
     return released;
+}
+
+static size_t unwritten_bytes(const Frames *frames, size_t enough) {
+    size_t unwritten = 0;
+    FOR_EACH_REGION (region, frames)
+        for (size_t index = region->writable; index-- > 0 && unwritten < enough;)
+            if (bit_get(region->whole, index) && bit_get(region->pristine, index) &&
+                bit_get(region->occupied, index) &&
+                !canary_is_written(canary_within(frame_start(region, index), machine.frame)))
+                unwritten += machine.frame;
+    return smaller(unwritten, enough);
+}
+
+void frames_evict_for_unwritten(Frames *frames) {
+    if (!frames_cached_count(frames))
+        return;
+    size_t unwritten = unwritten_bytes(frames, frames->growth_to_check);
+    if (unwritten < UNWRITTEN_MIN)
+        unwritten = 0;
+    frames->growth_to_check =
+        excess_over(unwritten, frames_evict_cached(frames, unwritten, frames->prealloc));
 }
 
 /* The kernel does not split a huge page that two processes map, and charges all of it for as long

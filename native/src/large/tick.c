@@ -14,8 +14,11 @@ bool large_tick(LargeHeap *heap) {
     free_lists_clear(heap);
     bool waiting = frames_age(&heap->frames);
     heap->ticks++;
+    size_t resident = heap->frames.resident;
     for (ReleaseCursor cursor = {0, SIZE_MAX}; frames_release_idle(&heap->frames, &cursor);)
         let_others_in(heap);
+    if (!waiting || heap->frames.resident < resident)
+        heap->frames.high_water = heap->frames.resident;
     large_tidy(heap);
     large_unlock(heap);
     return waiting;
@@ -27,6 +30,15 @@ size_t large_evict(LargeHeap *heap, size_t bytes) {
     size_t released = frames_evict_cached(&heap->frames, bytes, heap->frames.prealloc);
     large_unlock(heap);
     return released;
+}
+
+void large_evict_for_unwritten(LargeHeap *heap) {
+    if (!peek(&heap->frames.growth_to_check))
+        return;
+    large_lock_yielding(heap);
+    free_lists_free_idle(heap);
+    frames_evict_for_unwritten(&heap->frames);
+    large_unlock(heap);
 }
 
 size_t large_evict_in_steps(LargeHeap *heap, size_t bytes) {

@@ -162,8 +162,7 @@ static inferpool_status place_and_back(inferpool_pool *pool, Allocation *allocat
 static void offset_growth(inferpool_pool *pool, const Allocation *allocation) {
     size_t grown = allocation->made.grown;
     pool_exchange_cache(pool, grown, allocation->shard);
-    bool replaceable = allocation->spec.size < ALWAYS_MAPPED_BYTES;
-    libc_trim_on_growth(replaceable ? grown : 0, peek(&pool->budget.charged));
+    libc_trim_on_growth(grown, peek(&pool->budget.charged));
     outside_needs_polling(pool) ? release_thread_wake_for(pool) : release_thread_watch(pool);
 }
 

@@ -16,8 +16,11 @@ static bool free_under_both_locks(inferpool_pool *pool, uintptr_t address) {
         fork_shared_includes(pool, block) ? fork_shared_free(pool, block)
                                           : large_free(&pool->large, block);
         pool_cap_large_cache(pool, freed);
-        if (freed.size >= ALWAYS_MAPPED_BYTES)
+        if (freed.size >= ALWAYS_MAPPED_BYTES) {
             large_yield_to_rlimits(&pool->large);
+            if (pool_cache_gives_way(pool))
+                frames_evict_for_unwritten(&pool->large.frames);
+        }
     }
     large_unlock(&pool->large);
     return live;

@@ -1,6 +1,7 @@
 /* What the package's integrations tell the pool, beyond blocks. */
 #include "base/cancellation.h"
 #include "inferpool_host.h"
+#include "inferpool_trace.h"
 #include "pool/cache.h"
 #include "pool/default.h"
 #include "pool/libc_trim.h"
@@ -29,10 +30,12 @@ static void trim_once_settled(inferpool_pool *pool, bool or_on_growth) {
 }
 
 void inferpool_private_model_loading(inferpool_pool *pool) {
+    libc_trim_set_loading(true);
     trim_once_settled(pool, false);
 }
 
 void inferpool_private_model_loaded(inferpool_pool *pool) {
+    libc_trim_set_loading(false);
     trim_once_settled(pool, os_now_ns() >= swapping_until_ns);
 }
 
@@ -65,6 +68,14 @@ inferpool_status inferpool_private_default_for_malloc(inferpool_pool **pool) {
     TRY(pool_find_default(false, pool));
     leave_unwatched(*pool, ORDINARY_MALLOC_BYTES);
     return INFERPOOL_OK;
+}
+
+void inferpool_private_start_threads(void) {
+    KEEP_ERRNO();
+    inferpool_private_trace_resume();
+    inferpool_pool *pool;
+    if (pool_find_default(false, &pool) == INFERPOOL_OK)
+        release_thread_watch(pool);
 }
 
 inferpool_status inferpool_private_publish_to(inferpool_pool *pool, const char *folder) {

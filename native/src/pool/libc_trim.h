@@ -10,14 +10,16 @@
 
 /* With no lock held. */
 
+/* Says whether the calling thread is loading a model. */
+void libc_trim_set_loading(bool loading);
 /* For a thread that loads or drops a model: has the release thread trim at that time, and not
  * before. With `or_on_growth` the trim comes sooner if a pool grows, when what libc holds would add
  * to the peak.
  */
 void libc_trim_put_off(uint64_t until_ns, bool or_on_growth);
-/* When a pool has grown to `pooled` bytes, or before a fork. Without the pool, `replaceable` of the
- * new bytes could have come from what the program has freed in libc's heap. */
-void libc_trim_on_growth(size_t replaceable, size_t pooled);
+/* When a pool has grown by `grown` bytes to `pooled`, or with zeros before a fork. Without the
+ * pool, those bytes could have come from what the program has freed in libc's heap. */
+void libc_trim_on_growth(size_t grown, size_t pooled);
 
 /* For the release thread. */
 

@@ -33,7 +33,7 @@ void outside_forget(void) {
 }
 
 static bool gives_way(const inferpool_pool *pool) {
-    return pool->watched && pool->settings.release_after_ns != UNBOUNDED;
+    return pool->watched && pool_cache_gives_way(pool);
 }
 
 static Totals add_up(void) {
@@ -71,7 +71,7 @@ static size_t next_allowed(Totals now, size_t resident) {
 /* Reading takes a file descriptor, which the program may be counting on, so only growth is read.
  * A kernel that counts no faults is read each time. */
 static bool may_have_grown(void) {
-    uint64_t faults = process_others_activity().faults;
+    uint64_t faults = process_program_activity().faults;
     if (faults && faults < last.faults + FAULTS_BETWEEN_READINGS)
         return false;
     last.faults = faults;
@@ -114,6 +114,10 @@ uint64_t outside_poll(uint64_t now) {
         outside_forget();
         return NEVER;
     }
+    if (add_up().cached >= OUTSIDE_TOLERANCE_MIN)
+        FOR_EACH_POOL (pool)
+            if (gives_way(pool))
+                large_evict_for_unwritten(&pool->large);
     if (hold_process_down(add_up()))
         return now + POLL_WHILE_GROWING;
     uint64_t gap = larger(polled, last.resident) / POLL_SHARE / FASTEST_BYTES_PER_NS;

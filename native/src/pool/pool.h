@@ -78,6 +78,12 @@ static inline void pool_choose_path(inferpool_pool *pool) {
                             pool->abandoned || pool->refusal_countdown;
 }
 
+/* Whether the cache goes when the process grows beside it. Call under a lock that guards the
+ * settings. */
+static inline bool pool_cache_gives_way(const inferpool_pool *pool) {
+    return pool->settings.release_after_ns != UNBOUNDED;
+}
+
 /* Whether each free has to look at the cache. */
 static inline bool pool_is_capped(const inferpool_pool *pool) {
     return peek(&pool->cache_cap) != UNBOUNDED || budget_excess(&pool->budget);

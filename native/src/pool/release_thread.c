@@ -108,6 +108,8 @@ static bool start_thread(void) {
 }
 
 void release_thread_wake_for(inferpool_pool *pool) {
+    if (!process_may_start_thread())
+        return;
     DEFER_CANCELLATION();
     bool failed_to_start = false;
     mutex_lock(&release_thread.lock, LOCK_RELEASE_THREAD);

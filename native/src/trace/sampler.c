@@ -31,6 +31,7 @@ static void *sample(void *unused) {
     uint64_t next_thread_count = os_now_ns() + THREAD_COUNT_GAP;
     for (uint64_t rest_ns = SAMPLE_INTERVAL; rest_ns;) {
         const struct timespec rest = {0, (long)rest_ns};
+        process_note_own_activity();
         syscall(SYS_futex, &sampler.stopping, FUTEX_WAIT_PRIVATE, 0, &rest, NULL, 0);
         rest_ns = sampler.stopping ? 0 : sampler.tick();
         if (rest_ns && os_now_ns() >= next_thread_count) {

@@ -47,7 +47,7 @@ static bool has_slept_for_a_second(uint64_t now) {
     static uint64_t since_ns, cpu_ns;
     if (now < since_ns + SECOND)
         return false;
-    uint64_t used = process_others_activity().cpu_ns;
+    uint64_t used = process_program_activity().cpu_ns;
     bool slept = used <= cpu_ns + ASLEEP_CPU_NS && now < since_ns + 2 * SECOND;
     since_ns = now;
     cpu_ns = used;

@@ -13,6 +13,7 @@
 #include "trace/log.h"
 #include "trace/notes.h"
 #include "trace/open_marks.h"
+#include "trace/retention.h"
 #include "trace/sampler.h"
 #include "trace/survey_schedule.h"
 
@@ -93,6 +94,8 @@ static bool is_writable(size_t allocated) {
 }
 
 static void begin_file(int descriptor, bool is_sibling, size_t allocated) {
+    if (recorder.size.ring)
+        retention_prune(recorder.path);
     cgroup_locate(&recorder.group);
     FileHeader header = {.parent_pid = (uint32_t)recorder.parent_pid,
                          .is_sibling = is_sibling,
@@ -145,7 +148,7 @@ static uint64_t tick(void) {
 }
 
 void inferpool_private_trace_resume(void) {
-    if (sampler_is_due && atomic_exchange(&sampler_is_due, false))
+    if (sampler_is_due && process_may_start_thread() && atomic_exchange(&sampler_is_due, false))
         sampler_start(tick);
 }
 

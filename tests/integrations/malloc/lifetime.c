@@ -5,12 +5,14 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <limits.h>
+#include <link.h>
 #include <malloc.h>
 #include <nss.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 
@@ -214,6 +216,58 @@ static void start_a_worker(int number) {
 CASE(a_signal_handler_forks) {
     if (pool_if_preloaded())
         allocate_until_interrupted(start_a_worker, 40);
+}
+
+/* Before glibc 2.34 there is no fork that takes no locks. */
+CASE(a_signal_handler_forks_amid_small_blocks) {
+    if (!pool_if_preloaded() || !dlsym(RTLD_DEFAULT, "_Fork"))
+        return;
+    start_release_thread();
+    EXPECT(signal(SIGALRM, start_a_worker) != SIG_ERR);
+    for (size_t step = 0; signals_handled < 40;) {
+        int handled = signals_handled;
+        setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {0, 200}}, NULL);
+        while (signals_handled == handled)
+            free(malloc(2 * KIB + step++ % 50 * 64));
+    }
+}
+
+static atomic_int loader_id;
+
+static void *load_a_library(void *unused) {
+    loader_id = (int)syscall(SYS_gettid);
+    EXPECT(dlopen("libm.so.6", RTLD_NOW));
+    return unused;
+}
+
+static bool waits_for_a_lock(int thread) {
+    char path[64], text[16] = "";
+    snprintf(path, sizeof path, "/proc/self/task/%d/syscall", thread);
+    int file = open(path, O_RDONLY);
+    bool waits = read(file, text, sizeof text - 1) > 0 && atoi(text) == SYS_futex;
+    close(file);
+    return waits;
+}
+
+static int allocate_during_a_dlopen(struct dl_phdr_info *object, size_t size, void *loader) {
+    (void)object, (void)size;
+    EXPECT(pthread_create(loader, NULL, load_a_library, NULL) == 0);
+    for (int polls = 0; polls < 2000 && !(loader_id && waits_for_a_lock(loader_id)); polls++)
+        usleep(1000);
+    use_a_block(40 * MIB);
+    return 1;
+}
+
+/* The dlopen waits for the callback to return, and holds a lock that starting a thread needs. */
+CASE(a_callback_of_dl_iterate_phdr_allocates) {
+    pthread_t loader;
+    dl_iterate_phdr(allocate_during_a_dlopen, &loader);
+    pthread_join(loader, NULL);
+    for (bool cached = pool_if_preloaded(); cached; usleep(10000)) {
+        inferpool_stats stats = {.struct_size = sizeof stats};
+        POOL_CALL(inferpool_get_stats)(pool_if_preloaded(), &stats, NULL, 0);
+        cached = stats.resident_bytes > 4 * MIB;
+    }
 }
 
 static void *read_long_lines(void *unused) {
