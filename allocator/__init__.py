@@ -1,7 +1,6 @@
 """A CPU memory pool for inference runtimes."""
 
-from importlib import import_module as _import_module
-from typing import TYPE_CHECKING
+TYPE_CHECKING = False  # start-up imports this package, and must not import `typing`
 
 __all__ = [
     "CapacityError",
@@ -75,6 +74,7 @@ else:
     def __getattr__(name: str) -> object:
         for module, names in _NAMES_BY_MODULE.items():
             if name in names:
-                value = globals()[name] = getattr(_import_module(f"inferpool.{module}"), name)
+                home = __import__(f"inferpool.{module}", fromlist=[name])
+                value = globals()[name] = getattr(home, name)
                 return value
         raise AttributeError(f"module 'inferpool' has no attribute {name!r}")

@@ -6,11 +6,12 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from inferpool._core_settings import inherited
 from inferpool._errors import ConfigError
 from inferpool._ffi import ffi, lib
 from inferpool._native import check_status
 from inferpool._new_tensor import new_registry, new_tensor
-from inferpool._settings import Settings, Size, as_c_pairs, for_another_process, inherited
+from inferpool._settings import Settings, Size, as_c_pairs, for_another_process
 from inferpool._stats import Stats, read_stats
 from inferpool._workers import hand_down
 

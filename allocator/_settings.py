@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypedDict
 
+from inferpool._core_settings import parse_switch, read_settings, tidy
 from inferpool._errors import ConfigError
 from inferpool._ffi import ffi, lib
-from inferpool._native import check_status, text_of
+from inferpool._native import check_status
 
 Size = int | float | str
 
@@ -43,10 +44,6 @@ class EffectiveSetting(NamedTuple):
     source: str
 
 
-# What a worker's parent had configured, until the worker makes its default pool.
-inherited: dict[str, str] = {}
-
-
 def _encode(name: str, value: object) -> bytes:
     text = "default" if value is None else str(value)
     if "\0" in text:
@@ -78,29 +75,9 @@ def parse_size(label: str, size: Size) -> int:
     return int(parsed[0])
 
 
-def parse_switch(text: str) -> bool | None:
-    """Whether tidied text says on or off, or None if it says neither."""
-    on = ffi.new("bool *")
-    return bool(on[0]) if lib.inferpool_private_parse_switch(os.fsencode(text), on) else None
-
-
-def tidy(text: str) -> str:
-    """The text without the spaces and quotes around it."""
-    raw = os.fsencode(text)
-    tidied = ffi.new("char[]", len(raw) + 1)
-    lib.inferpool_private_tidy(raw, tidied, len(tidied))
-    return os.fsdecode(ffi.string(tidied))
-
-
 def effective_settings() -> list[EffectiveSetting]:
     """The default pool's settings, or those that it would have if it were made now."""
-    entries = ffi.new("inferpool_private_setting[]", lib.INFERPOOL_PRIVATE_SETTING_COUNT)
-    check_status(lib.inferpool_private_get_settings(entries))
-    found = [EffectiveSetting(*map(text_of, (e.name, e.value, e.source))) for e in entries]
-    return [
-        EffectiveSetting(s.name, inherited[s.name], "argument") if s.name in inherited else s
-        for s in found
-    ]
+    return [EffectiveSetting(name, *rest) for name, rest in read_settings().items()]
 
 
 def effective_setting(name: str) -> EffectiveSetting:

@@ -14,7 +14,9 @@ from typing import Any
 
 Adopt = Callable[[Any], None]
 
-# The worker may be another Python, or not have its sys.path yet, and must start all the same.
+# An expression for `eval`, since a pickle cannot make an import conditional. docs/settings.md
+# promises that a worker whose Python lacks inferpool runs as usual, and a plain reference to
+# `receive` would kill it while it unpickles. So it would a worker that has no sys.path yet.
 _RECEIVE = (
     "getattr(find_spec('inferpool'), 'origin', None)"
     " and import_module('inferpool._workers').receive(parcel)"

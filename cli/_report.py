@@ -9,8 +9,9 @@ from pathlib import Path
 
 import click
 
+from inferpool._core_settings import tidy
 from inferpool._errors import ConfigError
-from inferpool._settings import parse_size, tidy
+from inferpool._settings import parse_size
 from inferpool._units import format_size
 from inferpool.profiler._diff import compare, load_summary, render_diff, summarize
 from inferpool.profiler._export import export_lines

@@ -6,7 +6,8 @@ import os
 
 import click
 
-from inferpool._settings import parse_switch, tidy, validate
+from inferpool._core_settings import parse_switch, tidy
+from inferpool._settings import validate
 from inferpool.cli._launch import malloc_variables, replace_process
 from inferpool.integrations._runtimes import parse_enable
 

@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 
 import click
 
+from inferpool._core_settings import tidy
 from inferpool._errors import ConfigError
 from inferpool._pool import configure
-from inferpool._settings import parse_size, tidy
+from inferpool._settings import parse_size
 from inferpool._units import format_size
 from inferpool.integrations._activation import install
 from inferpool.integrations.weights import _outcomes, _policy, _settings

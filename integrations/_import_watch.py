@@ -1,34 +1,38 @@
-"""Calling back right after a module has been imported, without importing it."""
+"""Calling back right after a module has been imported, without importing it.
 
-from __future__ import annotations
+Start-up uses this, so it imports no standard module.
+"""
 
-import importlib.util
 import sys
 from _thread import get_ident
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Collection, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
 
 
 class _NotifyingLoader:
     """Stands in for a module's loader until the module runs, with only the methods that it has."""
 
-    _spec: Any
-    _loader: Any
-    _on_import: Callable[[str], None]
+    _spec: "Any"
+    _loader: "Any"
+    _on_import: "Callable[[str], None]"
 
-    def __init__(self, spec: ModuleSpec, on_import: Callable[[str], None]) -> None:
+    def __init__(self, spec: "ModuleSpec", on_import: "Callable[[str], None]") -> None:
         vars(self).update(_spec=spec, _loader=spec.loader, _on_import=on_import)
 
     @property  # type: ignore[misc]
-    def __class__(self) -> Any:
+    def __class__(self) -> "Any":
         return self._loader.__class__  # for `isinstance`
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         found = getattr(object.__getattribute__(self, "_loader"), name)
-        return partial(self._load, found) if name in ("exec_module", "load_module") else found
+        if name in ("exec_module", "load_module"):
+            return lambda *arguments, **named: self._load(found, *arguments, **named)
+        return found
 
     def __setattr__(self, name: str, value: object) -> None:
         # A hook that replaces a method calls the one it read from here, so it stays out here.
@@ -46,10 +50,10 @@ class _NotifyingLoader:
     def __repr__(self) -> str:
         return repr(self._loader)
 
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: object) -> "tuple[Any, ...]":
         return next, (iter([self._loader]),)  # a copy is the real loader
 
-    def _load(self, method: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    def _load(self, method: "Callable[..., Any]", *arguments: "Any", **named: "Any") -> "Any":
         # The module, and whatever inspects it later, sees only its real loader.
         if self._spec.loader is self:
             self._spec.loader = self._loader
@@ -64,7 +68,7 @@ class _NotifyingLoader:
 
 def _is_lazy(module: object) -> bool:
     """Whether LazyLoader made it and it is still untouched: reading any attribute would run it."""
-    return type(module) is getattr(importlib.util, "_LazyModule", None)
+    return type(module) is getattr(sys.modules.get("importlib.util"), "_LazyModule", None)
 
 
 def has_run(name: str) -> bool:
@@ -78,25 +82,29 @@ def has_run(name: str) -> bool:
 
 
 def is_installed(name: str) -> bool:
-    return sys.modules.get(name) is not None or importlib.util.find_spec(name) is not None
+    if name in sys.modules:
+        return sys.modules[name] is not None
+    return any(_ask(finder, name, None, None) for finder in list(sys.meta_path))
 
 
 def _ask(
-    finder: Any, name: str, path: Sequence[str] | None, target: ModuleType | None
-) -> ModuleSpec | None:
+    finder: "Any", name: str, path: "Sequence[str] | None", target: "ModuleType | None"
+) -> "ModuleSpec | None":
     """What the import system would get from this finder."""
     spec: ModuleSpec | None = None
     if hasattr(finder, "find_spec"):
         spec = finder.find_spec(name, path, target)
     elif sys.version_info < (3, 12) and (loader := finder.find_module(name, path)) is not None:
-        spec = importlib.util.spec_from_loader(name, loader)
+        from importlib.util import spec_from_loader
+
+        spec = spec_from_loader(name, loader)
     return spec
 
 
 class ImportWatch:
     """A finder that lets the others find the watched modules, and reports each once it has run."""
 
-    def __init__(self, names: Collection[str], on_import: Callable[[str], None]) -> None:
+    def __init__(self, names: "Collection[str]", on_import: "Callable[[str], None]") -> None:
         self._names = names
         self._on_import = on_import
         # Another finder may search all of sys.meta_path, and so come back here.
@@ -115,8 +123,8 @@ class ImportWatch:
             sys.meta_path.remove(self)
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
         search = (get_ident(), name)
         if name not in self._names or search in self._searches:
             return None
@@ -138,18 +146,18 @@ class ImportWatch:
 
     if sys.version_info < (3, 12):
 
-        def find_module(self, name: str, path: Sequence[str] | None = None) -> object:
+        def find_module(self, name: str, path: "Sequence[str] | None" = None) -> object:
             spec = self.find_spec(name, path)
             return None if spec is None else spec.loader
 
     def _ask_the_others(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None
-    ) -> ModuleSpec | None:
+        self, name: str, path: "Sequence[str] | None", target: "ModuleType | None"
+    ) -> "ModuleSpec | None":
         finders: list[Any] = list(sys.meta_path)
         later = finders[finders.index(self) + 1 :] if self in finders else finders
         return next(filter(None, (_ask(finder, name, path, target) for finder in later)), None)
 
-    def _watch_loader(self, spec: ModuleSpec) -> None:
+    def _watch_loader(self, spec: "ModuleSpec") -> None:
         loader: Any = spec.loader
         if loader is not None and type(loader) is not _NotifyingLoader:
             loader = _NotifyingLoader(spec, self._on_import)

@@ -1,19 +1,17 @@
-"""Telling the user what the hooks leave out."""
-
-from __future__ import annotations
+"""Telling the user what the hooks leave out. Start-up uses this, so it imports little."""
 
 import os
 import sys
-import warnings
-from contextlib import suppress
 
-from inferpool._settings import effective_setting, parse_switch
+from inferpool._core_settings import parse_switch, read_settings
 
 # A program that never called `install` must not fail over our warning, even under -W error.
 warnings_may_raise = False
 
 
 def warn_of_miss(problem: object) -> None:
+    import warnings
+
     message = f"{problem}; it runs on its own allocator"
     try:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -24,7 +22,7 @@ def warn_of_miss(problem: object) -> None:
 
 
 def is_verbose() -> bool:
-    return bool(parse_switch(effective_setting("verbose").value))
+    return bool(parse_switch(read_settings()["verbose"][0]))
 
 
 def print_verbose_line(text: str) -> None:
@@ -35,6 +33,8 @@ def print_verbose_line(text: str) -> None:
 
 def print_line(line: str) -> None:
     # Standard error may be closed or None, for which `print` would take standard output.
-    with suppress(AttributeError, OSError, ValueError):
+    try:
         sys.stderr.write(f"{line}\n")
         sys.stderr.flush()
+    except (AttributeError, OSError, ValueError):
+        pass

@@ -1,32 +1,32 @@
-"""INFERPOOL_ENABLE: what inferpool.pth or inferpool.start runs while the interpreter starts."""
+"""INFERPOOL_ENABLE: what inferpool.pth or inferpool.start runs while the interpreter starts.
 
-from __future__ import annotations
+The script's folder is not on sys.path yet, so a standard module that was imported now would hide
+the program's own module of that name. Until a runtime is imported, or an error is due, this module
+and those that it uses import only what the interpreter has loaded already.
+"""
 
 import builtins
 import os
 import sys
-from contextlib import suppress
 
 _started = False
 
 
 def _stop_program(problem: object) -> None:
     # `site` would print an exception and carry on, and so might the program.
-    with suppress(Exception):
-        sys.stdout.flush()
-    with suppress(Exception):
-        sys.stderr.write(" ".join(str(problem).splitlines()) + "\n")
-        sys.stderr.flush()
-    os._exit(2)
+    try:
+        try:
+            sys.stdout.flush()
+        finally:
+            sys.stderr.write(" ".join(str(problem).splitlines()) + "\n")
+            sys.stderr.flush()
+    finally:
+        os._exit(2)
 
 
 def _activate() -> None:
-    # The hooks need it and NumPy does not. Later, the name could find a script of the program's.
-    import copy  # noqa: F401
-
     try:
-        from inferpool._errors import ConfigError, HookError
-        from inferpool._settings import validate
+        from inferpool._ffi import ffi, lib
         from inferpool.integrations._activation import activate
         from inferpool.integrations._runtimes import parse_enable
     except ImportError as error:
@@ -36,9 +36,10 @@ def _activate() -> None:
     try:
         runtimes = parse_enable(os.environ.get("INFERPOOL_ENABLE", ""))
         if runtimes is not None:
-            validate({})
+            if lib.inferpool_private_validate([ffi.NULL]):
+                _stop_program(ffi.string(lib.inferpool_last_error()).decode(errors="replace"))
             activate(runtimes, _stop_program)
-    except (ConfigError, HookError) as error:
+    except Exception as error:
         _stop_program(error)
 
 

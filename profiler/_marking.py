@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from functools import cache
 
+from inferpool._core_settings import parse_switch, tidy
 from inferpool._mark_core import begin_mark, end_mark, is_recording
 from inferpool._mark_notes import LAYER_DEPTH, OPERATOR_DEPTH, note
-from inferpool._settings import parse_switch, tidy
 
 CALL_MARK = "torch call"
 LAYERS_VARIABLE = "INFERPOOL_TRACE_LAYERS"

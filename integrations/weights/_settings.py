@@ -6,8 +6,9 @@ import os
 import sys
 from functools import cache
 
+from inferpool._core_settings import parse_switch
 from inferpool._errors import ConfigError
-from inferpool._settings import effective_setting, parse_size, parse_switch
+from inferpool._settings import effective_setting, parse_size
 
 
 def default_folder() -> str:

@@ -1,6 +1,7 @@
 """INFERPOOL_ENABLE and install(), in programs that never mention the pool until they check it."""
 
 import sys
+from importlib.machinery import FrozenImporter
 
 import pytest
 
@@ -152,16 +153,38 @@ def test_a_mock_or_a_folder_with_a_runtimes_name_is_no_miss(tmp_path):
     assert run_python(source, env={"INFERPOOL_ENABLE": "1"}, cwd=tmp_path).stderr == ""
 
 
-def test_start_up_leaves_one_finder_and_does_not_hide_the_programs_modules(tmp_path):
-    for name in ("token", "inspect", "threading"):
-        (tmp_path / f"{name}.py").write_text("mine = True")
+@pytest.mark.parametrize("value", ["1", "numpy", "off"])
+def test_start_up_adds_one_finder_at_most_and_no_standard_module(value):
     source = """
-        import sys, token, inspect, threading
-        print([hasattr(module, "mine") for module in (token, inspect, threading)])
-        print(len(sys.meta_path) - ("inferpool" in sys.modules))
+        import sys
+        print(sorted(name for name in sys.modules if name.split(".")[0] in sys.stdlib_module_names))
+        print([type(each) for each in sys.meta_path if type(each).__name__ != "ImportWatch"])
     """
-    pooled = run_python(source, env={"INFERPOOL_ENABLE": "1"}, cwd=tmp_path)
-    assert pooled.stdout == run_python(source, cwd=tmp_path).stdout
+    pooled = run_python(source, env={"INFERPOOL_ENABLE": value, "INFERPOOL_VERBOSE": "1"})
+    assert pooled.stdout == run_python(source).stdout
+
+
+@pytest.mark.parametrize("runtime", ["numpy", "onnxruntime"])
+@pytest.mark.parametrize("first", ["own", "runtime"])
+def test_a_hook_neither_uses_nor_hides_the_programs_modules(tmp_path, runtime, first):
+    listing = f"import sys, {runtime}; print(*{{name.split('.')[0] for name in sys.modules}})"
+    env = {"INFERPOOL_ENABLE": runtime, "INFERPOOL_LIMIT": "1GiB"}
+    pooled, plain = (set(run_python(listing, env=each).stdout.split()) for each in (env, {}))
+    # The interpreter itself needs the real `threading`.
+    names = (pooled - plain) & sys.stdlib_module_names - {*sys.builtin_module_names, "threading"}
+    names = {name for name in names if not FrozenImporter.find_spec(name)}
+    assert names
+    for name in names:
+        (tmp_path / f"{name}.py").write_text("print('loaded', __name__); mine = True")
+    imports = [", ".join(sorted(names)), runtime][:: 1 if first == "own" else -1]
+    source = f"""
+        import sys, {imports[0]}
+        print("between")
+        import {imports[1]}
+        assert all(sys.modules[name].mine for name in {sorted(names)})
+    """
+    done = run_python(source, env=env, cwd=tmp_path)
+    assert (done.stdout, done.stderr) == (run_python(source, cwd=tmp_path).stdout, "")
 
 
 def test_a_script_named_like_a_module_that_the_hooks_need_runs_once(tmp_path):
