@@ -1,4 +1,5 @@
-// Taking over a runtime's table. That is done in place, since its length cannot be known.
+// Replacing functions in the runtime's table. That is done in place, since its length cannot be
+// known.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -8,6 +9,7 @@
 #include <pthread.h>
 
 #include "host.h"
+#include "kit/libraries.h"
 #include "kit/patching.h"
 
 namespace {
@@ -16,7 +18,7 @@ std::mutex records;
 void **runtime_table;
 // Read without the lock, since the runtime may ask for its own interface under it.
 std::atomic<const ort::ApiBase *> attached;
-std::array<void *, ort::register_device_allocator.slot + 1> originals;
+std::array<void *, ort::last_slot + 1> originals;
 
 // The interface's version is the release's second number.
 uint32_t version_of(const ort::ApiBase *base) {
@@ -44,9 +46,12 @@ const char *attach(const ort::ApiBase *base) {
     }
     runtime_table = table;
     std::copy_n(table, ort::parallel_for.slot + 1, originals.begin());
+    if (version >= ort::devices_since) {
+        originals[ort::provider_of_device.slot] = table[ort::provider_of_device.slot];
+    }
     ort::table = originals.data();
-    hook_options();
-    hook_sharing(version);
+    hook_options(version);
+    hook_shared_allocator(version);
     hook_run_options();
     hook_sessions();
     hook_runs();
@@ -74,4 +79,20 @@ SHIM_EXPORT void inferpool_onnxruntime_attach(const ort::ApiBase *base) {
     if (const char *problem = base == attached ? nullptr : attach(base)) {
         warn("ONNX Runtime keeps its own allocator", problem);
     }
+}
+
+// After a successful call of an exported function. That is null if the runtime lacks it, which a
+// host that refers to it weakly cannot tell while the malloc library defines the name.
+SHIM_EXPORT ort::Status *inferpool_onnxruntime_added(ort::SessionOptions *options,
+                                                     ort::Text provider, const void *function) {
+    const ort::ApiBase *base = attached;
+    if (!base) {
+        return nullptr;
+    }
+    if (!function) {
+        return ort::create_status(ort::failure, "this build does not have that provider");
+    }
+    const kit_library runtime = kit_library_at(reinterpret_cast<uintptr_t>(base->version_text));
+    const bool is_hooked = kit_library_holds(runtime, reinterpret_cast<uintptr_t>(function));
+    return is_hooked ? note_provider(options, provider) : nullptr;
 }

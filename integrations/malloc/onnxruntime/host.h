@@ -25,35 +25,36 @@ template <typename Records> Records &lasting() {
 }
 
 // notices.cpp
-// Each problem is told once.
+// Prints each problem only once.
 void warn(const char *subject, const char *problem);
 void say_left_alone(const char *reason);
 
 // options.cpp
-void hook_options();
+void hook_options(uint32_t version);
+ort::Status *note_provider(ort::SessionOptions *options, ort::Text provider);
 bool has_custom_operators(const ort::SessionOptions *options);
 // Null if a session with these options is to use the pool. Both need the lock.
 const char *reason_to_leave_alone(const ort::SessionOptions *options);
 ort::Status *ask_for_the_pool(ort::SessionOptions *options);
 
-// sharing.cpp
-void hook_sharing(uint32_t version);
+// shared_allocator.cpp
+void hook_shared_allocator(uint32_t version);
 // Needs the lock.
 bool program_shares_allocators();
 
 // While one lives, the pool is the environment's shared allocator. Left there, it would clash with
 // one that the program registers.
-class Offer {
+class PoolRegistration {
   public:
-    explicit Offer(ort::Env *env);
-    ~Offer();
-    Offer(const Offer &) = delete;
-    Offer &operator=(const Offer &) = delete;
+    explicit PoolRegistration(ort::Env *env);
+    ~PoolRegistration();
+    PoolRegistration(const PoolRegistration &) = delete;
+    PoolRegistration &operator=(const PoolRegistration &) = delete;
 };
 
-// proof.cpp
+// self_test.cpp
 // Runs the probe in sessions of its own. Returns null, or the problem.
-const char *prove_hook(ort::Env *env);
+const char *run_self_test(ort::Env *env);
 
 // sessions.cpp
 struct SessionFacts {

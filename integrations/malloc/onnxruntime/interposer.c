@@ -1,6 +1,6 @@
-/* Noticing that a program reaches for ONNX Runtime, by a call of OrtGetApiBase or through dlsym.
+/* Noticing that a program asks for ONNX Runtime's interface, by OrtGetApiBase or through dlsym.
  * It gets the runtime's own answer, once the library beside this one has hooked that runtime. */
-#include "kit/libraries.h"
+#include "interposer.h"
 #include "malloc/libc.h"
 
 #include <dlfcn.h>
@@ -47,9 +47,13 @@ static void *open_hook(void) {
     return dlopen(path, RTLD_NOW);
 }
 
-static void hook(Entry *entry) {
+void *interposer_hook_function(const char *name) {
     void *library = open_hook();
-    void *attach = library ? next_dlsym()(library, "inferpool_onnxruntime_attach") : NULL;
+    return library ? next_dlsym()(library, name) : NULL;
+}
+
+static void hook(Entry *entry) {
+    void *attach = interposer_hook_function("inferpool_onnxruntime_attach");
     if (!attach) {
         dprintf(STDERR_FILENO, "inferpool: ONNX Runtime keeps its own allocator: %s\n", dlerror());
         return;
@@ -59,22 +63,21 @@ static void hook(Entry *entry) {
     ((void (*)(const void *))attach)(entry());
 }
 
-/* The entry of the library itself, or of one that it was linked with. */
-static Entry *entry_under(const char *path) {
+/* The definition in the library itself, or in one that it was linked with. */
+static void *definition_under(const char *path, const char *name) {
     void *library = path && *path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     if (!library) {
         return NULL;
     }
-    void *found = next_dlsym()(library, ENTRY_NAME);
+    void *found = next_dlsym()(library, name);
     dlclose(library);
     /* The first of the name is this library's, or a wrapper that has called it. */
-    return found == next_dlsym()(RTLD_DEFAULT, ENTRY_NAME) ? NULL : (Entry *)found;
+    return found == next_dlsym()(RTLD_DEFAULT, name) ? NULL : found;
 }
 
-/* What the caller would have been given without this library. */
-static Entry *entry_for(kit_library caller) {
-    Entry *entry = entry_under(caller.path);
-    return entry ? entry : (Entry *)next_dlsym()(RTLD_NEXT, ENTRY_NAME);
+static void *definition_in_scope(kit_library caller, const char *name) {
+    void *found = definition_under(caller.path, name);
+    return found ? found : next_dlsym()(RTLD_NEXT, name);
 }
 
 typedef struct Listing {
@@ -89,18 +92,18 @@ static int copy_nth_path(struct dl_phdr_info *object, size_t size, void *state) 
            snprintf(listing->path, sizeof listing->path, "%s", object->dlpi_name) >= 0;
 }
 
-/* A tail call hides the caller, and a library may count on a runtime that its sibling brings. */
-static Entry *any_entry(void) {
-    Entry *entry = NULL;
+void *interposer_definition_for(kit_library caller, const char *name) {
+    void *found = definition_in_scope(caller, name);
+    /* A tail call hides the caller, and a library may count on a runtime that its sibling loads. */
     Listing listing;
-    for (size_t nth = 0; !entry; nth++) {
+    for (size_t nth = 0; !found; nth++) {
         listing.to_skip = nth;
         if (!dl_iterate_phdr(copy_nth_path, &listing)) {
             break;
         }
-        entry = entry_under(listing.path);
+        found = definition_under(listing.path, name);
     }
-    return entry;
+    return found;
 }
 
 EXPORTED const void *OrtGetApiBase(void) {
@@ -112,8 +115,7 @@ EXPORTED const void *OrtGetApiBase(void) {
     uintptr_t call = (uintptr_t)__builtin_return_address(0);
     if (!latest.entry || !kit_library_holds(latest.caller, call)) {
         latest.caller = kit_library_at(call);
-        Entry *entry = entry_for(latest.caller);
-        latest.entry = entry ? entry : any_entry();
+        latest.entry = (Entry *)interposer_definition_for(latest.caller, ENTRY_NAME);
         if (!latest.entry) {
             return NULL;
         }
@@ -123,21 +125,26 @@ EXPORTED const void *OrtGetApiBase(void) {
 }
 
 /* In dlsym's place. A program that has no ONNX Runtime must not be told that it has. */
-static void *look_up_entry(void *handle, const char *name) {
+static void *look_up_in_runtime(void *handle, const char *name) {
     kit_library caller = kit_library_at((uintptr_t)__builtin_return_address(0));
-    Entry *entry = (Entry *)next_dlsym()(handle, name);
-    if (kit_library_holds(own_library(), (uintptr_t)entry)) {
-        entry = handle == RTLD_DEFAULT ? entry_for(caller) : (Entry *)next_dlsym()(RTLD_NEXT, name);
+    void *found = next_dlsym()(handle, name);
+    if (kit_library_holds(own_library(), (uintptr_t)found)) {
+        found = handle == RTLD_DEFAULT ? definition_in_scope(caller, name)
+                                       : next_dlsym()(RTLD_NEXT, name);
     }
-    if (entry) {
-        hook(entry);
+    if (!found) {
+        return NULL;
     }
-    return (void *)entry;
+    if (exported_providers_include(name)) {
+        return exported_providers_wrap(name, found);
+    }
+    hook((Entry *)found);
+    return found;
 }
 
 __attribute__((used)) static Lookup *choose_lookup(void *handle, const char *name) {
-    bool seeks_runtime = handle != RTLD_NEXT && name && strcmp(name, ENTRY_NAME) == 0;
-    return seeks_runtime ? look_up_entry : next_dlsym();
+    bool is_ours = name && (strcmp(name, ENTRY_NAME) == 0 || exported_providers_include(name));
+    return is_ours && handle != RTLD_NEXT ? look_up_in_runtime : next_dlsym();
 }
 
 /* dlsym's answer depends on its return address, so this must end in a jump. C cannot promise one.

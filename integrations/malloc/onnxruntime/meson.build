@@ -1,4 +1,4 @@
-malloc_sources += files('interposer.c')
+malloc_sources += files('exported_providers.c', 'interposer.c')
 
 # Loaded only once a program reaches for ONNX Runtime, since a refusal is a C++ exception.
 shared_library(
@@ -7,13 +7,14 @@ shared_library(
   'inputs.cpp',
   'notices.cpp',
   'options.cpp',
-  'proof.cpp',
   'run_options.cpp',
   'runs.cpp',
+  'self_test.cpp',
   'sessions.cpp',
-  'sharing.cpp',
+  'shared_allocator.cpp',
   '../../onnxruntime/native/allocator.cpp',
   '../../onnxruntime/native/parallel_loops.cpp',
+  '../../onnxruntime/native/policy.cpp',
   '../../onnxruntime/native/probe.cpp',
   dependencies: kit,
   gnu_symbol_visibility: 'inlineshidden',

@@ -12,7 +12,7 @@
 
 namespace {
 
-struct Told : std::set<std::string> {};
+struct Printed : std::set<std::string> {};
 
 bool is_verbose() {
     std::array<inferpool_private_setting, INFERPOOL_PRIVATE_SETTING_COUNT> settings{};
@@ -26,15 +26,15 @@ bool is_verbose() {
     return on;
 }
 
-bool is_news(const char *problem) {
+bool is_first_time(const char *problem) {
     const auto lock = lock_records();
-    return lasting<Told>().insert(problem).second;
+    return lasting<Printed>().insert(problem).second;
 }
 
 } // namespace
 
 void warn(const char *subject, const char *problem) {
-    if (is_news(problem)) {
+    if (is_first_time(problem)) {
         dprintf(STDERR_FILENO, "inferpool: %s: %s\n", subject, problem);
     }
 }

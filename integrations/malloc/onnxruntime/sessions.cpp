@@ -11,13 +11,13 @@ using Sessions = std::unordered_map<const ort::Session *, SessionFacts>;
 
 uint64_t serials;
 inferpool_pool *pool;
-std::atomic<bool> is_proof_begun;
-std::atomic<bool> is_proven;
+std::atomic<bool> has_begun_self_test;
+std::atomic<bool> has_passed_self_test;
 thread_local bool is_loading;
 
-// A load's passing copy of the model comes from malloc, and overdraws where the model itself fits.
+// A load is never refused: its temporary copy of the model can pass a limit that the model fits in.
 bool survives_refusal() {
-    return is_proven && !is_loading && refusal_is_caught();
+    return has_passed_self_test && !is_loading && refusal_is_caught();
 }
 
 // Returns null, or the reason why it cannot.
@@ -52,17 +52,17 @@ bool wants_the_pool(const ort::SessionOptions *options) {
 }
 
 // Only after a session of the program's, since the first of all decides how denormals are treated.
-void prove_once(ort::Env *env) {
+void self_test_once(ort::Env *env) {
     auto lock = lock_records();
-    const bool is_due = !program_shares_allocators() && !is_proof_begun.exchange(true);
+    const bool is_due = !program_shares_allocators() && !has_begun_self_test.exchange(true);
     lock.unlock();
     if (!is_due) {
         return;
     }
-    if (const char *problem = prove_hook(env)) {
+    if (const char *problem = run_self_test(env)) {
         warn("runs of ONNX Runtime are served past any limit", problem);
     } else {
-        is_proven = true;
+        has_passed_self_test = true;
     }
 }
 
@@ -104,11 +104,11 @@ ort::Status *load_on_the_pool(ort::Env *env, const ort::SessionOptions *given, L
         return failure;
     }
     inferpool_private_model_loading(pool);
-    const Offer offer(env);
+    const PoolRegistration registration(env);
     is_loading = true;
     ort::Status *failure = load(options.get());
     if (!failure) {
-        prove_once(env);
+        self_test_once(env);
     }
     is_loading = false;
     inferpool_private_model_loaded(pool);

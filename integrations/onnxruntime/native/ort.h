@@ -90,6 +90,7 @@ constexpr Function<93, void, Status *> release_status{};
 
 // The environment and its shared allocators.
 constexpr Function<3, Status *, int, Text, Env **> acquire_env{};
+constexpr Function<6, Status *, const Env *> disable_telemetry{};
 constexpr Function<92, void, Env *> release_env{};
 constexpr Function<69, Status *, int, int, MemoryInfo **> create_cpu_memory_info{};
 constexpr Function<176, Status *, Env *, Allocator *> register_allocator{};
@@ -100,6 +101,7 @@ constexpr Function<259, Status *, Env *, Text, const MemoryInfo *, Opaque, Opaqu
 constexpr uint32_t device_allocators_since = 23;
 constexpr Function<375, Status *, Env *, Opaque, int, int, Opaque, Allocator **>
     register_device_allocator{};
+constexpr size_t last_slot = register_device_allocator.slot;
 
 // Operators.
 constexpr Function<26, Status *, Text, OperatorDomain **> create_domain{};
@@ -128,6 +130,13 @@ constexpr Function<170, Status *, SessionOptions *, Opaque> add_tensorrt_v2{};
 constexpr Function<209, Status *, SessionOptions *, Opaque> add_migraphx{};
 constexpr Function<220, Status *, SessionOptions *, Opaque> add_cann{};
 constexpr Function<216, Status *, SessionOptions *, Text, Opaque, Opaque, size_t> add_provider{};
+constexpr Function<239, Status *, SessionOptions *, Opaque> add_dnnl{};
+constexpr Function<154, Status *, SessionOptions *, Opaque> add_openvino{};
+constexpr uint32_t devices_since = 22;
+constexpr Function<304, Status *, SessionOptions *, Env *, const Opaque *, size_t, Opaque, Opaque,
+                   size_t>
+    add_devices{};
+constexpr Function<312, Text, Opaque> provider_of_device{};
 
 // Sessions.
 constexpr Function<7, Status *, Env *, Text, const SessionOptions *, Session **> load_file{};

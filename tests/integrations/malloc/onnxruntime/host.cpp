@@ -20,6 +20,11 @@
 
 extern "C" const ort::ApiBase *OrtGetApiBase();
 
+using Append = ort::Status *(ort::SessionOptions *, int);
+extern "C" [[gnu::weak]] Append OrtSessionOptionsAppendExecutionProvider_CPU,
+    OrtSessionOptionsAppendExecutionProvider_Dnnl, OrtSessionOptionsAppendExecutionProvider_CUDA,
+    OrtSessionOptionsAppendExecutionProvider_Tensorrt;
+
 namespace {
 
 constexpr int64_t width = 64;
@@ -27,6 +32,8 @@ constexpr ort::Function<39, ort::Status *, ort::RunOptions **> create_run_option
 constexpr ort::Function<134, ort::Status *, ort::Session *, ort::Binding **> create_binding{};
 constexpr ort::Function<137, ort::Status *, ort::Binding *, ort::Text, ort::Value *> bind_output{};
 constexpr ort::Function<166, ort::Status *, void **> create_weights{};
+constexpr ort::Function<303, ort::Status *, ort::Env *, const ort::Opaque **, size_t *>
+    list_devices{};
 constexpr ort::Function<228, ort::Status *, ort::SessionOptions *, ort::Text> add_library{};
 
 ort::Env *env;
@@ -184,6 +191,32 @@ void load(const std::string &way, const std::string &path) {
     }
 }
 
+void add_linked_provider(const std::string &name) {
+    const std::map<std::string, Append *> functions = {
+        {"CPU", OrtSessionOptionsAppendExecutionProvider_CPU},
+        {"CUDA", OrtSessionOptionsAppendExecutionProvider_CUDA},
+        {"Dnnl", OrtSessionOptionsAppendExecutionProvider_Dnnl},
+        {"Tensorrt", OrtSessionOptionsAppendExecutionProvider_Tensorrt},
+    };
+    check(functions.at(name)(options, 1));
+}
+
+// As .NET does: in the library's own handle.
+void add_found_provider(const std::string &name) {
+    Dl_info runtime{};
+    dladdr(reinterpret_cast<void *>(OrtGetApiBase()->version_text), &runtime);
+    const std::string symbol = "OrtSessionOptionsAppendExecutionProvider_" + name;
+    check(reinterpret_cast<Append *>(dlsym(dlopen(runtime.dli_fname, RTLD_NOW), symbol.c_str()))(
+        options, 1));
+}
+
+void add_first_device() {
+    const ort::Opaque *devices = nullptr;
+    size_t count = 0;
+    check(list_devices(env, &devices, &count));
+    check(ort::add_devices(options, env, devices, 1, nullptr, nullptr, 0));
+}
+
 void register_own_allocator() {
     static ort::Allocator own = {
         ort::api_version,
@@ -236,6 +269,9 @@ void take(const std::string &step, const std::string &value) {
          [&] {
              ort::release_status(ort::add_provider(options, key.c_str(), nullptr, nullptr, 0));
          }},
+        {"linked-provider", [&] { add_linked_provider(value); }},
+        {"found-provider", [&] { add_found_provider(value); }},
+        {"first-device", add_first_device},
         {"shared-arena", [&] { check(ort::register_arena(env, arena_memory(), nullptr)); }},
         {"own-allocator", register_own_allocator},
         {"run", [&] { run(rows); }},

@@ -1,5 +1,7 @@
 """A C++ program that is linked with ONNX Runtime, under the malloc library."""
 
+import json
+import re
 import shutil
 from pathlib import Path
 
@@ -8,9 +10,10 @@ import pytest
 from inferpool.integrations._preload import library_path
 from inferpool.profiler._reader import read_profile
 from support import PROJECT, run
-from support.onnx_hosts import results_of, runtime_library
+from support.onnx_hosts import NODE_RELEASE, results_of, runtime_library
 from support.onnx_models import WIDTH, one_operator
 from support.onnx_sessions import NATIVE_TESTS, SHIM_SOURCES, SHRINK, build_library
+from support.pooling_cases import CASES
 
 pytestmark = pytest.mark.large
 
@@ -22,14 +25,34 @@ USE_SHARED = "entry=session.use_env_allocators"
 
 
 @pytest.fixture(scope="session")
-def host(tmp_path_factory):
-    program = tmp_path_factory.mktemp("host") / "host"
-    libraries = [runtime_library(), library_path().with_name("libinferpool.so.1")]
-    paths = [f"-Wl,-rpath,{library.parent}" for library in libraries]
+def host_object(tmp_path_factory):
+    compiled = tmp_path_factory.mktemp("host") / "host.o"
     headers = [f"-I{SHIM_SOURCES}", f"-I{PROJECT / 'native/include'}"]
-    source = Path(__file__).with_name("host.cpp")
-    run(["c++", "-std=c++17", *headers, source, *libraries, *paths, "-pthread", "-o", program])
-    return program
+    run(["c++", "-std=c++17", "-c", *headers, Path(__file__).with_name("host.cpp"), "-o", compiled])
+    return compiled
+
+
+def linked(host_object, runtime, name):
+    libraries = [runtime, library_path().with_name("libinferpool.so.1")]
+    paths = [f"-Wl,-rpath,{library.parent}" for library in libraries]
+    run(["c++", host_object, *libraries, *paths, "-pthread", "-o", host_object.with_name(name)])
+    return host_object.with_name(name)
+
+
+@pytest.fixture(scope="session")
+def host(host_object):
+    return linked(host_object, runtime_library(), "host")
+
+
+@pytest.fixture(scope="session")
+def gpu_host(host_object):
+    library, runtime = host_object.with_name("gpu_build.so"), runtime_library()
+    version = re.search(rb"VERS_[\d.]+", runtime.read_bytes())[0].decode()
+    defines = ["-D_GNU_SOURCE", f'-DRUNTIME="{runtime}"', f'-DSYMBOL_VERSION="{version}"']
+    run(
+        ["cc", "-shared", "-fPIC", *defines, Path(__file__).with_name("gpu_build.c"), "-o", library]
+    )
+    return linked(host_object, library, "gpu_host")
 
 
 @pytest.fixture(scope="session")
@@ -53,6 +76,30 @@ def test_every_way_to_make_a_session_uses_the_pool(host, model, digest):
     steps = [step for way in ways for step in (f"{way}={model}", f"run={ROWS}", f"run={ROWS}")]
     pooled = {"digest": digest, "held": OUTPUT_BYTES, "in_pool": 1}
     assert results_of([host, *steps]) == [pooled] * 2 * len(ways)
+
+
+@pytest.mark.parametrize("way", ["linked-provider", "found-provider"])
+def test_the_cases_that_the_python_hook_runs_too(gpu_host, model, digest, way):
+    env = {"LD_PRELOAD": str(library_path()), "INFERPOOL_VERBOSE": "1"}
+    for name, (providers, entries, reason) in CASES.items():
+        steps = [f"{way}={provider}" for provider in providers]
+        steps += [f"entry={key}={value}" for key, value in entries.items()]
+        steps += [f"load={model}", f"run-entry={SHRINK}=cpu:0", f"run={ROWS}"]
+        done = run([gpu_host, *steps], env=env)
+        result = json.loads(done.stdout)
+        assert (result["digest"], result["held"]) == (digest, 0 if reason else OUTPUT_BYTES), name
+        assert reason in done.stderr if reason else "left alone" not in done.stderr, name
+
+
+@pytest.mark.skipif(NODE_RELEASE < "1.22", reason="devices are new in 1.22")
+def test_a_provider_that_is_added_by_its_device_counts(gpu_host, model):
+    steps = ["linked-provider=CUDA", "first-device", f"load={model}", f"run={ROWS}"]
+    assert results_of([gpu_host, *steps])[0]["held"] == OUTPUT_BYTES  # the device is the CPU
+
+
+def test_a_provider_that_the_runtime_lacks_is_an_error(host):
+    done = run([host, "linked-provider=Dnnl"], env={"LD_PRELOAD": str(library_path())}, check=False)
+    assert (done.returncode, done.stderr) == (1, "this build does not have that provider\n")
 
 
 def test_a_session_that_declines_is_left_alone(host, model, digest):

@@ -25,15 +25,16 @@ def test_a_program_without_the_runtime_finds_none_and_gets_no_cpp():
     source = """
         import ctypes
         for scope in (ctypes.CDLL(None), ctypes.CDLL("", handle=0), ctypes.CDLL("libm.so.6")):
-            try:
-                scope.OrtGetApiBase
-            except AttributeError as error:
-                print("undefined symbol: OrtGetApiBase" in str(error))
+            for name in ("OrtGetApiBase", "OrtSessionOptionsAppendExecutionProvider_CUDA"):
+                try:
+                    scope[name]
+                except AttributeError as error:
+                    print(f"undefined symbol: {name}" in str(error))
         maps = open("/proc/self/maps").read()
         print("libinferpool_malloc" in maps, "libstdc++" in maps)
     """
     done = run_python(source, env=preload_variables())
-    assert (done.stdout, done.stderr) == ("True\n" * 3 + "True False\n", "")
+    assert (done.stdout, done.stderr) == ("True\n" * 6 + "True False\n", "")
 
 
 def test_a_program_finds_the_runtime_that_is_built_into_it(tmp_path):

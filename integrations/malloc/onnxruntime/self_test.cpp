@@ -66,7 +66,9 @@ const char *probe(ort::Env *env, const char *block_base) {
 
 } // namespace
 
-const char *prove_hook(ort::Env *env) {
+const char *run_self_test(ort::Env *env) {
+    // The program did not ask for these sessions, so they must not be reported.
+    ort::release_status(ort::disable_telemetry(env));
     // Parallel loops share out their work in one of two ways, each with its own code.
     const char *problem = probe(env, "0");
     return problem ? problem : probe(env, "1");
