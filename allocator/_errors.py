@@ -39,7 +39,7 @@ class HookError(RuntimeError):
 
 def is_limit_error(exc: BaseException) -> bool:
     """Whether `exc` is a refusal in any runtime's exception type, or is chained to one."""
-    return any(True for _ in _verdicts_in_chain(exc))
+    return any(True for _ in _refusals_in_chain(exc))
 
 
 def is_busy_error(exc: BaseException) -> bool:
@@ -47,7 +47,13 @@ def is_busy_error(exc: BaseException) -> bool:
 
     A limit error that is not busy is too large.
     """
-    return any(_verdicts_in_chain(exc))
+    return any(map(_verdict_of, _refusals_in_chain(exc)))
+
+
+def describe_refusal(error: BaseException) -> str:
+    """The text and notes of the refusals that `error` is, or is chained to."""
+    parts = ((text_of(each), *getattr(each, "__notes__", ())) for each in _refusals_in_chain(error))
+    return "\n".join(str(line) for lines in parts for line in lines)
 
 
 def set_verdict(error: BaseException, *, busy: bool, details: str) -> None:
@@ -71,18 +77,18 @@ def add_refusal_recognizer(recognizer: Recognizer) -> None:
         _recognizers.append(recognizer)
 
 
-def _verdicts_in_chain(error: BaseException | None) -> Iterator[bool]:
-    """The outermost verdict of each branch: a retry's verdict hides that of the first attempt."""
+def _refusals_in_chain(error: BaseException | None) -> Iterator[BaseException]:
+    """The outermost one of each branch: a retry's verdict hides that of the first attempt."""
     seen: set[int] = set()
     pending: list[object] = [error]
     while pending:
         link = pending.pop()
         if isinstance(link, BaseException) and id(link) not in seen:
             seen.add(id(link))
-            if (verdict := _verdict_of(link)) is None:
+            if _verdict_of(link) is None:
                 pending += _chained_to(link)
             else:
-                yield verdict
+                yield link
 
 
 def _verdict_of(error: BaseException) -> bool | None:

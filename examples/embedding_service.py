@@ -8,7 +8,6 @@ curl 127.0.0.1:8000/metrics
 """
 
 import asyncio
-import logging
 from typing import Annotated
 
 from embedding_model import embed, tokenize
@@ -19,16 +18,16 @@ from pydantic import Field, TypeAdapter, ValidationError
 from tokenizers import Encoding
 
 import inferpool
+from inferpool.integrations.asgi import RefusalMiddleware
 from inferpool.integrations.prometheus import Collector
 
 # Bodies and tokens lie outside the pool, so they need bounds of their own.
 MOST_BODY_BYTES = 256 << 10
 MOST_TEXTS = 128
 TEXTS = TypeAdapter(Annotated[list[str], Field(min_length=1, max_length=MOST_TEXTS)])
-RETRY_AFTER_SECONDS = 1
 
 app = FastAPI(openapi_url=None)
-log = logging.getLogger("embedding_service")
+app.add_middleware(RefusalMiddleware)
 registry = CollectorRegistry()
 registry.register(Collector())
 
@@ -61,16 +60,7 @@ async def read_texts(request: Request) -> list[str]:
 @app.post("/embed")
 async def post_embed(request: Request) -> Response:
     rows = await asyncio.to_thread(tokenize, await read_texts(request))
-    try:
-        return JSONResponse(await embed_in_turn(rows))
-    except Exception as error:
-        if not inferpool.is_limit_error(error):
-            raise
-        log.warning("%s", error)
-        if inferpool.is_busy_error(error):
-            retry = {"Retry-After": str(RETRY_AFTER_SECONDS)}
-            raise HTTPException(503, "busy: try again shortly", retry) from None
-        raise HTTPException(413, "too large: send fewer or shorter texts") from None
+    return JSONResponse(await embed_in_turn(rows))
 
 
 @app.get("/metrics")

@@ -30,7 +30,7 @@ def test_a_crowd_waits_and_only_the_oversized_request_is_refused(unhooked):
     with serving(**TIGHT) as service:
         workers = service.workers()
         answers = all_at_once(service.embed, [LONG_TEXTS] * 4 + [TOO_LARGE] + [LONG_TEXTS] * 4)
-        assert answers.pop(4) == (413, {"detail": "too large: send fewer or shorter texts"})
+        assert answers.pop(4) == (413, {"detail": "too large: send a smaller request"})
         assert answers == [expected] * 8
         wait_until(lambda: service.total("inferpool_too_large_refusals_total") == 1)
         assert service.total("inferpool_waited_seconds_total") > 0
