@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -47,7 +48,7 @@ _COUNTERS = {
     "frees": "Blocks returned.",
     "moved_bytes": "Memory moved instead of faulted in.",
     "released_bytes": "Memory given back to the kernel.",
-    "refusals": "Requests refused at the limit.",
+    "refusals": "Allocations and requests refused at the limit.",
     "waited_seconds": "Time that requests have waited for their turn.",
     "reruns": "Requests run again, alone, after a refusal.",
     "busy_refusals": "Requests that failed, and may fit later.",
@@ -102,7 +103,6 @@ class Collector(registry.Collector):
     """
 
     def __init__(self) -> None:
-        global _for_multiprocess_registries
         variables = os.environ
         folder = variables.get(
             "PROMETHEUS_MULTIPROC_DIR", variables.get("prometheus_multiproc_dir")
@@ -111,9 +111,11 @@ class Collector(registry.Collector):
         if self._folder:
             handle = default_pool()._handle
             check_status(lib.inferpool_private_publish_to(handle, bytes(self._folder)))
-            is_first, _for_multiprocess_registries = not _for_multiprocess_registries, self
-            if is_first:
-                _join_multiprocess_registries()
+            _automatic.source = self
+
+    def describe(self) -> Iterator[Metric]:
+        """The metrics' names, by which a registry serves a scrape that is filtered by `name[]`."""
+        return _metrics([], [])
 
     def collect(self) -> Iterator[Metric]:
         own = _own_report()
@@ -123,29 +125,37 @@ class Collector(registry.Collector):
         return _metrics(["pid"], [([str(pid)], by_pid[pid]) for pid in sorted(by_pid)])
 
 
-_for_multiprocess_registries: Collector | None = None
+class _AutomaticCollector(registry.Collector):
+    """Stands beside each MultiProcessCollector, and reports nothing until there is a Collector."""
+
+    source: Collector | None = None
+
+    def describe(self) -> Iterator[Metric]:
+        return _metrics([], [])
+
+    def collect(self) -> Iterator[Metric]:
+        return self.source.collect() if self.source else iter(())
 
 
-def _join_multiprocess_registries() -> None:
-    """Such a registry is new for each scrape, and often made out of the program's reach.
+_automatic = _AutomaticCollector()
+_register = registry.CollectorRegistry.register
 
-    Files in prometheus_client's own format would get there too, but would show a killed worker's
-    memory for ever: only gunicorn can be told to remove them.
-    """
-    original = registry.CollectorRegistry.collect
 
-    @wraps(original)
-    def collect(self: registry.CollectorRegistry) -> Iterator[Metric]:
-        is_reported = False
-        for metric in original(self):
-            is_reported |= metric.name == "inferpool_live_bytes"
-            yield metric
-        members = list(self._collector_to_names)
-        is_multiprocess = any(isinstance(member, MultiProcessCollector) for member in members)
-        if is_multiprocess and not is_reported and _for_multiprocess_registries:
-            yield from _for_multiprocess_registries.collect()
+# docs/deployment.md promises that the standard multiprocess set-up works unchanged. Its registry is
+# new for each scrape, and often made inside a library. Files in prometheus_client's own format
+# would reach it without a patch, but would show a killed worker's memory for ever.
+@wraps(_register)
+def _register_with_pools(self: registry.CollectorRegistry, collector: Any) -> None:
+    if isinstance(collector, Collector):
+        with suppress(KeyError):
+            self.unregister(_automatic)
+    _register(self, collector)
+    if isinstance(collector, MultiProcessCollector):
+        with suppress(ValueError):  # the registry has a Collector already
+            _register(self, _automatic)
 
-    registry.CollectorRegistry.collect = collect  # type: ignore[method-assign]
+
+registry.CollectorRegistry.register = _register_with_pools  # type: ignore[method-assign]
 
 
 def _metrics(labels: list[str], processes: list[tuple[list[str], _Report]]) -> Iterator[Metric]:

@@ -109,8 +109,13 @@ def _register_hooks() -> None:
 
 
 def _watch_endings() -> None:
-    """Some clean ends look like a kill: multiprocessing's _exit, and the SIGTERM that uvicorn
-    raises once it has shut down. A signal handler would not do, since libraries ask for it."""
+    """Wraps the calls by which a process ends itself without running its exit handlers.
+
+    docs/profile-reference.md promises that `ending` tells a clean end from a kill. Workers of
+    multiprocessing end with os._exit, uvicorn with raise_signal(SIGTERM), and other SIGTERM
+    handlers with os.kill. A signal handler of ours would not do: some libraries install theirs only
+    if there is none.
+    """
     calls = {"os": ("_exit", "kill"), "_signal": ("raise_signal",), "signal": ("raise_signal",)}
     for module_name, names in calls.items():
         namespace = getattr(sys.modules.get(module_name), "__dict__", {})

@@ -56,7 +56,8 @@ def reasons_for(pid):
 
 
 def test_json_gives_a_hooked_workers_memory_with_no_setting():
-    source = "import numpy; kept = numpy.ones(5 << 20); other = b'x' * 2**26"
+    # With the 16 bytes before its data, the array takes 40 MiB exactly.
+    source = "import numpy; kept = numpy.ones((5 << 20) - 2); other = b'x' * 2**26"
     with running(source, INFERPOOL_ENABLE="1") as worker:
         report = json.loads(run_cli("top", "--once", "--json").stdout)
         private = psutil.Process(worker.pid).memory_full_info().uss

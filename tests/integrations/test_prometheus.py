@@ -150,10 +150,17 @@ def test_each_multiprocess_registry_reports_the_pool_once(tmp_path, variable):
             return registry
 
         Counter("hits", "The program's own.").inc()
+        older = standard()
+        assert b"inferpool" not in generate_latest(older)
         REGISTRY.register(Collector())
-        with_its_own = standard()
-        with_its_own.register(Collector())
-        for registry in (standard(), standard(), with_its_own, REGISTRY):
+        own_last, own_first = standard(), CollectorRegistry()
+        own_last.register(Collector())
+        own_first.register(Collector())
+        MultiProcessCollector(own_first)
+        for registry in (standard(), older, own_last, own_first, REGISTRY):
+            names = ["inferpool_live_bytes", "inferpool_refusals_total"]
+            filtered = registry.restricted_registry(names).collect()
+            assert sorted(each.name for metric in filtered for each in metric.samples) == names
             text = generate_latest(registry).decode()
             assert text.count('\\ninferpool_live_bytes{pid="') == 1, text
             assert "\\nhits_total 1.0" in text
