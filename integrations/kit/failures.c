@@ -68,7 +68,7 @@ bool kit_claim_refusal(size_t size, char message[KIT_MESSAGE_BYTES]) {
         record->refused = false;
         record->place.frame = NULL;
         if (record == nth_latest(0)) {
-            next_index--; /* so that claimed failures push no others out */
+            next_index--; /* reuse its place, so that it pushes no other failure out */
         }
     }
     unlock();

@@ -19,7 +19,8 @@ typedef struct kit_place {
     int line;
 } kit_place;
 
-/* Right after the failure, while the pool's message stands. `place` may be NULL. */
+/* Call right after a failed allocation, before another call can replace the pool's error message.
+ * `place` may be NULL. */
 void kit_record_failure(inferpool_status status, size_t size, const kit_place *place);
 
 /* Each of these three returns true for a refusal, and then puts its text in `message`. */

@@ -28,7 +28,7 @@ static int match_library(struct dl_phdr_info *object, size_t size, void *state) 
     return 1;
 }
 
-/* Not by dladdr, which searches the symbols too and waits for any dlopen under way. */
+/* dladdr is not used, since it searches the symbols too and waits for any dlopen under way. */
 kit_library kit_library_at(uintptr_t address) {
     library_search search = {.address = address};
     dl_iterate_phdr(match_library, &search);

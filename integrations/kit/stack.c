@@ -6,7 +6,7 @@
 typedef struct stack_walk {
     kit_judge *judge;
     void *state;
-    kit_library library; /* of the latest frame, and so most likely of the next */
+    kit_library library; /* of the latest frame, kept to save a look-up for the next */
     bool has_left_shim;
     kit_verdict verdict;
 } stack_walk;
@@ -56,7 +56,8 @@ bool kit_is_called_by(const char *part, int depth) {
 
 enum { SET_SIZE = sizeof(kit_addresses) / sizeof(uintptr_t) };
 
-/* Of the address, or else of the first free place, or else SET_SIZE. */
+/* Returns the index of the address, or else of the first free entry, or SET_SIZE if the set is
+ * full. */
 static size_t index_for(const kit_addresses *set, uintptr_t address, bool *is_held) {
     for (size_t i = 0; i < SET_SIZE; i++) {
         uintptr_t entry = __atomic_load_n(&set->at[i], __ATOMIC_RELAXED);

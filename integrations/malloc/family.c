@@ -1,5 +1,5 @@
-/* The calls that replace glibc's. Each passes a small request straight on.
- * glibc's reallocarray and C++'s operators call these, and so keep their own ways of failing. */
+/* The calls that replace glibc's. Each passes a small allocation straight on. glibc's reallocarray
+ * and C++'s operators call these, and so keep their own ways of failing. */
 #include "libc.h"
 #include "next.h"
 #include "pooled.h"
@@ -25,7 +25,7 @@ static size_t smaller(size_t one, size_t other) {
 }
 
 OUT_OF_LINE static void *allocate_large(size_t size, const void *caller) {
-    void *data = pooled_allocate(size, LEAD, false, caller);
+    void *data = pooled_allocate(size, GLIBC_OFFSET, false, caller);
     return data ? data : NEXT_ALLOCATOR(malloc(size));
 }
 
@@ -34,7 +34,7 @@ EXPORTED void *malloc(size_t size) {
 }
 
 OUT_OF_LINE static void *allocate_large_zeroed(size_t size, const void *caller) {
-    void *data = pooled_allocate(size, LEAD, true, caller);
+    void *data = pooled_allocate(size, GLIBC_OFFSET, true, caller);
     return data ? data : NEXT_ALLOCATOR(calloc(size, 1));
 }
 
@@ -59,7 +59,7 @@ EXPORTED void free(void *data) {
 }
 
 static void *move_into_pool(void *data, size_t size, const void *caller) {
-    void *moved = pooled_allocate(size, LEAD, false, caller);
+    void *moved = pooled_allocate(size, GLIBC_OFFSET, false, caller);
     if (!moved) {
         return NEXT_ALLOCATOR(realloc(data, size));
     }
@@ -105,7 +105,7 @@ EXPORTED size_t malloc_usable_size(void *data) {
     return is_pooled(data) ? pooled_usable_size(data) : next()->malloc_usable_size(data);
 }
 
-/* What an odd alignment means differs between versions of glibc, so it decides. */
+/* An alignment that is no power of two is left to glibc, whose versions treat it differently. */
 static void *aligned_from_pool(size_t alignment, size_t size, const void *caller) {
     bool suits = !is_small(size) && is_power_of_two(alignment);
     return suits ? pooled_allocate(size, alignment, false, caller) : NULL;
@@ -135,7 +135,7 @@ EXPORTED void *valloc(size_t size) {
     return data ? data : NEXT_ALLOCATOR(valloc(size));
 }
 
-/* A size that overflows comes out as 0. */
+/* A size that overflows when it is rounded up comes out as 0, and so is left to glibc. */
 EXPORTED void *pvalloc(size_t size) {
     size_t page = (size_t)getpagesize();
     void *data = aligned_from_pool(page, (size + page - 1) & -page, CALLER);

@@ -29,7 +29,7 @@ bool libc_holds(const void *code) {
     return kit_library_holds(libc, (uintptr_t)code) || kit_library_holds(loader, (uintptr_t)code);
 }
 
-/* The first of its kind that ends after `address`. */
+/* Returns libc's first program header of this kind that ends after `address`, or NULL. */
 static const ElfW(Phdr) * segment(ElfW(Word) kind, uintptr_t address) {
     for (size_t i = 0; i < image.dlpi_phnum; i++) {
         const ElfW(Phdr) *each = &image.dlpi_phdr[i];
@@ -48,7 +48,7 @@ static void *table(ElfW(Sxword) tag) {
     return kit_library_holds(libc, entry->d_un.d_ptr) ? (void *)entry->d_un.d_ptr : NULL;
 }
 
-/* As the loader finds it, through the GNU hash table. */
+/* Finds one of libc's symbols as the loader does, through the GNU hash table. */
 static ElfW(Sym) * symbol_named(const char *name) {
     const struct {
         uint32_t bucket_count, first_hashed, filter_words, filter_shift;

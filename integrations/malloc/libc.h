@@ -6,7 +6,7 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-/* Once, before the others. */
+/* Call once, before the other two functions. */
 void libc_locate(void);
 /* Whether the code belongs to libc or the dynamic loader. */
 bool libc_holds(const void *code);

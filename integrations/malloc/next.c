@@ -6,7 +6,7 @@ void *__libc_malloc(size_t size);
 void *__libc_calloc(size_t count, size_t item_size);
 void __libc_free(void *data);
 
-/* These serve dlsym, which allocates before glibc 2.34. */
+/* Before glibc 2.34 dlsym allocates, so these three must work while next_find runs. */
 Allocator next_allocator = {.malloc = __libc_malloc, .free = __libc_free, .calloc = __libc_calloc};
 
 _Thread_local __attribute__((tls_model("initial-exec"))) volatile bool is_in_next;

@@ -23,8 +23,8 @@ extern __attribute__((visibility("hidden"))) Allocator next_allocator;
 
 __attribute__((cold)) void next_find(void);
 
-/* The first call may come before any constructor, but not after a second thread has started:
- * starting one allocates. */
+/* This needs no lock. The first call may come before any constructor, but it comes before a second
+ * thread exists, since starting a thread allocates. */
 static inline const Allocator *next(void) {
     if (__builtin_expect(!next_allocator.is_known, false)) {
         next_find();

@@ -10,20 +10,21 @@
 #include <stdio.h>
 #include <unistd.h>
 
-/* Not before this library's constructor, nor if the pool could not be made. */
+/* False before this library's constructor has run, and if the pool could not be made. */
 static atomic_bool is_open;
 static _Atomic(inferpool_pool *) pool;
 static _Atomic inferpool_tag tag;
 
-/* Any other model may call malloc on first use. */
+/* The initial-exec model, since any other kind of thread-local storage may call malloc on first
+ * use. */
 static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
     volatile bool inside;
-    const void *caller;      /* of the latest request */
-    _Atomic(void *) put_off; /* blocks that were freed meanwhile, linked by their first word */
+    const void *caller;      /* the code that made the latest large allocation */
+    _Atomic(void *) put_off; /* blocks freed while `inside`, linked by their first word */
 } this_thread;
 
 static void *block_of(void *data) {
-    return (char *)data - lead_of(data);
+    return (char *)data - offset_in_page(data);
 }
 
 static int enter(void) {
@@ -42,7 +43,8 @@ static void leave(const int *kept_errno) {
     errno = *kept_errno;
 }
 
-/* Until the end of the enclosing block. */
+/* Until the end of the enclosing block, keeps errno and sends this thread's nested allocations to
+ * libc. Those come from the pool's own work or from a signal handler. */
 #define INSIDE_POOL() __attribute__((cleanup(leave), unused)) int kept_errno = enter()
 
 void pooled_open(void) {
@@ -53,7 +55,8 @@ bool pooled_was_asked(void) {
     return this_thread.caller;
 }
 
-/* On the first large request, so that the shells and tools around a program make no pool. */
+/* Called on the first large allocation, so that the shells and tools around a program make no
+ * pool. */
 __attribute__((noinline)) static bool find_pool(void) {
     inferpool_pool *found = NULL;
     inferpool_tag named = INFERPOOL_UNTAGGED;
@@ -69,7 +72,8 @@ __attribute__((noinline)) static bool find_pool(void) {
     return true;
 }
 
-/* `inferpool top` shows a program that has asked for more than ordinary buffers. */
+/* The stats page for `inferpool top` takes a file descriptor, so it is opened only once the program
+ * has allocated 16 MiB in all. */
 static void count_allocation(size_t size) {
     static atomic_size_t total;
     inferpool_pool *shown = NULL;
@@ -84,8 +88,9 @@ bool is_pooled(const void *data) {
     return may_be_pooled(data) && known && inferpool_owns(known, data);
 }
 
-/* libc and the loader allocate and free while they hold the locks of streams and of thread stacks.
- * The pool needs those to start its thread, and a fork takes them after the pool's. */
+/* Calls from libc and the loader stay with libc, since they may hold the locks of streams and of
+ * thread stacks. The pool needs those to start its thread, and a fork takes them after the
+ * pool's. */
 void *pooled_allocate(size_t size, size_t alignment, bool zeroed, const void *caller) {
     if (this_thread.inside) {
         return NULL;
@@ -95,14 +100,14 @@ void *pooled_allocate(size_t size, size_t alignment, bool zeroed, const void *ca
         return NULL;
     }
     INSIDE_POOL();
-    size_t lead = alignment <= LEAD ? LEAD : 0;
+    size_t offset = alignment <= GLIBC_OFFSET ? GLIBC_OFFSET : 0;
     unsigned options = INFERPOOL_OVERDRAW | (zeroed ? INFERPOOL_ZEROED : 0);
     void *block = NULL;
     if (pool || find_pool()) {
         count_allocation(size);
-        inferpool_allocate_with(pool, size + lead, alignment, tag, options, &block, NULL);
+        inferpool_allocate_with(pool, size + offset, alignment, tag, options, &block, NULL);
     }
-    return block ? (char *)block + lead : NULL;
+    return block ? (char *)block + offset : NULL;
 }
 
 void *pooled_resize(void *data, size_t size, const void *caller) {
@@ -114,13 +119,13 @@ void *pooled_resize(void *data, size_t size, const void *caller) {
     if (!libc_holds(caller)) {
         count_allocation(size);
     }
-    size_t lead = lead_of(data);
+    size_t offset = offset_in_page(data);
     void *block = block_of(data);
-    if (size > PTRDIFF_MAX ||
-        inferpool_reallocate_with(pool, size + lead, INFERPOOL_OVERDRAW, &block) != INFERPOOL_OK) {
+    if (size > PTRDIFF_MAX || inferpool_reallocate_with(pool, size + offset, INFERPOOL_OVERDRAW,
+                                                        &block) != INFERPOOL_OK) {
         return NULL;
     }
-    return (char *)block + lead;
+    return (char *)block + offset;
 }
 
 void pooled_free(void *data) {
@@ -134,7 +139,7 @@ void pooled_free(void *data) {
 
 size_t pooled_usable_size(void *data) {
     size_t capacity = inferpool_private_held_size(pool, block_of(data));
-    return capacity ? capacity - lead_of(data) : 0;
+    return capacity ? capacity - offset_in_page(data) : 0;
 }
 
 bool pooled_pause(void) {

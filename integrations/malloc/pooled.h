@@ -9,21 +9,21 @@
 #define SMALLEST_POOLED ((size_t)64 << 10)
 /* glibc's large blocks start this far into a page, and so do ours. Programs depend on it unawares:
  * JAX shares an array that is 64-byte aligned, and copies any other. */
-#define LEAD ((size_t)16)
+#define GLIBC_OFFSET ((size_t)16)
 #define SMALLEST_PAGE ((size_t)4096)
 
-static inline size_t lead_of(const void *data) {
+static inline size_t offset_in_page(const void *data) {
     return (uintptr_t)data % SMALLEST_PAGE;
 }
 
-/* False for nearly all of libc's blocks, which so cost no call. */
+/* A quick test by the offset in the page, which rules out nearly all of libc's blocks. */
 static inline bool may_be_pooled(const void *data) {
-    return (lead_of(data) & ~LEAD) == 0;
+    return (offset_in_page(data) & ~GLIBC_OFFSET) == 0;
 }
 
-/* Until then, every request is left to the next allocator. */
+/* Until this is called, every allocation is left to the next allocator. */
 void pooled_open(void);
-/* Whether a large request of this thread's has come here, open or not. */
+/* Whether this thread has called pooled_allocate, even before pooled_open. */
 bool pooled_was_asked(void);
 
 bool is_pooled(const void *data);

@@ -1,4 +1,4 @@
-/* The calls that a program would find changed by the pool's threads and locks. */
+/* Wrappers for the calls of libc's that the pool's threads and locks would otherwise break. */
 #include "inferpool_host.h"
 #include "libc.h"
 #include "next.h"
@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* libc's version of the enclosing function. */
+/* The function of this name that the wrapper hides: libc's, or another preloaded library's. */
 #define NEXT(name)                                                                                 \
     ({                                                                                             \
         static _Atomic(void *) next;                                                               \
@@ -50,7 +50,8 @@ void inferpool_private_malloc_after_fork(bool in_child) {
     pooled_resume();
 }
 
-/* From glibc 2.34 on: a fork that takes no lock and runs no handler, and whether fork locks. */
+/* _Fork, from glibc 2.34 on, takes no lock and runs no handler. The variable says whether fork
+ * itself would take locks. */
 extern pid_t _Fork(void) __attribute__((weak, visibility("default")));
 extern char __libc_single_threaded __attribute__((weak, visibility("default")));
 
@@ -103,7 +104,8 @@ EXPORTED int dl_iterate_phdr(int (*callback)(struct dl_phdr_info *, size_t, void
 WITHOUT_POOL_THREADS(unshare, (int flags), (flags))
 WITHOUT_POOL_THREADS(setns, (int file, int kind), (file, kind))
 
-/* glibc repeats these in every thread, and aborts if their capabilities give different results. */
+/* glibc repeats these calls in every thread, and aborts the process if one thread fails where
+ * another succeeds, as when the program has dropped capabilities in its own thread only. */
 WITHOUT_POOL_THREADS(setuid, (uid_t user), (user))
 WITHOUT_POOL_THREADS(seteuid, (uid_t effective), (effective))
 WITHOUT_POOL_THREADS(setreuid, (uid_t real, uid_t effective), (real, effective))
@@ -116,8 +118,8 @@ WITHOUT_POOL_THREADS(setresgid, (gid_t real, gid_t effective, gid_t saved),
                      (real, effective, saved))
 WITHOUT_POOL_THREADS(setgroups, (size_t count, const gid_t *groups), (count, groups))
 
-/* glibc's does not come through the setgroups above. The look-up must run with no lock held, since
- * a name service may do anything, and take long. */
+/* glibc's initgroups would bypass the setgroups wrapper above, so it is rebuilt from its parts. The
+ * look-up runs with no lock held, since a name service may allocate and take long. */
 EXPORTED int initgroups(const char *user, gid_t group) {
     gid_t *groups = NULL;
     int found = -1;

@@ -19,7 +19,8 @@ static void *own_function(const char *name) {
     return dlsym(self, name);
 }
 
-/* What comes first may be a wrapper, such as a profiler, that passes each call on. */
+/* Returns a malloc that hides this library's, or NULL. A wrapper that passes calls on, such as a
+ * profiler, does not count, so a trial allocation decides. */
 static const void *allocator_in_front(void) {
     const void *first = dlsym(RTLD_DEFAULT, "malloc");
     if (first == own_function("malloc")) {
@@ -29,7 +30,8 @@ static const void *allocator_in_front(void) {
     return pooled_was_asked() ? NULL : first;
 }
 
-/* A program may give what malloc returned to that allocator's own calls, such as sdallocx. */
+/* Returns the malloc that this library hides, unless that is libc's. The pool must not replace it:
+ * the program may pass blocks to that allocator's own calls, such as jemalloc's sdallocx. */
 static const void *allocator_behind(void) {
     return libc_holds(next()->malloc) ? NULL : next()->malloc;
 }

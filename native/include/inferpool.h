@@ -18,7 +18,7 @@ typedef struct inferpool_pool inferpool_pool;
 
 typedef enum inferpool_status {
     INFERPOOL_OK = 0,
-    INFERPOOL_ERROR_LIMIT = 1,     /* the request does not fit under the pool's limit */
+    INFERPOOL_ERROR_LIMIT = 1,     /* the block does not fit under the pool's limit */
     INFERPOOL_ERROR_NO_MEMORY = 2, /* the system refused */
     INFERPOOL_ERROR_ARGUMENT = 3,  /* a bad size, alignment, tag or pointer */
     INFERPOOL_ERROR_CONFIG = 4,    /* a bad setting */
@@ -71,7 +71,8 @@ typedef enum inferpool_option {
 } inferpool_option;
 
 /* The same calls with a sum of options. `capacity` may be NULL. What is held past the limit counts
- * in `overdrawn_bytes`, and until it is freed every request that may be refused is. */
+ * in `overdrawn_bytes`. Until that is freed, every allocation without INFERPOOL_OVERDRAW is
+ * refused. */
 inferpool_status inferpool_allocate_with(inferpool_pool *pool, size_t size, size_t alignment,
                                          inferpool_tag tag, unsigned options, void **block,
                                          size_t *capacity);
@@ -103,14 +104,14 @@ inferpool_status inferpool_request_end(inferpool_request *request, inferpool_sta
 inferpool_status inferpool_request_run(const char *name, uint64_t size,
                                        inferpool_status (*work)(void *context), void *context);
 
-/* Upkeep. */
+/* Statistics and maintenance. */
 
 #define INFERPOOL_NO_LIMIT UINT64_MAX
 
 typedef struct inferpool_stats {
     uint64_t struct_size;    /* set to sizeof(inferpool_stats) before the call */
-    uint64_t live_bytes;     /* as requested */
-    uint64_t capacity_bytes; /* as handed out */
+    uint64_t live_bytes;     /* the sizes that were asked for */
+    uint64_t capacity_bytes; /* the sizes that were handed out */
     uint64_t resident_bytes; /* capacity plus cache: the most that the kernel holds for blocks */
     uint64_t cached_bytes;
     uint64_t peak_live_bytes;

@@ -10,8 +10,8 @@
 /* The buffers that any program has, and libraries take as they load, stay under this. */
 #define ORDINARY_MALLOC_BYTES ((size_t)16 << 20)
 
-/* The default pool, which from now on starts no thread for so little. If it is new, it also holds
- * no file descriptor until inferpool_default is called. */
+/* Returns the default pool, and has it start no thread until ORDINARY_MALLOC_BYTES are live. If the
+ * pool is new, it also holds no file descriptor until inferpool_default is called. */
 inferpool_status inferpool_private_default_for_malloc(inferpool_pool **pool);
 
 /* Registers the fork handlers, if loading has not done so yet. */

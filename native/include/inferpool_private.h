@@ -21,7 +21,7 @@ typedef struct inferpool_private_setting {
     char source[16]; /* "default", "environment" or "argument" */
 } inferpool_private_setting;
 
-/* All of the default pool's, or those that it would have if it were made now. */
+/* Lists the default pool's settings, or those that it would have if it were made now. */
 inferpool_status inferpool_private_get_settings(inferpool_private_setting *settings);
 /* Parses the variables and `settings` without making a pool. */
 inferpool_status inferpool_private_validate(const char *const *settings);
@@ -54,7 +54,7 @@ typedef struct inferpool_private_publication {
     char hooked[256];
 } inferpool_private_publication;
 
-/* From now on keeps one in FOLDER/inferpool_PID.stats, in forked children too. */
+/* From now on keeps a publication in FOLDER/inferpool_PID.stats, in forked children too. */
 inferpool_status inferpool_private_publish_to(inferpool_pool *pool, const char *folder);
 
 /* Another process's default pool, as its stats page shows it. */
@@ -71,7 +71,7 @@ typedef struct inferpool_private_worker_stats {
 typedef enum inferpool_private_page_status {
     INFERPOOL_PRIVATE_PAGE_READ,
     INFERPOOL_PRIVATE_NO_STATS_PAGE,
-    INFERPOOL_PRIVATE_OTHER_VERSION, /* with these two, only `pid` is set */
+    INFERPOOL_PRIVATE_OTHER_VERSION, /* with this and the next, only `pid` is set */
     INFERPOOL_PRIVATE_GARBLED
 } inferpool_private_page_status;
 
@@ -102,8 +102,8 @@ void inferpool_private_get_system(inferpool_private_system *system);
 /* The path of the default pool's ledger, or why it has none, or "". */
 void inferpool_private_describe_ledger(char *text, size_t size);
 
-/* Runtimes load weights through malloc, so libc has memory to give back after a model is loaded
- * or dropped, unless another is about to be loaded. */
+/* Runtimes load weights through malloc, so these tell the pool when to trim libc's heap. The thread
+ * that calls model_loading must call model_loaded too, even if the load fails. */
 void inferpool_private_model_loading(inferpool_pool *pool);
 void inferpool_private_model_loaded(inferpool_pool *pool);
 void inferpool_private_model_dropped(inferpool_pool *pool);
@@ -121,7 +121,7 @@ typedef struct inferpool_private_lock_times {
  * the clock, which then runs for the pool's life. */
 void inferpool_private_time_lock(inferpool_pool *pool, inferpool_private_lock_times *times);
 
-/* For tests: refuse the `nth` request from now as if at the limit (0: none). With `persist`,
+/* For tests: refuse the `nth` allocation from now as if at the limit (0: none). With `persist`,
  * refuse every later one too. */
 void inferpool_private_refuse_nth(inferpool_pool *pool, uint64_t nth, bool persist);
 /* For tests: look for the cgroup's files under `root` instead of "/". */

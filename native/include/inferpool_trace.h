@@ -25,14 +25,14 @@ bool inferpool_private_trace_is_on(void);
 /* Returns the number to end the mark with, or 0 if nothing is being recorded. */
 uint64_t inferpool_private_trace_begin_mark(const char *name, size_t length, unsigned depth);
 void inferpool_private_trace_end_mark(uint64_t mark);
-/* The program is loading code, so it grows for a good reason. */
+/* Records an import, so that the report does not take its growth for a leak. */
 void inferpool_private_trace_note_import(void);
 /* Python's arenas have grown or shrunk by so much. Takes no lock. */
 void inferpool_private_trace_count_python(int64_t bytes);
-/* The program has begun to end of its own accord, perhaps in a way that runs no destructor. What it
- * frees from here on, it had kept to the last. */
+/* Records that the program has begun to exit, perhaps in a way that runs no destructor. The report
+ * counts blocks that are freed after this as held to the end. */
 void inferpool_private_trace_note_exit(bool by_sigterm);
-/* It did not end after all. */
+/* Takes back inferpool_private_trace_note_exit, for a program that has gone on running. */
 void inferpool_private_trace_note_survival(void);
 
 #pragma GCC visibility pop

@@ -58,7 +58,7 @@ typedef struct Workload {
     inferpool_pool *pool;
     uint64_t random;
     size_t largest;
-    bool may_fail; /* whether a request may be refused */
+    bool may_fail; /* whether an allocation may be refused */
     size_t failures;
     Stamped slots[WORKLOAD_SLOTS];
 } Workload;

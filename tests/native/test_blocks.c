@@ -23,7 +23,7 @@ static void blocks_report_their_capacity_and_owner(void) {
     finish(other);
 }
 
-static void impossible_requests_are_refused_and_change_nothing(void) {
+static void impossible_sizes_are_refused_and_change_nothing(void) {
     inferpool_pool *pool = PLAIN_POOL();
     void *block = NULL, *kept = allocate_touched(pool, MIB), *resized = kept;
     const size_t sizes[] = {SIZE_MAX, SIZE_MAX - 63, SIZE_MAX - 4096, SIZE_MAX / 2 + 1, GIB << 20};
@@ -150,7 +150,7 @@ static void the_check_finds_damage(void) {
 
 int main(void) {
     RUN(blocks_report_their_capacity_and_owner);
-    RUN(impossible_requests_are_refused_and_change_nothing);
+    RUN(impossible_sizes_are_refused_and_change_nothing);
     RUN(double_interior_and_foreign_frees_are_caught);
     RUN(zeroed_blocks_are_zero_on_recycled_memory);
     RUN(a_read_just_past_any_block_does_not_crash);

@@ -125,7 +125,7 @@ static void verify(void *workload) {
     workload_verify(workload);
 }
 
-/* Every kind of system call that the core makes. Any request may fail, but none may do harm. */
+/* Every kind of system call that the core makes. Any allocation may fail, but none may do harm. */
 static void story(Workload *workload) {
     put(workload, 0, 100, false);
     put(workload, 1, 5 * MIB, false);

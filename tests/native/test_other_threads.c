@@ -78,7 +78,7 @@ static struct {
     uint64_t random;
     Stamped blocks[KEPT];
     size_t placed;
-} crowd = {.random = 11};
+} others = {.random = 11};
 
 static char *allocate_if_warm(size_t size) {
     NewBlock grant = {0};
@@ -99,16 +99,16 @@ static void replace_a_few_blocks(void) {
     EXPECT(pthread_mutex_trylock(&pool->large.frames.locks.blocks) == 0);
     pthread_mutex_unlock(&pool->large.frames.locks.blocks);
     for (int i = 0; i < 3; i++) {
-        Stamped *kept = &crowd.blocks[next_random(&crowd.random) % KEPT];
+        Stamped *kept = &others.blocks[next_random(&others.random) % KEPT];
         const Extent *found = large_find(&pool->large, (uintptr_t)kept->block);
         if (found && large_free_resets(&pool->large, found))
             continue;
         let_go(kept);
-        size_t size = LARGE_MIN + next_random(&crowd.random) % (i ? 256 * KIB : 2 * MIB);
-        char *block = next_random(&crowd.random) % 3 ? allocate_if_warm(size) : NULL;
+        size_t size = LARGE_MIN + next_random(&others.random) % (i ? 256 * KIB : 2 * MIB);
+        char *block = next_random(&others.random) % 3 ? allocate_if_warm(size) : NULL;
         if (!block)
             continue;
-        *kept = (Stamped){block, size, (char)(crowd.placed++ % 127 + 1)};
+        *kept = (Stamped){block, size, (char)(others.placed++ % 127 + 1)};
         memset(block, kept->stamp, size);
     }
 }
@@ -117,7 +117,7 @@ static void no_block_loses_its_pages_to_a_move_or_a_release(void) {
     for (int moves = 0; moves < 2; moves++) {
         pool = POOL("move_pages", moves ? "auto" : "off");
         Workload workload = {.pool = pool, .random = 3, .largest = 24 * MIB};
-        crowd.placed = 0;
+        others.placed = 0;
         memset(pool->large.size_history.frees, FREES_WITH_RESET,
                sizeof pool->large.size_history.frees);
         for (size_t step = 1; step <= 1200; step++) {
@@ -129,22 +129,22 @@ static void no_block_loses_its_pages_to_a_move_or_a_release(void) {
                 large_evict(&pool->large, SIZE_MAX);
             bystander = NULL;
             workload_verify(&workload);
-            let_go(&crowd.blocks[step % KEPT]);
+            let_go(&others.blocks[step % KEPT]);
         }
-        EXPECT(crowd.placed > 200);
+        EXPECT(others.placed > 200);
         for (size_t i = 0; i < KEPT; i++)
-            let_go(&crowd.blocks[i]);
+            let_go(&others.blocks[i]);
         workload_free_all(&workload);
         finish(pool);
     }
 }
 
 static void replace_a_small_block(void) {
-    Stamped *kept = &crowd.blocks[next_random(&crowd.random) % KEPT];
+    Stamped *kept = &others.blocks[next_random(&others.random) % KEPT];
     let_go(kept);
-    size_t size = 20 * KIB + next_random(&crowd.random) % (10 * KIB);
+    size_t size = 20 * KIB + next_random(&others.random) % (10 * KIB);
     char *block = allocate(pool, size);
-    *kept = (Stamped){block, size, (char)(crowd.placed++ % 127 + 1)};
+    *kept = (Stamped){block, size, (char)(others.placed++ % 127 + 1)};
     memset(block, kept->stamp, size);
 }
 
@@ -168,7 +168,7 @@ static void nor_does_a_small_one(void) {
     }
     EXPECT(visits > 100);
     for (size_t i = 0; i < KEPT; i++)
-        let_go(&crowd.blocks[i]);
+        let_go(&others.blocks[i]);
     finish(pool);
 }
 

@@ -1,4 +1,4 @@
-/* Requests that are served past the limit, and a limit just above the need. */
+/* Allocations that are served past the limit, and a limit just above the need. */
 #include "harness.h"
 
 #include <sys/resource.h>

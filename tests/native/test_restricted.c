@@ -53,7 +53,7 @@ static void under_a_data_limit(void *unused) {
     inferpool_pool *pool = PLAIN_POOL();
     void *block;
     EXPECT(inferpool_allocate(pool, 2 * GIB, 0, 0, &block) == INFERPOOL_ERROR_NO_MEMORY);
-    /* A refused request takes none of the allowance with it. */
+    /* A refused allocation takes none of the allowance with it. */
     EXPECT_OK(CONFIGURE(pool, "limit", "256MiB"));
     EXPECT(inferpool_allocate(pool, 900 * MIB, 0, 0, &block) == INFERPOOL_ERROR_LIMIT);
     block = malloc(500 * MIB);

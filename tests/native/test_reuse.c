@@ -25,29 +25,29 @@ static char *make_idle(inferpool_pool *pool, size_t size) {
     return block;
 }
 
-typedef struct Errand {
+typedef struct Call {
     inferpool_pool *pool;
     size_t size;
     void *block;
     inferpool_status status;
-} Errand;
+} Call;
 
-static void *free_errand(void *context) {
-    Errand *errand = context;
-    errand->status = inferpool_free(errand->pool, errand->block);
+static void *free_call(void *context) {
+    Call *call = context;
+    call->status = inferpool_free(call->pool, call->block);
     return NULL;
 }
 
-static void *allocate_errand(void *context) {
-    Errand *errand = context;
-    errand->status = inferpool_allocate(errand->pool, errand->size, 0, 0, &errand->block);
+static void *allocate_call(void *context) {
+    Call *call = context;
+    call->status = inferpool_allocate(call->pool, call->size, 0, 0, &call->block);
     return NULL;
 }
 
-static Errand on_another_thread(void *(*body)(void *), Errand errand) {
+static Call on_another_thread(void *(*body)(void *), Call call) {
     pthread_t thread;
-    EXPECT(pthread_create(&thread, NULL, body, &errand) == 0 && pthread_join(thread, NULL) == 0);
-    return errand;
+    EXPECT(pthread_create(&thread, NULL, body, &call) == 0 && pthread_join(thread, NULL) == 0);
+    return call;
 }
 
 static void the_block_freed_last_comes_back_first_and_without_the_shared_lock(void) {
@@ -153,8 +153,8 @@ static void an_idle_block_cannot_be_freed_resized_or_measured(void) {
         EXPECT(strstr(inferpool_last_error(), "already free"));
         EXPECT(inferpool_free(pool, make_idle(pool, size) + 64) == INFERPOOL_ERROR_ARGUMENT);
         EXPECT(strstr(inferpool_last_error(), "already free"));
-        Errand errand = {.pool = pool, .block = make_idle(pool, size)};
-        EXPECT(on_another_thread(free_errand, errand).status == INFERPOOL_ERROR_ARGUMENT);
+        Call call = {.pool = pool, .block = make_idle(pool, size)};
+        EXPECT(on_another_thread(free_call, call).status == INFERPOOL_ERROR_ARGUMENT);
         void *block = make_idle(pool, size);
         EXPECT(inferpool_reallocate(pool, size + 1, &block) == INFERPOOL_ERROR_ARGUMENT);
         EXPECT(inferpool_usable_size(pool, make_idle(pool, size)) == 0);
@@ -166,9 +166,9 @@ static void a_block_that_another_thread_freed_cannot_be_put_back(void) {
     FOR_EACH_SIZE () {
         inferpool_pool *pool = PLAIN_POOL();
         make_idle(pool, size);
-        Errand errand = {.pool = pool, .block = allocate(pool, size)};
-        EXPECT_OK(on_another_thread(free_errand, errand).status);
-        EXPECT(inferpool_free(pool, errand.block) == INFERPOOL_ERROR_ARGUMENT);
+        Call call = {.pool = pool, .block = allocate(pool, size)};
+        EXPECT_OK(on_another_thread(free_call, call).status);
+        EXPECT(inferpool_free(pool, call.block) == INFERPOOL_ERROR_ARGUMENT);
         finish(pool);
     }
 }
@@ -207,9 +207,9 @@ static void an_idle_block_costs_no_memory_to_any_thread(void) {
     inferpool_pool *pool = PLAIN_POOL();
     make_idle(pool, 8 * MIB);
     inferpool_free(pool, allocate(pool, 6 * MIB));
-    Errand errand = on_another_thread(allocate_errand, (Errand){.pool = pool, .size = 8 * MIB});
-    EXPECT(errand.status == INFERPOOL_OK && stats_of(pool).peak_resident_bytes == 8 * MIB);
-    inferpool_free(pool, errand.block);
+    Call call = on_another_thread(allocate_call, (Call){.pool = pool, .size = 8 * MIB});
+    EXPECT(call.status == INFERPOOL_OK && stats_of(pool).peak_resident_bytes == 8 * MIB);
+    inferpool_free(pool, call.block);
     finish(pool);
 }
 
@@ -272,9 +272,9 @@ static void another_shards_idle_block_causes_no_refusal(void) {
         idle[i] = allocate(pool, 8000 * KIB);
     for (size_t i = 0; i < 8; i++)
         inferpool_free(pool, idle[i]);
-    Errand errand = on_another_thread(allocate_errand, (Errand){.pool = pool, .size = 1536 * KIB});
-    EXPECT_OK(errand.status);
-    inferpool_free(pool, errand.block);
+    Call call = on_another_thread(allocate_call, (Call){.pool = pool, .size = 1536 * KIB});
+    EXPECT_OK(call.status);
+    inferpool_free(pool, call.block);
     inferpool_free(pool, fence);
     inferpool_free(pool, kept);
     finish(pool);

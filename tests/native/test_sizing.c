@@ -113,7 +113,7 @@ static void preallocating_where_a_block_was_is_no_use_after_free(void) {
     finish(pool);
 }
 
-static void preallocation_gives_way_only_to_a_request_that_then_fits(void) {
+static void preallocation_gives_way_only_to_a_block_that_then_fits(void) {
     inferpool_pool *pool = POOL("prealloc", "16MiB", "limit", "16MiB");
     EXPECT(is_refused(pool, 17 * MIB) && stats_of(pool).resident_bytes == 16 * MIB);
     inferpool_free(pool, allocate(pool, 100));
@@ -189,7 +189,7 @@ int main(void) {
     RUN(a_lowered_limit_holds_at_once);
     RUN(preallocated_memory_is_resident_and_stays);
     RUN(preallocating_where_a_block_was_is_no_use_after_free);
-    RUN(preallocation_gives_way_only_to_a_request_that_then_fits);
+    RUN(preallocation_gives_way_only_to_a_block_that_then_fits);
     RUN(the_cache_stays_under_its_cap);
     RUN(a_window_of_zero_releases_at_once);
     RUN(an_idle_pool_gives_everything_unused_back);

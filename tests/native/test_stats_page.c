@@ -34,7 +34,7 @@ static int own_file(void) {
     return found;
 }
 
-static inferpool_private_worker_stats sighting(void) {
+static inferpool_private_worker_stats read_page(void) {
     inferpool_private_worker_stats seen;
     EXPECT(inferpool_private_read_stats_page(own_file(), &seen) == INFERPOOL_PRIVATE_PAGE_READ);
     EXPECT(seen.pid == (uint64_t)getpid());
@@ -44,7 +44,7 @@ static inferpool_private_worker_stats sighting(void) {
 /* Statistics are taken first, since that clears the free lists as a tick does. */
 static void expect_agreement(size_t shards) {
     inferpool_stats stats = stats_of(pool);
-    inferpool_private_worker_stats seen = sighting();
+    inferpool_private_worker_stats seen = read_page();
     EXPECT(seen.live_bytes + shards * SMALL_DRIFT >= stats.live_bytes);
     EXPECT(seen.live_bytes <= stats.live_bytes + shards * SMALL_DRIFT);
     EXPECT(seen.held_bytes == stats.resident_bytes + stats.overdrawn_bytes);
@@ -62,20 +62,20 @@ static bool covers(const inferpool_private_worker_stats *seen, const void *block
 static void a_freed_block_shows_as_cached(void) {
     for (int round = 0; round < 3; round++) {
         char *block = allocate(pool, 5 * MIB);
-        EXPECT(sighting().live_bytes == 5 * MIB);
+        EXPECT(read_page().live_bytes == 5 * MIB);
         inferpool_free(pool, block);
         expect_agreement(0);
-        EXPECT(sighting().live_bytes == 0 && sighting().held_bytes >= 5 * MIB);
+        EXPECT(read_page().live_bytes == 0 && read_page().held_bytes >= 5 * MIB);
     }
     inferpool_trim(pool);
-    EXPECT(sighting().held_bytes == 0);
+    EXPECT(read_page().held_bytes == 0);
 }
 
 static void it_shows_where_blocks_lie_and_counts_small_ones(void) {
     char *large = allocate(pool, MIB), *small[1000];
     for (size_t i = 0; i < 1000; i++)
         small[i] = allocate(pool, 4 * KIB);
-    inferpool_private_worker_stats seen = sighting();
+    inferpool_private_worker_stats seen = read_page();
     EXPECT(covers(&seen, large) && covers(&seen, small[0]) && !covers(&seen, &seen));
     expect_agreement(1);
     for (size_t i = 0; i < 1000; i++)
@@ -110,25 +110,25 @@ static void it_agrees_with_the_statistics_after_racing_threads(void) {
 static void it_shows_refusals_overdrafts_and_requests(void) {
     inferpool_request *request;
     EXPECT_OK(inferpool_request_begin("work", 1, &request));
-    EXPECT(sighting().counts_requests && sighting().requests_running == 1);
+    EXPECT(read_page().counts_requests && read_page().requests_running == 1);
     EXPECT_OK(inferpool_request_end(request, INFERPOOL_OK));
-    EXPECT(sighting().requests_running == 0);
+    EXPECT(read_page().requests_running == 0);
     void *block;
     EXPECT(is_refused(pool, 20 * MIB));
     EXPECT_OK(inferpool_allocate_with(pool, 20 * MIB, 0, 0, INFERPOOL_OVERDRAW, &block, NULL));
-    EXPECT(sighting().overdrawn_bytes >= 4 * MIB && sighting().refusals > 0);
+    EXPECT(read_page().overdrawn_bytes >= 4 * MIB && read_page().refusals > 0);
     expect_agreement(1);
     inferpool_free(pool, block);
     EXPECT_OK(CONFIGURE(pool, "limit", "none"));
-    EXPECT(!sighting().counts_requests);
+    EXPECT(!read_page().counts_requests);
     expect_agreement(1);
 }
 
 static void work_in_child(void *unused) {
     (void)unused;
-    EXPECT(strcmp(sighting().hooked, "second") == 0);
+    EXPECT(strcmp(read_page().hooked, "second") == 0);
     allocate(pool, 7 * MIB);
-    EXPECT(sighting().live_bytes == 10 * MIB);
+    EXPECT(read_page().live_bytes == 10 * MIB);
     expect_agreement(1);
 }
 
@@ -139,7 +139,7 @@ static void a_forked_child_has_its_own(void) {
     inferpool_private_set_hooked(pool, "first", false);
     char *block = allocate(pool, 3 * MIB);
     EXPECT(run_in_child(work_in_child, NULL) == 0);
-    EXPECT(sighting().live_bytes == 3 * MIB);
+    EXPECT(read_page().live_bytes == 3 * MIB);
     inferpool_free(pool, block);
     expect_agreement(1);
 }
@@ -147,7 +147,7 @@ static void a_forked_child_has_its_own(void) {
 static void other_pools_do_not_show(void) {
     inferpool_pool *other = PLAIN_POOL();
     char *block = allocate(other, 9 * MIB);
-    EXPECT(sighting().live_bytes == 0);
+    EXPECT(read_page().live_bytes == 0);
     inferpool_free(other, block);
     finish(other);
 }
@@ -223,7 +223,7 @@ typedef struct Host {
 static void work(void *host) {
     EXPECT_OK(inferpool_default(&pool));
     char *block = allocate_touched(pool, MIB);
-    EXPECT(((Host *)host)->is_shown ? sighting().live_bytes == MIB : own_file() < 0);
+    EXPECT(((Host *)host)->is_shown ? read_page().live_bytes == MIB : own_file() < 0);
     EXPECT_OK(inferpool_free(pool, block));
 }
 
@@ -237,7 +237,7 @@ static void start_then_restrict(void *host) {
     EXPECT_OK(inferpool_default(&pool));
     ((Host *)host)->restrict_process();
     EXPECT(run_in_child(work, host) == 0);
-    EXPECT(sighting().held_bytes == 0);
+    EXPECT(read_page().held_bytes == 0);
 }
 
 static void no_host_is_harmed(void) {
@@ -252,7 +252,7 @@ static void no_host_is_harmed(void) {
 
 static void expect_open(void *file) {
     EXPECT(fcntl(*(int *)file, F_GETFD) == 0 && own_file() != *(int *)file);
-    EXPECT(sighting().held_bytes == 0);
+    EXPECT(read_page().held_bytes == 0);
 }
 
 static void reuse_the_descriptor(void *unused) {

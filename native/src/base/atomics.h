@@ -12,7 +12,8 @@ static inline size_t peek(const atomic_size_t *value) {
     return atomic_load_explicit(value, memory_order_relaxed);
 }
 
-/* For a counter that is written under one lock and read without it. Wraps to subtract. */
+/* Adds to a counter that is written under one lock and read without it. To subtract, pass the
+ * negated change. */
 static inline void bump(atomic_size_t *counter, size_t change) {
     atomic_store_explicit(counter, peek(counter) + change, memory_order_relaxed);
 }

@@ -40,7 +40,7 @@ typedef struct BlockInfo {
 typedef struct NewBlock {
     uintptr_t start;
     size_t capacity;
-    /* For a zeroed request: the bytes at each end that may not be zero yet. */
+    /* For a zeroed block: the bytes at each end that may not be zero yet. */
     size_t stale_head, stale_tail;
     size_t grown; /* how much the pool's resident memory rose */
 } NewBlock;
@@ -49,7 +49,7 @@ static inline size_t spec_footprint(const BlockSpec *spec) {
     return spec->size + (spec->guarded ? GUARD_BYTES : 0);
 }
 
-/* Written under its heap's lock. */
+/* A heap's counters, written under its lock. */
 typedef struct Usage {
     atomic_size_t live, capacity;
     uint64_t allocations, frees;

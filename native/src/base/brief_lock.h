@@ -24,7 +24,7 @@ static inline void brief_lock(BriefLock *lock, LockRank rank) {
     checkers_note_lock(lock, true);
 }
 
-/* These two tell no checker. */
+/* These two do not tell race detectors of the lock, so use them only if !checker_present. */
 
 static inline bool brief_try_lock(BriefLock *lock, LockRank rank) {
     bool taken = !atomic_exchange_explicit(&lock->held, 1, memory_order_acquire);

@@ -14,7 +14,7 @@ static inline void cancellation_restore(const int *before) {
     pthread_setcancelstate(*before, NULL);
 }
 
-/* Until the end of the enclosing block. */
+/* Disables thread cancellation until the end of the enclosing block. */
 #define DEFER_CANCELLATION()                                                                       \
     __attribute__((cleanup(cancellation_restore), unused)) int cancel_state = cancellation_disable()
 

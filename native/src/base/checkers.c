@@ -25,8 +25,8 @@ bool checkers_under_valgrind(void) {
     return RUNNING_ON_VALGRIND;
 }
 
-/* Built with ThreadSanitizer, the locks are checked themselves, and a hint would hide their faults.
- */
+/* If the core itself is built with ThreadSanitizer, that sees the locks' atomics, and a hint would
+ * hide a fault in them. */
 static bool tells_tsan(void) {
 #ifdef __SANITIZE_THREAD__
     return false;

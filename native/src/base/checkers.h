@@ -14,7 +14,8 @@ void checkers_detect(void);
 bool checkers_under_valgrind(void);
 __attribute__((noinline)) void checkers_mark(uintptr_t block, size_t capacity, bool live);
 __attribute__((noinline)) void checkers_mark_lock(void *lock, bool taken);
-/* When a range is given up, or its next user would inherit the poison. */
+/* Clears AddressSanitizer's poison from addresses that the pool gives up, or whoever maps them next
+ * would inherit it. */
 void checkers_forget(uintptr_t start, size_t size);
 
 static inline void checkers_note(uintptr_t block, size_t capacity, bool live) {

@@ -24,7 +24,8 @@ static inline void errno_restore(const int *before) {
     errno = *before;
 }
 
-/* Until the end of the enclosing block: some system calls answer by failing. */
+/* Restores errno at the end of the enclosing block. Some system calls answer by failing, and a
+ * successful allocation must not change errno. */
 #define KEEP_ERRNO() __attribute__((cleanup(errno_restore), unused)) int kept_errno = errno
 
 /* For the consistency checks: returns from the caller when an invariant does not hold. */

@@ -51,8 +51,8 @@ static void probe_memory(void) {
     struct sysinfo info;
     bool known = sysinfo(&info) == 0;
     machine.physical = known ? (size_t)info.totalram * info.mem_unit : ADDRESSABLE;
-    /* The kernel refuses malloc a request beyond memory and swap, but not a MAP_NORESERVE range:
-     * without this bound such a request would end in an OOM kill instead of an error. */
+    /* The kernel refuses malloc a size beyond memory and swap, but grants a MAP_NORESERVE range.
+     * Without this bound such a size would end in an OOM kill instead of an error. */
     bool bounded = known && read_number("/proc/sys/vm/overcommit_memory", 0) != OVERCOMMIT_ALWAYS;
     machine.largest_block =
         bounded ? machine.physical + (size_t)info.totalswap * info.mem_unit : ADDRESSABLE;

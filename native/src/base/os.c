@@ -93,7 +93,8 @@ void os_split_huge_page(uintptr_t unused_page) {
 }
 
 void os_populate(uintptr_t start, size_t size) {
-    /* The advice is only faster: old kernels refuse it, and emulators accept and ignore it. */
+    /* The advice only saves time. The loop is needed too, since old kernels refuse the advice and
+     * emulators ignore it. */
     advise(start, size, MADV_POPULATE_WRITE);
     for (size_t offset = 0, page = page_size(); offset < size; offset += page)
         *(volatile char *)(start + offset) = 0;
@@ -130,7 +131,8 @@ bool os_word_differs(uintptr_t address, uint32_t value) {
            errno == EAGAIN;
 }
 
-/* Opened in steps so that mlockall(MCL_FUTURE) does not fault it in. */
+/* Makes a new mapping writable. It is unlocked first, or mlockall(MCL_FUTURE) would fault all of it
+ * in. */
 static bool open_fresh(uintptr_t start, size_t size) {
     if (os_is_locked(start, size)) {
         os_unlock(start, size);
@@ -141,7 +143,8 @@ static bool open_fresh(uintptr_t start, size_t size) {
 }
 
 /* A failed call may have unmapped its target, and another thread may have mapped something there
- * since. That looks the same as a target left alone, so only an open gap is taken back. */
+ * since. That looks the same as a target left alone, so the addresses are taken back only if they
+ * are still unmapped. */
 static OsOutcome reclaim(uintptr_t start, size_t size) {
     uintptr_t mapped = map(start, size, PROT_NONE, MAP_FIXED_NOREPLACE);
     if (mapped == start)
@@ -217,7 +220,7 @@ Lines *os_open_lines(const char *path) {
     return lines;
 }
 
-/* Returns false at the end of the file, or of the room. */
+/* Returns false at the end of the file, or if the buffer is full. */
 static bool read_more(Lines *lines) {
     lines->end -= lines->start;
     memmove(lines->text, lines->text + lines->start, lines->end);

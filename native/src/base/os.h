@@ -31,12 +31,13 @@ void os_populate(uintptr_t start, size_t size);
 void os_unshare(uintptr_t start, size_t size);
 bool os_wipe_on_fork(uintptr_t start, size_t size, bool wipe);
 bool os_is_locked(uintptr_t start, size_t size);
-/* Only where there is a lock: a filter may forbid the call to a program that never takes one. */
+/* Call only if os_is_locked: a seccomp filter may forbid munlock to a program that never locks
+ * memory. */
 void os_unlock(uintptr_t start, size_t size);
 /* Undoes mprotect, and the advice that changes what a fork, a core file or a swap does. */
 void os_reset_attributes(uintptr_t start, size_t size);
-/* Looks at a word of a block that is in use: its owner may have made it unreadable, and then the
- * answer is no. */
+/* Whether the word at `address` differs from `value`. Returns false, and does not crash, if the
+ * block's owner has made it unreadable. */
 bool os_word_differs(uintptr_t address, uint32_t value);
 
 typedef enum OsOutcome {
@@ -54,22 +55,25 @@ OsOutcome os_map_afresh(uintptr_t start, size_t size);
 /* Reads up to `size` - 1 bytes and ends them with a NUL. */
 bool os_read_file(const char *path, char *text, size_t size);
 
-/* Not stdio, whose locks a thread that is allocating may hold. */
+/* Reads a file by the line. It avoids stdio, whose locks a thread that is allocating may hold. */
 typedef struct Lines Lines;
 /* NULL if the file cannot be read. The caller defers cancellation until it has closed it. */
 Lines *os_open_lines(const char *path);
-/* Without its newline, or NULL after the last. Of a very long line, only the start. */
+/* Returns the next line without its newline, or NULL after the last. A very long line is cut
+ * short. */
 char *os_next_line(Lines *lines);
 void os_close_lines(Lines *lines);
 
-/* Clear of the numbers that programs and scripts count on, and in the kernel's first table. */
+/* Descriptors that the core keeps start here: above those that programs and scripts count on, and
+ * below 64, from which the kernel must enlarge its table. */
 #define LOWEST_KEPT_DESCRIPTOR 47
-/* Up there if it can. Returns -1 for -1, or if only a standard stream's number is to be had. */
+/* Moves a descriptor to LOWEST_KEPT_DESCRIPTOR or above, if it can. Returns -1 for -1, or if only
+ * 0, 1 or 2 is to be had. */
 int os_move_descriptor_aside(int descriptor);
 
 uint64_t os_clock_ns(clockid_t clock);
 uint64_t os_now_ns(void);
-/* The kernel goes on counting a thread for a moment after it has ended. */
+/* Waits until the kernel no longer counts a thread, which it does for a moment after a join. */
 void os_await_thread_gone(pid_t thread_id, uint64_t timeout_ns);
 
 /* These two hold each of libc's heap locks for as long as they work on it. */

@@ -105,7 +105,7 @@ void process_count_own_thread(bool begins) {
 bool process_has_only_own_threads(void) {
     bool first_has_ended = false;
     size_t own = own_threads;
-    /* The first thread is counted until the process ends. */
+    /* A main thread that has ended stays in the count, as a zombie, until the process ends. */
     return count_threads(&first_has_ended) == own + 1 && first_has_ended && own == own_threads;
 }
 

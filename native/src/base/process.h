@@ -14,7 +14,7 @@ typedef struct ProcessMemory {
 /* Zero if it cannot be told. */
 ProcessMemory process_memory(void);
 
-/* How many bytes of these addresses are the owner's. */
+/* Returns how many bytes of these addresses belong to `owner`, a pool. */
 typedef size_t (*Overlap)(const void *owner, uintptr_t start, size_t size);
 
 typedef struct ProcessPages {
@@ -31,7 +31,7 @@ typedef struct Activity {
 
 /* These two are for the core's own threads. */
 
-/* Has what the calling thread has done so far left out of process_program_activity. */
+/* Leaves what the calling thread has done so far out of process_program_activity. */
 void process_note_own_activity(void);
 /* What the program's threads have done so far. */
 Activity process_program_activity(void);
@@ -42,13 +42,14 @@ size_t process_thread_count(void);
 bool process_may_start_thread(void);
 /* Each of the core's threads calls this as it begins and as it ends. */
 void process_count_own_thread(bool begins);
-/* A program ends with its last thread, so the core's must then end too. */
+/* Whether all of the program's threads have ended. The core's must then end too, or the process
+ * would never exit. */
 bool process_has_only_own_threads(void);
 
-/* On loading, and in a forked child. */
+/* Remembers the process's ID. Call when the library is loaded, and in a forked child. */
 void process_note_id(void);
-/* Whether this is a child that no fork handler has seen: that of a vfork, which has its parent's
- * memory, or of a bare clone. It has none of the threads that the core's records speak of. */
+/* Whether this is a child for which no fork handler ran: that of vfork, _Fork or a bare clone. It
+ * has its parent's records, but none of the core's threads. */
 bool process_skipped_fork_handlers(void);
 
 #endif

@@ -1,5 +1,6 @@
-/* Threads are dealt out to shards, so that each mostly has its locks to itself. Two threads may
- * share a shard, and nothing depends on a thread keeping its own. */
+/* Threads are assigned to 16 shards, each with its own locks, slabs and free list, so that they
+ * seldom contend. Two threads may share a shard, and nothing depends on a thread keeping its
+ * own. */
 #ifndef BASE_SHARD_H
 #define BASE_SHARD_H
 
@@ -11,8 +12,8 @@
 #define SHARD_COUNT 16
 #define SHARD_TABLE_SHIFT 10
 
-/* A table, since a thread-local variable of a loaded library costs a call, or else static space
- * that other libraries may have used up. An entry is one more than the shard, or 0. */
+/* Maps a hash of the thread's identity to its shard's index plus one, or 0. A thread-local variable
+ * in a loaded library would cost a call, or static TLS space that may be used up. */
 extern _Atomic uint8_t shard_table[1 << SHARD_TABLE_SHIFT];
 
 __attribute__((noinline)) size_t shard_assign(_Atomic uint8_t *entry);

@@ -25,7 +25,7 @@ typedef struct StatsPageShard {
 
 typedef struct StatsPage {
     PageCounter magic, version;
-    PageCounter pid; /* as its owner sees it */
+    PageCounter pid; /* in the owner's PID namespace */
     PageCounter limit, shared_limit, counts_requests;
     PageCounter running, waiting, refusals;
     _Alignas(CACHE_LINE) PageCounter large_live;

@@ -1,4 +1,4 @@
-/* The names of who holds blocks. */
+/* Tags: the names, such as "numpy", under which blocks are counted. */
 #ifndef BASE_TAGS_H
 #define BASE_TAGS_H
 

@@ -10,9 +10,10 @@
 
 #include <stdio.h>
 
-/* The longest that one allocation waits for spare frames, and then for the rest. */
+/* The longest that one allocation waits for siblings: once for spare frames, and once for any
+ * room. */
 #define ASKING_TIMEOUT SECOND
-/* Less untouched memory than this is left to the margin. */
+/* Unwritten memory of less than this is not tracked: the container's margin covers it. */
 #define UNTOUCHED_MIN ((size_t)8 << 20)
 #define CHECKED_REUSE_MIN ((size_t)1 << 20)
 #define OVERCOMMIT_POLL (5 * MILLISECOND)
@@ -66,7 +67,8 @@ Credit budget_open(Budget *budget) {
 
 static void settle(Budget *budget, const Credit *credit) {
     size_t allowance = credit->overdrawn ? 0 : smaller(credit->left, budget->most_allowance);
-    /* Siblings can get an allowance back only from a process that answers them. */
+    /* Only a process with a release thread keeps an allowance, since siblings could not get it back
+     * from any other. */
     if (budget->is_member)
         allowance = account_is_listening()
                         ? smaller(allowance, excess_over(budget->reserved, budget->charged))
@@ -98,7 +100,8 @@ bool budget_acquire(Budget *budget, Credit *credit, Policy policy) {
     credit->last_offer = true;
     if (policy == POLICY_REFUSE)
         return credit->left >= credit->need.least && !budget_excess(budget);
-    /* Before the heap spends it, so that resident bytes are never seen past the ceiling. */
+    /* Marks where the overdraft begins before the heap spends it, so that `resident_bytes` is never
+     * seen past the limit. */
     cover_up_to(budget, smaller(budget->covered, budget->charged + credit->left));
     credit->overdrawn = true;
     return true;
@@ -108,7 +111,8 @@ void budget_offer(Budget *budget, Credit *credit, size_t bytes) {
     credit->left = room_for(budget, (Need){bytes, 0}, true);
 }
 
-/* Without the lock, since a sibling may be asking this process at the same time. */
+/* Lets go of the budget's lock while it waits, since a sibling may be asking this process at the
+ * same time. */
 static bool ask_unlocked(Budget *budget, Credit *credit, size_t bytes, bool is_pressing,
                          uint64_t deadline_ns) {
     budget_close(budget, &(Credit){.locked = true});
@@ -129,7 +133,7 @@ static bool ask(Budget *budget, Credit *credit, size_t lacking, size_t wanted) {
     if (!credit->asks_until_ns)
         credit->asks_until_ns = os_now_ns() + ASKING_TIMEOUT;
     bool gained = ask_unlocked(budget, credit, wanted, true, credit->asks_until_ns);
-    /* A third process may take what is given, so it goes on asking while that yields any. */
+    /* A third process may take the room that was given up, so keep asking while that yields any. */
     credit->asked_in_vain = !gained || os_now_ns() >= credit->asks_until_ns;
     return true;
 }
@@ -180,7 +184,8 @@ bool budget_is_overcommitted(Budget *budget) {
 
 void budget_show(const Budget *budget) {
     StatsPage *stats_page = budget->stats_page;
-    /* The heaps have different locks, so a slower thread may be about to store an older figure. */
+    /* Repeat until the copy is current: the two heaps have different locks, so another thread may
+     * have stored an older figure. */
     for (size_t shown = NO_CEILING, charged; stats_page && (charged = budget->charged) != shown;) {
         page_store(&stats_page->overdrawn, excess_over(charged, budget->covered));
         stats_page->charged = shown = charged;
@@ -203,7 +208,7 @@ void budget_refund(Budget *budget, size_t bytes) {
         membership_refund(budget, bytes);
     } else {
         budget->charged -= bytes;
-        /* It may have joined meanwhile. */
+        /* The process may have joined a group since the test above. */
         membership_publish(budget);
     }
     budget_show(budget);

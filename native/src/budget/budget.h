@@ -1,8 +1,8 @@
 /* How much memory a pool holds, and how much more it may take. Only this folder knows whether the
- * ceiling is a size, a group's or the container's.
+ * limit is a size, a group's or the container's.
  *
- * A request opens a credit before it takes a heap's lock, and the heap pays for new memory from
- * that credit. Under a ceiling one credit is open at a time, so its room is not given twice. */
+ * An allocation opens a credit before it takes a heap's lock, and the heap pays for new memory from
+ * that credit. Under a limit only one credit is open at a time, so no room is given twice. */
 #ifndef BUDGET_BUDGET_H
 #define BUDGET_BUDGET_H
 
@@ -16,8 +16,8 @@ typedef enum Policy {
 
 typedef struct Credit {
     size_t left;
-    bool last_offer; /* there is no more to be had: the heap is to manage with `least` */
-    bool overdrawn;  /* the heap may spend more than is left, where it cannot manage */
+    bool last_offer; /* no more can be had, so the heap must manage with `need.least` */
+    bool overdrawn;  /* the heap may spend more than is left, if it must */
     bool locked;
     bool asked_for_frames, asked_in_vain;
     uint64_t asks_until_ns;
@@ -29,45 +29,49 @@ void budget_init(Budget *budget, Overlap overlap, LiveReader live, const void *o
 void budget_lock(Budget *budget);
 void budget_unlock(Budget *budget);
 
-/* With no heap's lock. The credit starts with what can be had without asking the kernel. */
+/* Call with no heap's lock. Under a limit it holds the budget's lock until budget_close. The credit
+ * starts with what can be had without a system call. */
 Credit budget_open(Budget *budget);
 void budget_close(Budget *budget, const Credit *credit);
-/* Makes the best offer for the credit's need, and returns whether that is enough. */
+/* Raises the credit as near to its `need` as there is room, and returns whether that is enough.
+ * With POLICY_OVERDRAW it always is. */
 bool budget_acquire(Budget *budget, Credit *credit, Policy policy);
-/* After an offer of less than is wanted: asks once for the whole frames that the group's others
- * have cached. They cost far fewer page faults than the parts that the heap would make do with. It
- * waits and returns as the next does. */
+/* If the credit is less than the heap wants, asks siblings once for the whole frames that they have
+ * cached. It waits and returns as budget_ask_siblings does. */
 bool budget_ask_for_spare_frames(Budget *budget, Credit *credit);
-/* After an offer that was not enough: asks the group's other processes for room, and waits briefly
- * without the budget's lock. If it returns true the credit starts afresh. */
+/* Asks the group's other processes to give up any room that they can, and waits briefly without the
+ * budget's lock. If it returns true the credit starts afresh, and the heap should try again. */
 bool budget_ask_siblings(Budget *budget, Credit *credit);
-/* Whether the pool is past its ceiling, after a new look if others share that. */
+/* Whether the pool is still past its limit. If other processes share the limit, their use is read
+ * again first. */
 bool budget_confirm_excess(Budget *budget);
-/* Whether the container has filled up since cached memory was charged that may be untouched. */
+/* Whether the container lacks room for all the unwritten memory that the group holds. It looks
+ * every 5 ms at most, and returns false in between. */
 bool budget_is_overcommitted(Budget *budget);
 /* For memory that is nice to have: makes the credit as near to `bytes` as there is room. */
 void budget_offer(Budget *budget, Credit *credit, size_t bytes);
 
 /* Under a heap's lock. */
 
-/* What a heap gives up in mid-request it may take again. */
+/* Memory that a heap releases during an allocation is added to that allocation's credit. */
 static inline void credit_add(Credit *credit, size_t bytes) {
     credit->left += smaller(bytes, NO_CEILING - credit->left);
 }
 
 bool budget_spend(Budget *budget, Credit *credit, size_t bytes);
-/* For memory that went back to the kernel. */
+/* Lowers the charge by memory that went back to the kernel. */
 void budget_refund(Budget *budget, size_t bytes);
-/* Before touched memory is swapped for fresh pages: no sibling may take the room between. */
+/* Call before written pages are swapped for fresh ones. The container's use will drop for a while,
+ * and this keeps siblings from taking that room. */
 void budget_will_renew(Budget *budget, size_t bytes);
-/* For memory that was swapped for fresh pages, and stays charged. */
+/* Call after that swap. The memory stays charged, and now counts as unwritten. */
 void budget_renew(Budget *budget, size_t bytes);
 
 /* Under the budget's lock. */
 
 void budget_set_limits(Budget *budget, Limits limits);
-/* In a forked child. Its parent may have given up what the two shared before the child had a slot,
- * and a sibling taken the room: that much is an overdraft. */
+/* Call in a forked child. The parent may have given up shared memory before the child had a slot in
+ * the ledger, and a sibling may have taken the room. That much becomes an overdraft. */
 void budget_enter_child(Budget *budget);
 /* The lowest of the sizes and the container's limit, or NO_CEILING. */
 size_t budget_limit(const Budget *budget);
@@ -102,7 +106,9 @@ static inline size_t budget_excess(const Budget *budget) {
     return excess_over(peek(&budget->charged), peek(&budget->ceiling));
 }
 
-/* The size from which a block must pass the budget each time that it is used again, or SIZE_MAX. */
+/* The size from which a block is never reused without a look at the container, or SIZE_MAX. That
+ * applies under `auto` while much is unwritten, since reuse may then add to what the kernel
+ * charges. */
 size_t budget_checks_reuse_from(const Budget *budget);
 
 static inline bool budget_checks_reuse(const Budget *budget, size_t bytes) {

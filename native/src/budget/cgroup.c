@@ -94,7 +94,8 @@ static bool parse_mount(char *line, bool v2, char **mounted_root, char **point) 
     return *mounted_root && *point;
 }
 
-/* The member's path below the mount, or NULL if the mount does not show it. */
+/* Returns the process's cgroup path relative to the mount, or NULL if the mount does not show
+ * it. */
 static const char *below(const char *member, const char *mounted_root) {
     size_t length = strcmp(mounted_root, "/") == 0 ? 0 : strlen(mounted_root);
     const char *rest = member + length;
@@ -104,7 +105,7 @@ static const char *below(const char *member, const char *mounted_root) {
     return strcmp(rest, "/") == 0 ? "" : rest;
 }
 
-/* 0 if the file cannot be read. */
+/* Hashes /proc/self/cgroup, which changes when the process is moved. 0 if it cannot be read. */
 static uint64_t hash_listing(void) {
     DEFER_CANCELLATION();
     Lines *listing = open_proc("self", "cgroup");
@@ -169,7 +170,8 @@ bool cgroup_follow(Cgroup *group) {
     return true;
 }
 
-/* A level is the group or an ancestor, given as a length of the path. 0 follows the last. */
+/* A level is the cgroup or an ancestor, given as the length of its path. Returns 0 after the
+ * outermost. */
 static size_t parent_level(const Cgroup *group, size_t level) {
     while (level > group->mount_length)
         if (group->path[--level] == '/')
@@ -182,7 +184,7 @@ typedef struct Reading {
     const Cgroup *group;
     size_t level;
     bool failed; /* a file that exists could not be read */
-    char *text;  /* the latest file, behind a newline so that every key follows one */
+    char *text;  /* the latest file, after a newline, so that each key follows one */
 } Reading;
 
 /* The caller frees the text. It is not on the stack, which may be a small one, inside malloc. */
@@ -250,11 +252,12 @@ static uint64_t droppable_files(const Reading *stat, uint64_t limit) {
     uint64_t active = either(stat, "\nactive_file ", "\ntotal_active_file ");
     uint64_t dirty = either(stat, "\nfile_dirty ", "\ntotal_dirty ") +
                      either(stat, "\nfile_writeback ", "\ntotal_writeback ");
-    /* Shared memory counts as mapped, but is on neither list. */
+    /* Shared memory counts as mapped, but is on neither the active nor the inactive file list. */
     uint64_t mapped = excess_over(either(stat, "\nfile_mapped ", "\ntotal_mapped_file "),
                                   either(stat, "\nshmem ", "\ntotal_shmem "));
-    /* Mapped weights stay inactive until memory is short. So does a mapped data set that is read
-     * once, which may fill the container: hence the half, beyond known weights. */
+    /* Mapped weights stay inactive until memory is short, and so does a mapped data set that is
+     * read once. The latter may fill the container, so only half the limit counts as used, beyond
+     * the stored weights. */
     uint64_t most_inactive = limit / 2 + stored_weights;
     uint64_t held = larger(smaller(mapped + dirty, active), smaller(mapped, most_inactive));
     return excess_over(inactive + active, held);
@@ -287,7 +290,8 @@ static uint64_t read_working_set(Reading *reading, uint64_t limit, const Meminfo
     uint64_t files = droppable_files(reading, limit);
     if (v2)
         return excess_over(usage, files + value_of(reading->text, "\nslab_reclaimable "));
-    /* v1 has only a total. What exceeds the whole machine's fixed share can be dropped. */
+    /* v1 reports only the total of kernel memory. Whatever exceeds the whole machine's
+     * unreclaimable part must be reclaimable. */
     uint64_t kernel = value_of(read_level(reading, "memory.kmem.usage_in_bytes"), "\n");
     return excess_over(
         usage, files + smaller(excess_over(kernel, info->fixed_kernel), info->droppable_kernel));
@@ -318,7 +322,8 @@ uint64_t cgroup_identity(const Cgroup *group, bool by_limit) {
     char folder[CGROUP_PATH_MAX];
     (void)snprintf(folder, sizeof folder, "%.*s", (int)(reading.level ? reading.level : own),
                    group->path);
-    /* Not the path: in a cgroup namespace every container calls its own group "/". */
+    /* Use the folder's inode, not its path: in a cgroup namespace every container calls its own
+     * "/". */
     struct stat status;
     return stat(folder, &status) == 0 ? status.st_ino : 0;
 }
@@ -341,7 +346,8 @@ static CgroupRoom machine_room(const Meminfo *info) {
     uint64_t limit = lambda_limit();
     if (limit == INFERPOOL_NO_LIMIT)
         return whole;
-    /* An emulator sets the variable too, on a machine that runs much else. */
+    /* A Lambda emulator sets the variable too, on a large machine whose other processes must not
+     * count. */
     bool is_ours = info->total && info->total <= limit + LAMBDA_MACHINE_EXTRA;
     uint64_t used = is_ours ? info->unfiled : process_memory().anonymous;
     return tighter(whole, (CgroupRoom){limit, used, false});

@@ -20,8 +20,8 @@ void cgroup_locate(Cgroup *group);
 void cgroup_locate_for(int pid, Cgroup *group);
 /* Locates the group again if the process has been moved, and returns whether it has. */
 bool cgroup_follow(Cgroup *group);
-/* The same for all processes in the group, however they see it. With `by_limit`, that of the
- * nearest level that has a limit. */
+/* A number that is the same for all processes in the cgroup, whatever their namespaces. With
+ * `by_limit`, that of the nearest level that has a limit. */
 uint64_t cgroup_identity(const Cgroup *group, bool by_limit);
 /* The lowest limit of the group and its ancestors, AWS Lambda's, or INFERPOOL_NO_LIMIT. */
 uint64_t cgroup_limit(const Cgroup *group);

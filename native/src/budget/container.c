@@ -42,7 +42,8 @@ Count container_count(PoolCharge held) {
 void container_accept(Container *container, Count count, PoolCharge now) {
     container->counted_ns = os_now_ns();
     container->count_took_ns = container->counted_ns - count.started_ns;
-    /* What the pool has taken during the count may be among the pages that it found. */
+    /* Memory that the pool took during the count may be among the pages found, so it is
+     * deducted. */
     size_t taken_since = excess_over(now.ever_fresh, count.held.ever_fresh);
     size_t touched = excess_over(count.pages.resident, taken_since);
     size_t known = excess_over(count.held.ever_fresh, excess_over(count.held.charged, touched));

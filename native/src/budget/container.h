@@ -1,4 +1,5 @@
-/* limit=auto: the container's room, and how much of it the pool has handed out untouched. */
+/* For limit=auto: the container's room, and how much of it the pool has handed out but nobody has
+ * written yet. The code calls such memory untouched. */
 #ifndef BUDGET_CONTAINER_H
 #define BUDGET_CONTAINER_H
 
@@ -6,33 +7,34 @@
 #include "base/process.h"
 #include "budget/cgroup.h"
 
-/* The pool's side of a look at the container. */
+/* What the pool holds, for comparison with the container's figures. */
 typedef struct PoolCharge {
     size_t charged;
-    size_t ever_fresh; /* all the untouched memory that it has ever taken */
+    size_t ever_fresh; /* the sum of all the fresh memory that it has ever taken */
     Overlap overlap;
     const void *owner;
 } PoolCharge;
 
 typedef struct Container {
     Cgroup group;
-    CgroupRoom room;             /* from the last look that worked */
-    size_t charged_then;         /* by the pool, at that look */
-    atomic_size_t known_touched; /* the part of `ever_fresh` that is no longer owed to the pool */
+    CgroupRoom room;             /* from the latest successful reading */
+    size_t charged_then;         /* the pool's charge at that reading */
+    atomic_size_t known_touched; /* the part of `ever_fresh` known to be written or released */
     uint64_t counted_ns, count_took_ns;
     size_t fresh_when_counted;
     bool count_is_news; /* the last count differed from the one before */
 } Container;
 
 void container_look(Container *container, PoolCharge held);
-/* What the pools leave free, for what others allocate meanwhile. */
+/* The room that the pools leave free, for memory that is allocated outside them. */
 size_t container_margin(const Container *container);
 /* The limit, less the margin and what is in use. */
 size_t container_headroom(const Container *container);
 /* The kernel charges a page only when it is written, so what the pool has handed out and nobody
  * has written is still to come. This is an upper bound on that. It needs no lock. */
 size_t container_untouched(const Container *container, PoolCharge held);
-/* The same, or the growth since the last look that worked if that is more. */
+/* What the latest reading may lack: the untouched bytes, or the pool's growth since if that is
+ * more. */
 size_t container_unseen(const Container *container, PoolCharge held);
 
 typedef struct Count {
@@ -42,7 +44,8 @@ typedef struct Count {
     uint64_t started_ns;
 } Count;
 
-/* Takes time in proportion to the pool, and needs no lock. */
+/* Counts the pool's resident pages. That takes time in proportion to the pool, and needs no
+ * lock. */
 Count container_count(PoolCharge held);
 void container_accept(Container *container, Count count, PoolCharge now);
 

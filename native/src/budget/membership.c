@@ -7,7 +7,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/* A child starts with its parent's count of untouched memory, and may never make one itself. */
+/* A child inherits its parent's estimate of untouched memory and may never count for itself, so the
+ * parent counts before a fork if the estimate is this large. */
 #define WORTH_COUNTING_FOR_A_CHILD ((size_t)4 << 20)
 
 static size_t writable_in_children;
@@ -38,7 +39,7 @@ static void write_use(const Budget *budget) {
                       membership_baseline(budget));
 }
 
-/* Returns by how much. */
+/* Subtracts `bytes` from a figure, stopping at 0, and returns how much it subtracted. */
 static size_t lower(atomic_size_t *figure, size_t bytes) {
     size_t seen = *figure;
     while (bytes && !atomic_compare_exchange_weak(figure, &seen, excess_over(seen, bytes))) {
@@ -47,7 +48,8 @@ static size_t lower(atomic_size_t *figure, size_t bytes) {
 }
 
 static void write_if_changed(Budget *budget) {
-    /* Small blocks go without a word, and what has gone is not shared again. */
+    /* Frees of shared small blocks are not reported, so cap the shared figures at what is still
+     * charged. */
     ForkShared *fork_shared = &budget->fork_shared;
     lower(&fork_shared->inherited, excess_over(fork_shared->inherited, budget->charged));
     lower(&fork_shared->shared_with_children,
@@ -71,7 +73,8 @@ void membership_publish(Budget *budget) {
 void membership_publish_settled(Budget *budget) {
     if (!budget->is_member)
         return;
-    /* Under the lock, or a refund could publish a charge from the middle of the request. */
+    /* Under the account's lock, or a refund on another thread could publish a half-finished
+     * charge. */
     account_lock();
     budget->reserved = NO_CREDIT;
     budget->renewing = 0;
@@ -88,7 +91,7 @@ bool membership_publish_use(Budget *budget) {
     return ledger_own_slot();
 }
 
-/* With no size to share, the group is all who are under the container's limit. */
+/* With no shared limit, the group is all processes under the nearest cgroup that has a limit. */
 static inferpool_status join_cgroup(const Cgroup *group, Limits limits) {
     char name[LEDGER_NAME_MAX];
     (void)snprintf(name, sizeof name, "cgroup-%" PRIx64,
@@ -150,10 +153,11 @@ void membership_prepare_fork(Budget *budget) {
 void membership_share_with_child(Budget *budget, SharedBlocks blocks) {
     if (!budget->is_member)
         return;
-    /* Pages that do not exist yet are owed as untouched, and cannot be copied. */
+    /* Pages that were never written count as untouched already, and a fork cannot copy them. */
     PoolCharge held = budget_charge(budget);
     size_t absent = budget->limits.container ? container_untouched(&budget->container, held) : 0;
-    /* So few were not counted for this fork, and may have been written since the last count. */
+    /* An estimate this small was not checked before the fork, so the pages may well be written by
+     * now. */
     if (absent < WORTH_COUNTING_FOR_A_CHILD)
         absent = 0;
     budget->fork_shared.shared_with_children = blocks.bytes;

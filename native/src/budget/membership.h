@@ -10,14 +10,16 @@
 inferpool_status membership_choose(Budget *budget, Limits limits, const char *name);
 /* After the process has been moved to another cgroup. */
 void membership_follow_move(Budget *budget);
-/* Ends a credit's reservation. */
+/* When a credit closes: withdraws its reservation, and publishes the final charge. */
 void membership_publish_settled(Budget *budget);
 
 /* With any lock of a pool's, or none. */
 
-/* Costs a comparison if nothing has changed. */
+/* Writes this process's figures to the ledger. It costs only a comparison if nothing has
+ * changed. */
 void membership_publish(Budget *budget);
-/* The figures that change with no call to the budget. Returns whether there is a slot. */
+/* Writes the figures that follow live bytes, which change with no call to the budget. Returns
+ * whether the process has a slot in the ledger. */
 bool membership_publish_use(Budget *budget);
 size_t membership_baseline(const Budget *budget);
 /* Lowers a member's charge. */
@@ -31,15 +33,16 @@ typedef struct SharedBlocks {
 
 /* Under the budget's lock, before the heaps' are taken. */
 void membership_prepare_fork(Budget *budget);
-/* With all of a pool's locks: the blocks that the child will share. */
+/* Records the memory that the child will share. Call with all of the pool's locks. */
 void membership_share_with_child(Budget *budget, SharedBlocks blocks);
-/* These two once, inside all other locks. */
+/* Call these two once for each fork, inside all other locks. */
 void membership_before_fork(void);
 void membership_after_fork(bool in_child);
-/* Once the child has dropped its cache. */
+/* Call in the child once it has dropped its cache. What is left counts as shared with the
+ * parent. */
 void membership_inherit(Budget *budget);
-/* For a shared block that was freed, and left frames of `emptied` bytes unused. The next refunds
- * are taken to be of that memory. */
+/* Records that a block shared with a parent or child was freed, and left frames of `emptied` bytes
+ * unused. The next refunds are taken to be of that memory. */
 void membership_note_shared_free(Budget *budget, SharedBlocks freed, size_t emptied,
                                  bool was_inherited);
 

@@ -5,17 +5,18 @@
 #include "ledger/ledger.h"
 #include "ledger/siblings.h"
 
-/* How far the pool may grow between two surveys. */
+/* The allowance is how far the pool may grow between two measurements of the room. */
 #define ALLOWANCE_MIN ((size_t)4 << 20)
 #define ALLOWANCE_MAX ((size_t)16 << 20)
 #define ALLOWANCES_IN_MARGIN 16
-/* A member takes no more of what is left, so that many of them do not use it up. */
+/* In a group, an allowance is at most a 16th of the spare room, so that many members do not use it
+ * up. */
 #define ALLOWANCE_SHARE 16
-/* Counting pages for a mere wish takes one part in this many of the time at most. */
+/* Counting pages for room that is wanted but not needed takes at most a 50th of the time. */
 #define COUNTING_SHARE 50
-/* Room is kept for every child's copies if that takes one part in this many at most. */
+/* Room is kept for every child's copies of shared pages if that takes at most a quarter of it. */
 #define ALL_COPIES_SHARE 4
-/* The room for a child's own copies leaves it at least one part in this many. */
+/* Otherwise a child keeps room for its own copies, but leaves itself at least an eighth. */
 #define UNRESERVED_SHARE 8
 #define MOVE_POLL (100 * MILLISECOND)
 #define MOST_BIDS 32
@@ -28,8 +29,9 @@ void room_accept_count(Budget *budget, Count count) {
     membership_publish(budget);
 }
 
-/* Most programs never write what a fork shares, and lose this room for nothing. So where it is
- * dear a child keeps only its own, and where not all the copies could fit, none. */
+/* The room to keep in case pages that a fork shares are written, and so copied. Most programs never
+ * write them, so little is kept where it would cost much, and none if not all the copies could
+ * fit. */
 static size_t room_for_copies(const Totals *totals, size_t free) {
     size_t if_emptied = free + totals->unshared;
     if (totals->copies > if_emptied)
@@ -43,11 +45,13 @@ static Totals read_totals(const Budget *budget) {
     return budget->is_member ? totals_read() : (Totals){0};
 }
 
-/* Returns what the pool could have if all its own memory were touched. */
+/* Reads the container and fills in `room`. Returns the room that there would be if none of this
+ * pool's memory were untouched. */
 static size_t look_at_container(Budget *budget, Room *room) {
     Container *container = &budget->container;
     PoolCharge held = budget_charge(budget);
-    /* Before the look, for pages that are touched meanwhile; after it, for those given up. */
+    /* Siblings' untouched bytes are read both before and after the container, and the larger figure
+     * is used: they may write or release pages in between. */
     size_t others = read_totals(budget).others_untouched;
     container_look(container, held);
     room->totals = read_totals(budget);
@@ -75,7 +79,8 @@ static void measure_container(Budget *budget, Need need, Room *room) {
                        : room->bytes < smaller(need.wanted, possible) && is_due;
     if (!matters)
         return;
-    /* In this order a page that is touched meanwhile counts twice, rather than not at all. */
+    /* Count first and read the container second. A page that is written in between then counts
+     * twice, rather than not at all. */
     room_accept_count(budget, container_count(budget_charge(budget)));
     look_at_container(budget, room);
 }
@@ -88,7 +93,7 @@ static Room measure(Budget *budget, Need need) {
         room.totals = read_totals(budget);
     if (budget->limits.shared == NO_CEILING)
         return room;
-    /* With no slot nobody would see the pool grow. */
+    /* A process with no slot in the ledger gets no room, since siblings would not see it grow. */
     size_t left = room.totals.members ? excess_over(budget->limits.shared, room.totals.claimed) : 0;
     room.bytes = smaller(room.bytes, left);
     return room;
@@ -103,7 +108,8 @@ static Room measure_live_members(Budget *budget, Need need) {
 
 static void catch_up(Budget *budget) {
     uint64_t now = os_now_ns();
-    /* Under a shared size alone no other file is read, and this one would be most of the cost. */
+    /* With only a shared limit, checking for a move to another cgroup would be most of the cost, so
+     * it is done every 100 ms at most. */
     bool may_have_moved =
         budget->limits.container || now / MOVE_POLL != budget->measured_ns / MOVE_POLL;
     budget->measured_ns = now;

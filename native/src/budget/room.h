@@ -8,17 +8,17 @@
 
 typedef struct Room {
     size_t bytes;         /* for the pool to grow, if no sibling's bid succeeds */
-    size_t overcommitted; /* what the container lacks, should all that is handed out be written */
+    size_t overcommitted; /* what the container would lack if all untouched memory were written */
     Totals totals;
 } Room;
 
-/* The room may be understated, but not to below `least`, and to below `wanted` only to save time.
- */
+/* Measures the room. To save time it may give too low a figure, but never one below `need.least` if
+ * that much is there. */
 Room room_measure(Budget *budget, Need need);
-/* Makes room this pool's alone, for the need and a small allowance. Less than `least` is returned
- * all the same, but is reserved only if `in_part`. */
+/* Reserves room for the need and a small allowance, and returns how much. If that is less than
+ * `need.least`, it is reserved only with `in_part`. */
 size_t room_reserve(Budget *budget, Need need, bool in_part);
-/* Takes in a count of the pool's pages. */
+/* Updates the estimate of untouched memory from a count of the pool's pages. */
 void room_accept_count(Budget *budget, Count count);
 
 #endif

@@ -20,15 +20,16 @@ typedef struct Limits {
 
 typedef struct Need {
     size_t wanted; /* for the heap to grow as it would with no limit */
-    size_t least;  /* for it to manage by giving up its spare memory */
+    size_t least;  /* for the heap to manage by giving up its spare pages */
 } Need;
 
 /* Charged memory that a fork shares with other processes. */
 typedef struct ForkShared {
-    atomic_size_t inherited;            /* from the parent */
-    atomic_size_t writable;             /* the part of that which is not taken to be weights */
-    atomic_size_t shared_with_children; /* to the latest child */
-    /* The parts of those that have been freed, but have yet to go back to the kernel. */
+    atomic_size_t inherited;            /* shared with the parent */
+    atomic_size_t writable;             /* the part of `inherited` that is not weights */
+    atomic_size_t shared_with_children; /* as of the latest fork */
+    /* The parts of `inherited` and `shared_with_children` that have been freed but not yet
+     * released. */
     atomic_size_t inherited_freed, shared_with_children_freed;
 } ForkShared;
 
@@ -36,7 +37,8 @@ typedef size_t (*LiveReader)(const inferpool_pool *owner);
 
 typedef struct Budget {
     _Alignas(CACHE_LINE) atomic_size_t charged; /* resident and overdrawn */
-    atomic_size_t ceiling; /* its own limit; under one that others share, `covered` if less */
+    /* The pool's own limit, or `covered` if that is less under a shared one. */
+    atomic_size_t ceiling;
     atomic_size_t covered; /* charges beyond this are overdrawn; NO_CEILING if none have been */
     atomic_size_t peak_resident, released;
     atomic_bool limited;
@@ -44,9 +46,9 @@ typedef struct Budget {
     StatsPage *stats_page; /* or NULL */
 
     /* For the ledger. Changed under the lock. */
-    atomic_size_t allowance; /* of the room that others share: to be had without another look */
+    atomic_size_t allowance; /* shared room that may be spent without measuring again */
     atomic_size_t reserved;  /* what the open credit lets `charged` rise to, or NO_CREDIT */
-    atomic_size_t renewing;  /* what that credit swaps for fresh pages */
+    atomic_size_t renewing;  /* what the open credit is swapping for fresh pages */
     atomic_size_t baseline;
     ForkShared fork_shared;
 
@@ -54,7 +56,7 @@ typedef struct Budget {
     Limits limits;
     bool group_is_named;
     size_t most_allowance;
-    size_t container_for_pools; /* at the last look: what all the group's pools could hold */
+    size_t container_for_pools; /* what all the group's pools could hold, as last measured */
     uint64_t measured_ns;
     Container container;
     Overlap overlap;
@@ -68,7 +70,8 @@ static inline bool budget_is_shared(const Budget *budget) {
 }
 
 static inline PoolCharge budget_charge(const Budget *budget) {
-    /* In this order a refund under way counts twice, rather than not at all. */
+    /* Read `charged` before `released`, so that a refund under way counts twice rather than not at
+     * all. */
     size_t charged = budget->charged;
     return (PoolCharge){charged, charged + budget->released, budget->overlap, budget->owner};
 }

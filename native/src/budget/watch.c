@@ -5,19 +5,21 @@
 #include "budget/membership.h"
 #include "budget/room.h"
 
-/* Counting unasked takes one part in this many of the time at most. */
+/* Counting pages in the background takes at most a 200th of the time. */
 #define COUNTING_SHARE 200
 #define GAP_AFTER_GROWTH (100 * MILLISECOND)
 #define GAP_AT_REST SECOND
 #define WORTH_COUNTING ((size_t)256 << 10)
-/* Untouched memory that keeps the thread alive, since writing it takes no call to the pool. */
+/* With this much untouched memory the release thread keeps counting, since the program can write it
+ * with no call to the pool. */
 #define WORTH_WATCHING ((size_t)8 << 20)
 
 static size_t untouched(const Budget *budget) {
     return container_untouched(&budget->container, budget_charge(budget));
 }
 
-/* Without the lock, since it takes long in a large pool. */
+/* Counts the pool's resident pages without the budget's lock, since that takes long in a large
+ * pool. */
 static void count(Budget *budget) {
     Count found = container_count(budget_charge(budget));
     budget_lock(budget);
@@ -30,7 +32,7 @@ bool watch_is_tight(Budget *budget) {
     const Container *container = &budget->container;
     Room room = room_measure(budget, (Need){0, 0});
     bool tight = room.totals.claimed > budget->limits.shared;
-    /* What siblings have yet to write is their reason to ask, if they need the room. */
+    /* Only this pool's untouched bytes count here. Siblings that need room for theirs will ask. */
     size_t confirmed =
         container->fresh_when_counted == budget_charge(budget).ever_fresh ? untouched(budget) : 0;
     if (budget->limits.container)

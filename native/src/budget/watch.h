@@ -1,13 +1,13 @@
-/* What the background thread does for a limit that other processes share. Calls hold no lock of
- * the budget's or a heap's. */
+/* What the release thread does for a limit that other processes share. Call with no lock of the
+ * budget's or a heap's. */
 #ifndef BUDGET_WATCH_H
 #define BUDGET_WATCH_H
 
 #include "budget/state.h"
 
-/* Whether the pool should give up its cache unasked. */
+/* Whether room is so short that the pool should give up its cache before any sibling asks. */
 bool watch_is_tight(Budget *budget);
-/* Keeps the ledger's figures fresh, and returns when to come again, or NEVER. */
+/* Brings this process's figures in the ledger up to date. Returns when to call again, or NEVER. */
 uint64_t watch_refresh(Budget *budget, uint64_t now);
 /* Gives up the allowance, and under `auto` counts what has been touched. Returns the room that
  * siblings gain by it. */

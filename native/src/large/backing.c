@@ -5,7 +5,8 @@
 #include "large/page_runs.h"
 #include "large/release.h"
 
-/* Each piece takes a search and may add two mappings, so a greater lack is released and faulted. */
+/* A shortfall of up to 4 frames is met by moving runs of pages. Each run takes a search and may add
+ * two mappings, so for more than that, pages are released and faulted in again. */
 #define MOST_FRAMES_MOVED_IN_RUNS 4
 
 static void make_fresh(Region *region, size_t index) {
@@ -23,8 +24,8 @@ static bool fault_new(Frames *frames, Region *region, size_t index, Credit *cred
     return true;
 }
 
-/* An absent frame takes the place of a cached one, so that the total follows what is needed.
- * Returns false if the frame is lost. It may stay absent. */
+/* Moves a cached frame to an absent one. If it cannot, it releases the cached one and adds that to
+ * the credit, so the total stays the same. Returns false if the addresses were lost. */
 static bool take_cached_frame(Frames *frames, Region *region, size_t index, BackingStyle style) {
     struct Region *source;
     size_t source_index;
@@ -48,7 +49,7 @@ static bool pay(Frames *frames, Credit *credit, size_t bytes) {
     return frames_charge(frames, credit, bytes);
 }
 
-/* Whether the pages are all that is used of a frame. */
+/* Whether no other block uses the frame that holds these pages. */
 static bool is_alone(const Frame *frame, BitRun pages) {
     return covers_frame(pages) ||
            bits_count(frame->used, 0, MAX_PAGES_PER_FRAME) == pages.end - pages.first;
@@ -63,7 +64,8 @@ static BackingResult fill_pages(Frames *frames, Region *region, size_t index, Bi
     if (!pay(frames, style.credit, frame_unbacked_bytes(frame, pages)))
         return BACKING_SHORT;
     bits_put(frame->backed, pages.first, pages.end, true);
-    /* Whole again, it can move like any other. */
+    /* A split frame that is fully backed and is one mapping counts as whole again, and so can be
+     * moved. */
     if (frame_charge(region, index) == machine.frame && !frame_boundary_count(frame)) {
         bits_put(frame->backed, 0, machine.pages_per_frame, false);
         bit_put(region->split, index, false);
@@ -89,7 +91,8 @@ static BackingResult fill(Frames *frames, Span span, size_t index, BackingStyle 
             fault_new(frames, region, index, style.credit);
     }
     if (frame_is_absent(region, index)) {
-        /* Splitting a frame with boundaries never fails, so one that is made whole has none. */
+        /* The frame is split for certain if it has mapping boundaries, so the whole frame made
+         * below has none. */
         bool keeps_whole = renewed && !frame_boundary_count(&region->frames[index]);
         if (!keeps_whole && frames_split(frames, region, index))
             bit_put(region->pristine, index, true);
@@ -117,7 +120,7 @@ bool frames_may_afford(const Frames *frames, Credit *credit, size_t bytes) {
     return least <= credit->left;
 }
 
-/* What an occupied span adds if every frame that it touches is left whole. */
+/* How much the heap would grow to back this occupied span without splitting any frame. */
 static size_t wanted_growth(const Frames *frames, Span span) {
     BitRun touched = span_frames(span);
     size_t absent = 0, of_split = 0;
@@ -152,7 +155,8 @@ static BackingResult fill_span(Frames *frames, Span span, BackingStyle style) {
         size_t in_bulk = excess_over(lacking, MOST_FRAMES_MOVED_IN_RUNS * machine.frame);
         credit_add(credit, frames_evict_partial(frames, in_bulk, 0));
     }
-    /* The ends come last, since they can do with less than a frame. */
+    /* The frames at the span's ends come last, since they can be backed by the page if credit runs
+     * out. */
     BackingResult result = fill_run(frames, span, span_full_frames(span), style);
     if (result == BACKING_DONE)
         result = fill_run(frames, span, touched, style);
@@ -233,7 +237,8 @@ static bool preallocate_in(Frames *frames, Region *region, Credit *credit) {
         if (!fault_new(frames, region, index, credit))
             continue;
         huge_pages_assign(frames, (Span){region, start, machine.frame}, HUGE_ALL);
-        /* A freed block may have been here, and a checker would take the touch for its use. */
+        /* A freed block may have been here, and a memory checker would report the write as a use
+         * after free. */
         checkers_note(start, machine.frame, true);
         os_populate(start, machine.frame);
         checkers_note(start, machine.frame, false);

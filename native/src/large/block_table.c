@@ -13,7 +13,7 @@ void large_count(LargeHeap *heap, const Extent *block) {
 
 void large_list(LargeHeap *heap, Extent *block) {
     *region_block_at(block->region, block->start) = block;
-    atomic_store_explicit(&block->born, heap->ticks, memory_order_relaxed);
+    atomic_store_explicit(&block->start_tick, heap->ticks, memory_order_relaxed);
     block->forks = heap->forks;
 }
 

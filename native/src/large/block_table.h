@@ -12,7 +12,7 @@ void large_unlist(LargeHeap *heap, const Extent *block);
 void large_remove(LargeHeap *heap, Extent *block);
 /* The block, live or idle, that starts at `address`, or NULL. */
 Extent *large_find(const LargeHeap *heap, uintptr_t address);
-/* The same for any address inside it. Slow: for error messages. */
+/* The block that holds `address`, or NULL. It is slow, and meant for error messages. */
 const Extent *large_find_around(const LargeHeap *heap, uintptr_t address);
 
 /* These two need no lock for the address of a live block. */

@@ -2,11 +2,13 @@
 
 #include "base/os.h"
 
-/* Several words at an odd stride, since tensors hold many zeros and wide types half-zero words. */
+/* A canary is several words at an odd stride, since tensors hold many zeros, and so do the upper
+ * halves of wide integers. */
 #define WORDS 8
 #define STRIDE 36
 #define CANARY_BYTES 512
-/* Next to nothing as a float, for a program that reads what it has not written. */
+/* As a float this is nearly zero, which does least harm to a program that reads what it has not
+ * written. */
 #define CANARY_VALUE UINT32_C(0x00a503f1)
 
 Canary canary_within(uintptr_t start, size_t size) {

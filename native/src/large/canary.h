@@ -1,4 +1,5 @@
-/* A few words of a block, whose change shows that the block is being written there. */
+/* A canary is a few words of a block that the pool looks at later, to learn whether the program has
+ * written that part of it. */
 #ifndef LARGE_CANARY_H
 #define LARGE_CANARY_H
 
@@ -11,9 +12,10 @@ typedef struct Canary {
     uint32_t value; /* of each word, while it is unwritten */
 } Canary;
 
-/* A canary in these whole pages, taken to be zero. It is scattered, so that no stride hits it. */
+/* Chooses a canary in these fresh, and so zeroed, pages. Its place is a hash of the address, so
+ * that no regular stride hits all canaries. */
 Canary canary_within(uintptr_t start, size_t size);
-/* For memory with stale contents, before it is handed out. */
+/* Gives a canary in reused memory a known value. Call before the block is handed out. */
 void canary_write(Canary *canary);
 bool canary_is_written(Canary canary);
 

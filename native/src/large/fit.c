@@ -47,7 +47,8 @@ bool large_addresses_are_scarce(void) {
     return machine_address_share(SIZE_MAX, 1) != SIZE_MAX;
 }
 
-/* The page behind the last frame stays open: see ranges_open. */
+/* Under `ulimit -d`, makes the absent frames at the top of a region inaccessible, so that they no
+ * longer count. One page stays writable: see ranges_open. */
 static void close_unused_top(Frames *frames, Region *region) {
     size_t end = larger(bits_end_of_last(region->whole, region->writable),
                         bits_end_of_last(region->split, region->writable));
@@ -155,7 +156,8 @@ Extent *large_place_warm(LargeHeap *heap, FitSpec fit, bool fresh) {
     return placement_take(&heap->placement, hole, span.start, span.size);
 }
 
-/* Under `ulimit -v`, empty regions that are too small stand in the way of everything else. */
+/* Reserves another region. Under `ulimit -v` empty ones are unmapped first, since they use up the
+ * limit. */
 static bool make_room(LargeHeap *heap, size_t room) {
     if (!large_addresses_are_scarce() && large_add_region(heap, room))
         return true;

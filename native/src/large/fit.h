@@ -16,10 +16,11 @@ Extent *large_place_warm(LargeHeap *heap, FitSpec fit, bool fresh);
 bool large_has_warm_hole(const LargeHeap *heap, FitSpec fit);
 bool large_addresses_are_scarce(void);
 bool large_add_region(LargeHeap *heap, size_t needed);
-/* After a release: gives back the mappings, and under `ulimit -v` or `-d` the addresses, left
- * empty. */
+/* Call after a release. Merges the mappings of absent frames, and under `ulimit -v` or `-d` gives
+ * back unused addresses. */
 void large_tidy(LargeHeap *heap);
-/* Under those two the cache goes as well, or the program's next malloc could fail for it. */
+/* Under `ulimit -v` or `-d`, gives up the cache and its addresses, or the program's next malloc
+ * could fail for want of them. */
 void large_yield_to_rlimits(LargeHeap *heap);
 /* Gives back all memory and addresses of a heap with no blocks, which stays usable. */
 void large_clear(LargeHeap *heap);

@@ -8,7 +8,8 @@
 #define MAPPING_LIMIT_SHARE 2
 #define MOVE_PAUSE_FRAMES 1024
 
-/* At most: two for each frame with a mapping of its own, and one for each boundary. */
+/* An upper bound on the mappings that all pools have added: two for each frame with a mapping of
+ * its own, and one for each boundary inside a frame. */
 static atomic_size_t added_mappings;
 
 static size_t mapping_allowance(void) {
@@ -126,7 +127,7 @@ size_t frames_release(Frames *frames, Region *region, size_t first, size_t end) 
 }
 
 bool frames_split(Frames *frames, Region *region, size_t index) {
-    /* A frame with boundaries has been split before, and has kept that advice. */
+    /* A frame with mapping boundaries has been split before, so its huge pages are off already. */
     if (frames->huge_pages && !frame_boundary_count(&region->frames[index])) {
         if (!(bit_get(region->own_mapping, index) || mappings_to_spare()) ||
             !os_advise_huge(frame_start(region, index), machine.frame, false))
@@ -186,7 +187,8 @@ void frames_copy(Frames *frames, Region *from, size_t from_index, Region *to, si
     frames_refund(frames, frame_charge(to, to_index));
     make_absent(to, to_index);
     frames_release(frames, from, from_index, from_index + 1);
-    /* If the kernel kept the source, this is a frame more than the budget has agreed to. */
+    /* If the kernel would not release the source, this charges one frame more than the budget has
+     * agreed to. */
     frames_charge(frames, &(Credit){.left = machine.frame}, machine.frame);
     bool has_boundaries = frame_boundary_count(&to->frames[to_index]);
     bits_put(to->frames[to_index].backed, 0, machine.pages_per_frame, has_boundaries);
@@ -194,7 +196,8 @@ void frames_copy(Frames *frames, Region *from, size_t from_index, Region *to, si
     bit_put(to->pristine, to_index, false);
 }
 
-/* Half of the allowance is kept for moving whole frames. */
+/* Huge-page advice and runs of pages may use half of the allowance. The rest is for moving whole
+ * frames. */
 bool frames_can_add_mappings(void) {
     return peek(&added_mappings) < mapping_allowance() / 2;
 }

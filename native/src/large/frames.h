@@ -10,7 +10,8 @@
 #include "large/region.h"
 
 typedef struct Frames {
-    /* Each one's metadata is a Region. Frees read it, so it shares no cache line with a lock. */
+    /* The heap's addresses. Each range's metadata is a Region. Every free reads this, so it shares
+     * no cache line with a lock. */
     Ranges ranges;
     LargeLocks locks;
     Budget *budget;
@@ -20,7 +21,7 @@ typedef struct Frames {
     size_t prealloc;
     bool huge_pages, move_pages;
     bool always_huge;     /* for every frame that is not split */
-    size_t confirm_pause; /* claims to let pass before loans of huge pages are looked at again */
+    size_t confirm_pause; /* calls to skip before unconfirmed huge pages are checked again */
     size_t move_pause;    /* frames to fault before a move is tried again after a failure */
     uint64_t moved_bytes;
 } Frames;
@@ -45,11 +46,11 @@ bool frames_split(Frames *frames, Region *region, size_t index);
 bool frames_can_move(Frames *frames);
 /* Moves pages that lie in one mapping, and changes no frame's state. */
 OsOutcome frames_move_pages(Frames *frames, uintptr_t from, AddressRun to);
-/* These pages of a frame have become a mapping of their own. */
+/* Records that these pages of a frame have become a mapping of their own. */
 void frames_note_boundaries(Region *region, size_t index, BitRun pages);
 /* Moves the memory and state of a frame with no boundaries to an absent frame. */
 OsOutcome frames_move(Frames *frames, Region *from, size_t from_index, Region *to, size_t to_index);
-/* The same by copying, for a frame that blocks cover. It cannot fail. */
+/* Like frames_move, but by copying, for a frame that a block covers. It cannot fail. */
 void frames_copy(Frames *frames, Region *from, size_t from_index, Region *to, size_t to_index);
 /* Gives the frames that have mappings of their own back to the process-wide allowance. */
 void frames_forget_mappings(Region *region, size_t first, size_t end);

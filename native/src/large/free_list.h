@@ -1,8 +1,8 @@
-/* A shard's freed large blocks. They stay in place, idle, and the next request that one fits gets
- * it back: without the heap's locks, and while it is still in the CPU's cache.
+/* A shard's freed large blocks. They stay in place, idle, and the next allocation of as many pages
+ * gets one back: without the heap's locks, and while it is still in the CPU's cache.
  *
- * To the heap an idle block is a live one. A free list is opened only under the heap's lock, so one
- * that has been cleared does nothing until that lock is dropped. */
+ * The heap counts an idle block as live. A free list is opened only under the heap's lock, so one
+ * that has been cleared accepts nothing until that lock is dropped. */
 #ifndef LARGE_FREE_LIST_H
 #define LARGE_FREE_LIST_H
 
@@ -21,18 +21,19 @@
 
 typedef struct FreeList {
     _Alignas(CACHE_LINE) BriefLock lock;
-    uint16_t ticks, forks;     /* the heap's, which stand while the free list is open */
-    atomic_size_t freed_bytes; /* that the heap still counts as live, and reuse draws on */
-    size_t largest;            /* block that it takes back; 0 while it is closed */
+    uint16_t ticks, forks;     /* copies of the heap's, which do not change while it is open */
+    atomic_size_t freed_bytes; /* freed here, but still counted as live by the heap */
+    size_t largest;            /* the largest block that it accepts; 0 while it is closed */
     size_t count;              /* of the idle blocks */
     uint64_t filled_bins;
-    uint64_t allocations, frees; /* these and the next: changes that the heap has yet to count */
+    uint64_t allocations, frees; /* these and `live_by_tag` are not yet in the heap's counters */
     uint64_t live_by_tag[MAX_TAGS];
     Extent *bins[FREE_LIST_BINS]; /* the latest first */
 } FreeList;
 
-/* A ticket says which shard a block goes back to. That of a live block is odd, and so cannot be
- * mistaken for the pointer that a hole has in its place. */
+/* A block's list mark says which shard's free list it goes back to. A live block's mark is odd, so
+ * it cannot be mistaken for the pointer that a hole keeps in the same field. An idle block's is
+ * even. */
 static inline size_t live_list_mark(size_t shard_index) {
     return 2 * shard_index + 3;
 }
@@ -53,7 +54,7 @@ static inline size_t bin_of(size_t capacity) {
 
 /* Under the free list's lock. */
 
-/* Takes an idle block off the free list for a request of LARGE_MIN or more, or returns NULL. */
+/* Takes off an idle block for an allocation of LARGE_MIN or more, or returns NULL. */
 static inline Extent *free_list_pop(FreeList *list, size_t size, inferpool_tag tag) {
     size_t capacity = round_up(size, machine.page);
     size_t bin = bin_of(capacity);
@@ -69,7 +70,7 @@ static inline Extent *free_list_pop(FreeList *list, size_t size, inferpool_tag t
     block->asked_size = size;
     block->tag = (uint8_t)tag;
     bump(&block->list_mark, 1);
-    atomic_store_explicit(&block->born, list->ticks, memory_order_relaxed);
+    atomic_store_explicit(&block->start_tick, list->ticks, memory_order_relaxed);
     list->allocations++;
     list->live_by_tag[tag] += size;
     checkers_note(block->start, block->size, true);
@@ -87,8 +88,8 @@ static inline Extent *free_list_take(FreeList *list, size_t size, inferpool_tag 
     return block;
 }
 
-/* Onto the free list that it came from. `block` may be any record, until its ticket is found good.
- */
+/* Leaves a block idle on its shard's free list, or returns false. After a bad free `block` may be
+ * any extent, so nothing in it is trusted until its mark has been checked under the lock. */
 static inline bool free_list_put_back(FreeList *free_lists, Extent *block, uintptr_t address) {
     size_t list_mark = peek(&block->list_mark);
     if (list_mark % 2 == 0)

@@ -8,7 +8,8 @@
 
 static void settle(LargeHeap *heap, FreeList *list) {
     bump(&heap->usage.live, -peek(&list->freed_bytes));
-    /* Last, for large_live. */
+    /* Cleared after the heap's counter is lowered, so that large_live, which has no lock, never
+     * reads too high. */
     atomic_store_explicit(&list->freed_bytes, 0, memory_order_release);
     large_show_live(heap);
 }
@@ -106,13 +107,15 @@ bool free_list_unenrol(LargeHeap *heap, Extent *block) {
 }
 
 void free_lists_after_fork_in_child(LargeHeap *heap) {
-    /* They are empty, but a thread that the child lacks may have been looking into one. */
+    /* The lists are empty, but a thread that the child does not have may have held a list's lock at
+     * the fork. */
     for (size_t shard_index = 0; shard_index < SHARD_COUNT; shard_index++)
         heap->free_lists[shard_index].lock.held = 0;
 }
 
 size_t large_live(const LargeHeap *heap) {
-    /* With the smaller total, a block that comes or goes meanwhile never counts. */
+    /* The total is read twice and the smaller one used, so that a block which comes or goes
+     * meanwhile is left out. */
     size_t before = heap->usage.live, freed = 0;
     for (size_t shard_index = 0; shard_index < SHARD_COUNT; shard_index++)
         freed += heap->free_lists[shard_index].freed_bytes;

@@ -4,11 +4,13 @@
 
 #include "large/heap.h"
 
-/* An idle block for a request that the free list could not pay for by itself, or NULL. */
+/* Like free_list_take, for when that fails because the heap's live bytes must rise. Returns an idle
+ * block or NULL. */
 Extent *free_list_reuse(LargeHeap *heap, size_t shard_index, size_t size, inferpool_tag tag);
 /* Lets a new block be put on the shard's free list when it is freed. */
 void free_list_enrol(LargeHeap *heap, size_t shard_index, Extent *block);
-/* Keeps a block from going onto a free list. Returns false, and leaves it, if it is idle on one. */
+/* Keeps a live block from going onto a free list. Returns false, and changes nothing, if it is idle
+ * on one already. */
 bool free_list_unenrol(LargeHeap *heap, Extent *block);
 /* These two turn idle blocks into holes. */
 void free_list_free_idle(LargeHeap *heap, FreeList *list);

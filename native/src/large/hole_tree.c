@@ -18,7 +18,7 @@ static Extent **link_towards(Extent *node, const Extent *hole) {
 void hole_tree_insert(Extent **root, Extent *hole) {
     while (*root && priority(*root) > priority(hole))
         root = link_towards(*root, hole);
-    /* The hole takes this place, and what was here is dealt out to its two sides. */
+    /* The hole takes this node's place, and the old subtree is split between its two children. */
     Extent **left = &hole->left, **right = &hole->right;
     for (Extent *node = *root; node;) {
         Extent **next = link_towards(node, hole);

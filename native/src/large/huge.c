@@ -1,5 +1,6 @@
-/* Huge pages are lent, a few at a time. One canary in each is watched, and once that is written the
- * loan is repaid. The loans left open thus estimate the memory that huge pages have wasted. */
+/* Fresh frames get huge pages on trial. Each is unconfirmed until its canary has been written, and
+ * only 32 MiB may be unconfirmed at once. Dense blocks confirm theirs quickly and so keep getting
+ * more, while sparse ones waste no more than that. */
 #include "large/huge.h"
 
 #include "large/canary.h"

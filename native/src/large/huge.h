@@ -6,12 +6,12 @@
 #include "large/frames.h"
 
 typedef enum HugePolicy {
-    HUGE_FEW,        /* a few, on loan */
-    HUGE_WHOLE_SPAN, /* on loan too, but enough for the whole span */
-    HUGE_ALL         /* all, with no loan */
+    HUGE_FEW,        /* up to 32 MiB unconfirmed */
+    HUGE_WHOLE_SPAN, /* the same, or the span's size if that is more */
+    HUGE_ALL         /* every frame, with no check */
 } HugePolicy;
 
-/* For the frames of a span that are marked `newborn`. */
+/* Gives huge or small pages to the frames of a span that are marked `needs_advice`. */
 void huge_pages_assign(Frames *frames, Span span, HugePolicy policy);
 
 #endif

@@ -2,8 +2,8 @@
 
 #include "base/checkers.h"
 
-/* A zeroed request of this size takes fresh pages, which cost nothing until they are touched.
- * A smaller one clears warm frames, which is faster than faulting. */
+/* A zeroed block of this size takes fresh pages, which cost nothing until they are touched. A
+ * smaller one is cleared in cached frames, which is faster than faulting. */
 #define FRESH_ZEROS_MIN ((size_t)16 << 20)
 
 void large_init(LargeHeap *heap, Budget *budget) {
@@ -24,7 +24,8 @@ static void find_stale_ends(Span span, NewBlock *made) {
 
 static bool takes_fresh_pages(LargeHeap *heap, const BlockSpec *spec, size_t size) {
     bool sparse = size_history_expect_sparse(&heap->size_history, size);
-    /* Pre-allocated memory is there so that nothing has to fault. */
+    /* A block that fits in pre-allocated memory always uses it, since that is there so that nothing
+     * has to fault. */
     return (sparse || (spec->zeroed && spec->size >= FRESH_ZEROS_MIN)) &&
            peek(&heap->usage.capacity) + spec->size > heap->frames.prealloc;
 }
@@ -48,7 +49,8 @@ static void hand_out(LargeHeap *heap, Extent *block, const BlockSpec *spec, NewB
         find_stale_ends(span_of(block), made);
 }
 
-/* For a block that cannot be found meanwhile. */
+/* Undoes what the program may have set on a block's pages. It lets go of the heap's lock meanwhile,
+ * so the block must not be in the block table. */
 static void reset_pages(LargeHeap *heap, const Extent *block) {
     Span span = span_of(block);
     locks_before_syscall(&heap->frames.locks, (AddressRun){0});
@@ -120,7 +122,8 @@ inferpool_status large_allocate(LargeHeap *heap, const BlockSpec *spec, BackingS
     return INFERPOOL_OK;
 }
 
-/* A long-lived block is freed seldom, and is the kind that gets locked or registered. */
+/* Long-lived blocks are always reset: they are the ones that programs lock or register, and are
+ * freed seldom. */
 bool large_free_resets(const LargeHeap *heap, const Extent *block) {
     return block->needs_reset || has_lived_long(block, heap->ticks);
 }

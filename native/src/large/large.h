@@ -19,13 +19,13 @@ static inline void large_unlock_blocks(LargeHeap *heap) {
     locks_drop_blocks(&heap->frames.locks);
 }
 
-/* Both locks: nothing changes until large_unlock. */
+/* Takes both locks, and keeps them during system calls: nothing changes until large_unlock. */
 static inline void large_lock(LargeHeap *heap) {
     locks_take_frames(&heap->frames.locks, false);
     large_lock_blocks(heap);
 }
 
-/* The same, but others may place and free blocks during a move or a release. */
+/* Takes both locks, but lets other threads place and free blocks during a move or a release. */
 static inline void large_lock_yielding(LargeHeap *heap) {
     locks_take_frames(&heap->frames.locks, true);
     large_lock_blocks(heap);
@@ -38,11 +38,12 @@ static inline void large_unlock(LargeHeap *heap) {
 
 /* Under the `blocks` lock at least. */
 
-/* Fails if the request takes new memory, a move or another system call. */
+/* Allocates from resident memory. Fails if that would take new memory, a move or another system
+ * call. */
 bool large_allocate_warm(LargeHeap *heap, const BlockSpec *spec, bool reusable, NewBlock *made);
 /* Whether freeing the block takes system calls, and so both locks. */
 bool large_free_resets(const LargeHeap *heap, const Extent *block);
-/* For a block that is on no free list. */
+/* Frees a live block, after free_list_unenrol. */
 void large_free(LargeHeap *heap, Extent *block);
 
 /* Under both locks. */

@@ -13,7 +13,7 @@
 
 typedef struct LargeLocks {
     _Alignas(CACHE_LINE) pthread_mutex_t blocks;
-    AddressRun in_transit; /* nothing is placed here */
+    AddressRun in_transit; /* being moved or released: no block is placed here */
     bool drops_for_syscalls;
     /* For benchmarks: how long `blocks` has been held, while `timed`. */
     bool timed;
@@ -25,12 +25,13 @@ typedef struct LargeLocks {
 void locks_init(LargeLocks *locks);
 void locks_take_blocks(LargeLocks *locks);
 void locks_drop_blocks(LargeLocks *locks);
-/* Without `drops_for_syscalls`, nothing in the heap changes from when `blocks` is taken too. */
+/* Without `drops_for_syscalls`, the caller keeps `blocks` too during its system calls. */
 void locks_take_frames(LargeLocks *locks, bool drops_for_syscalls);
 void locks_drop_frames(LargeLocks *locks);
 
-/* Around a system call that takes the memory from these addresses. Blocks may come and go
- * elsewhere meanwhile, so what was known of holes and of unused frames is stale afterwards. */
+/* Call around a system call that takes the memory from these addresses. Other threads may place and
+ * free blocks elsewhere meanwhile, so holes and unused frames must be looked up again
+ * afterwards. */
 void locks_before_syscall(LargeLocks *locks, AddressRun leaving);
 void locks_after_syscall(LargeLocks *locks);
 

@@ -2,7 +2,8 @@
 
 #include "base/checkers.h"
 
-/* Each move may cut a piece in two. Those that have become this short are replaced instead. */
+/* Each move may cut a run in two. Runs of fewer pages than this are released and faulted in again,
+ * which undoes that. */
 #define FEWEST_PAGES_MOVED 4
 #define MOST_BOUNDARIES 8
 
@@ -18,7 +19,8 @@ static AddressRun piece_addresses(Piece piece) {
                                                                              << machine.page_shift};
 }
 
-/* The tightest fit cuts least, and where pages go back and forth it cuts nothing. */
+/* Prefers the shortest run that is long enough, or else the longest. When the same pages move back
+ * and forth, that cuts no run. */
 static bool fits_better(size_t length, size_t best, size_t wanted) {
     return best < wanted ? length > best : length >= wanted && length < best;
 }
@@ -34,7 +36,8 @@ static void look_for_piece(Region *region, size_t index, size_t wanted, Piece *b
     }
 }
 
-/* Spare pages that lie in one mapping. Any whole frame that has enough will do. */
+/* Finds a run of spare pages that lie in one mapping. Among whole frames, the first with enough
+ * will do. */
 static Piece find_piece(const Frames *frames, bool in_split, size_t wanted) {
     Piece best = {0};
     FOR_EACH_REGION (region, frames) {

@@ -12,8 +12,8 @@ bool runs_back_pages(Frames *frames, Region *region, size_t index, BitRun pages,
 bool runs_are_fragmented(const Frame *frame);
 /* Makes a frame that holds no data absent, and one mapping. Returns false if it was lost. */
 bool runs_reset_frame(Frames *frames, Region *region, size_t index, Credit *credit);
-/* After a loss, once the span is vacant: keeps the frame from ever being handled as a whole.
- */
+/* If part of a frame was lost, marks those pages as used for good, so that the frame is never moved
+ * or released as a whole. Call once the span is vacant. */
 void runs_fence_off_loss(const Frames *frames, Span span);
 
 #endif

@@ -69,7 +69,8 @@ void span_vacate(Span span) {
 
 void span_reset(Span span) {
     os_reset_attributes(span.start, span.size);
-    /* After mlockall, which has locked the region's records too, locked memory is ordinary. */
+    /* Locked pages are unlocked, unless the program has called mlockall. That shows in the region's
+     * own metadata being locked too. */
     if (os_is_locked(span.start, span.size) && !os_is_locked((uintptr_t)span.region, machine.page))
         os_unlock(span.start, span.size);
 }

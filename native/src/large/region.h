@@ -29,7 +29,7 @@ typedef struct Region {
     size_t frame_count;
     size_t writable;     /* frames from the start that can be touched */
     size_t used_bytes;   /* under occupied spans */
-    size_t fenced_bytes; /* of those: lost pages in frames that are still used */
+    size_t fenced_bytes; /* the part of `used_bytes` that was lost to a failed system call */
     /* A bit a frame: */
     uint64_t *occupied, *whole, *split;
     uint64_t *pristine;     /* nothing was freed here since it was absent: unused pages are zero */
@@ -121,7 +121,7 @@ static inline size_t frame_boundary_count(const Frame *frame) {
     return bits_count(frame->boundaries, 0, MAX_PAGES_PER_FRAME);
 }
 
-/* Of a frame that is not whole. */
+/* The bytes of these pages that are not charged, in a frame that is not whole. */
 static inline size_t frame_unbacked_bytes(const Frame *frame, BitRun pages) {
     size_t backed = bits_count(frame->backed, pages.first, pages.end);
     return (pages.end - pages.first - backed) << machine.page_shift;

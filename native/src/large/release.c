@@ -193,7 +193,8 @@ void frames_merge_mappings(Frames *frames) {
     }
 }
 
-/* Leaves the runs that were marked in `scratch`, for frames_after_fork. */
+/* Keeps unused frames out of the child. The runs that it has marked are left in `scratch`, for
+ * frames_after_fork. */
 static void wipe_unused_on_fork(Region *region, size_t *runs_allowed) {
     region_unused_frames(region);
     for (BitRun run = {0, 0}; bits_next_run(region->scratch, region->writable, &run);) {
@@ -208,7 +209,8 @@ static void wipe_unused_on_fork(Region *region, size_t *runs_allowed) {
     }
 }
 
-/* Huge pages that are mostly unused are split now, while the kernel still will. */
+/* Splits the huge pages that are mostly unused. The kernel will not do so once a fork shares
+ * them. */
 static void prepare_huge_pages(Frames *frames, Region *region) {
     uint64_t spare[PAGE_WORDS];
     for (size_t index = 0; index < region->writable; index++) {
@@ -226,7 +228,8 @@ void frames_before_fork(Frames *frames) {
     FOR_EACH_REGION (region, frames)
         if (frames->huge_pages)
             prepare_huge_pages(frames, region);
-    /* A run whose mark will not come off must be retired, so there must be room to note it. */
+    /* If MADV_WIPEONFORK cannot be undone for a run, the run must be recorded as lost. So no more
+     * are marked than that table has room for. */
     size_t runs_allowed = MAX_LOST_RUNS - frames->ranges.lost_count;
     FOR_EACH_REGION (region, frames)
         wipe_unused_on_fork(region, &runs_allowed);

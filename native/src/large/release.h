@@ -11,9 +11,9 @@
 size_t frames_evict_cached(Frames *frames, size_t bytes, size_t keep);
 size_t frames_evict_partial(Frames *frames, size_t bytes, size_t keep);
 size_t frames_evict_edges(Frames *frames, Span span, size_t keep);
-/* Live blocks with fresh frames add to the process only as they are written, and the cache must not
- * stay on top of that: evicts as much as they have yet to write. Only growth to a new high is
- * considered, so a workload that repeats keeps its cache from the second round on. */
+/* Evicts as much cache as live blocks have fresh frames that are still unwritten. Those add to the
+ * process as they are written, and the cache must not stay on top of that. Only growth to a new
+ * high is considered, so a workload that repeats keeps its cache from the second round on. */
 void frames_evict_for_unwritten(Frames *frames);
 /* One tick of the release thread. Returns whether some spare memory is still within the window. */
 bool frames_age(Frames *frames);

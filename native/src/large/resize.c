@@ -23,7 +23,8 @@ static inferpool_status resize_in_place(LargeHeap *heap, Extent *block, size_t c
         !region_make_writable(block->region, span_frames(added).end))
         return INFERPOOL_ERROR_NO_MEMORY;
     Span before = span_of(block);
-    /* First, or another block could be placed there while frames are on their way. */
+    /* Take the addresses first, or another block could be placed there while frames_claim waits for
+     * the kernel. */
     placement_resize(&heap->placement, block, capacity);
     BackingResult result = frames_claim(&heap->frames, added, style);
     if (result != BACKING_DONE) {
@@ -46,7 +47,8 @@ typedef struct FrameMove {
     size_t from_first, to_first, count;
 } FrameMove;
 
-/* By copying: a move back could fail in turn, and take the block's own addresses with it. */
+/* Undoes the moves made so far by copying. A move back could fail too, and lose the block's own
+ * addresses. */
 static void bring_back(Frames *frames, FrameMove move, size_t moved) {
     for (size_t i = 0; i < moved; i++)
         frames_copy(frames, move.to, move.to_first + i, move.from, move.from_first + i);

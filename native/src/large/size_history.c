@@ -1,7 +1,8 @@
 #include "large/size_history.h"
 
 #define LOOK_EVERY_BYTES ((size_t)8 << 20)
-/* An operator may allocate a few outputs before it writes any. Each mistake doubles this. */
+/* A size counts as sparse once this much of it has been left unwritten. An operator may allocate a
+ * few outputs before it writes any, so each wrong guess doubles the figure. */
 #define FIRST_TOLERANCE_BYTES ((size_t)16 << 20)
 #define MOST_MISTAKES 16
 
@@ -9,13 +10,13 @@ static size_t slot_of(size_t size) {
     return size * UINT64_C(0x9e3779b97f4a7c15) >> (WORD_BITS - EXACT_SIZES_SHIFT);
 }
 
-/* Each lies in its own part of the block. */
+/* A block's four canaries lie in its four quarters. */
 static Canary nth_canary(uintptr_t start, size_t size, size_t nth) {
     size_t part = size / CANARIES_PER_BLOCK & ~(machine.page - 1);
     return part ? canary_within(start + nth * part, part) : canary_within(start, size);
 }
 
-/* One canary may miss, since a fresh one that is written with zeros looks unwritten. */
+/* One canary may seem unwritten, since zeros written to fresh pages change nothing. */
 static bool is_written(const SizeRecord *record) {
     size_t misses = 0;
     for (size_t nth = 0; nth < CANARIES_PER_BLOCK && misses < 2; nth++)
@@ -50,10 +51,11 @@ bool size_history_expect_sparse(SizeHistory *size_history, size_t size) {
         size_history->exact_sizes[slot] = size;
         size_history->by_exact_size[slot] = (SizeRecord){0};
     }
-    bool doubted = check_sparse(&size_history->by_doubling[doubling]);
-    doubted |= check_sparse(&size_history->by_exact_size[slot]);
-    /* One block can take the whole cache, so the first of a great size has to prove itself. */
-    return doubted || (size > 2 * ALWAYS_MAPPED_BYTES && !size_history->frees[doubling]);
+    bool is_sparse = check_sparse(&size_history->by_doubling[doubling]);
+    is_sparse |= check_sparse(&size_history->by_exact_size[slot]);
+    /* One huge block could take the whole cache and never write it, so above 64 MiB the first of
+     * each doubling gets fresh pages. */
+    return is_sparse || (size > 2 * ALWAYS_MAPPED_BYTES && !size_history->frees[doubling]);
 }
 
 bool size_history_expect_dense(const SizeHistory *size_history, size_t size) {

@@ -9,7 +9,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Figures shown;
-static uint64_t shown_to; /* the membership in which it was written */
+static uint64_t shown_to; /* the ledger_membership() in which `shown` was written */
 static uint64_t identity, parent_id;
 static atomic_bool is_listening;
 
@@ -26,7 +26,8 @@ static LedgerAccount *own_account(void) {
     return slot ? &slot->account : NULL;
 }
 
-/* Unlike a slot's token, it outlasts a move to a new file. */
+/* Identifies this process to its children. Unlike a slot's token, it stays the same after a move to
+ * a new file. */
 static uint64_t own_identity(void) {
     if (!identity)
         identity = os_now_ns() ^ (uint64_t)getpid() << 40;
@@ -37,8 +38,8 @@ bool account_shows(const Figures *figures) {
     return shown_to == ledger_membership() && memcmp(figures, &shown, sizeof shown) == 0;
 }
 
-/* A reader takes `claimed` first and what is deducted from it later, so it never sees too little.
- */
+/* The order matters. A reader loads `claimed` first and what is deducted from it later, so it never
+ * sees too little. */
 static void write_shown(LedgerAccount *account) {
     account->identity = own_identity();
     account->parent_id = parent_id;
@@ -65,7 +66,8 @@ void account_write(const Figures *figures) {
 }
 
 void account_write_use(size_t cached, size_t baseline) {
-    /* Every request comes here, and the file is verified often enough when room is looked at. */
+    /* This is called for every request, so a member skips the system call of ledger_verify. That is
+     * made whenever the room is measured. */
     LedgerAccount *account = ledger_own_slot() || ledger_verify() ? own_account() : NULL;
     if (!account)
         return;

@@ -1,10 +1,10 @@
-/* This process's own entry in the ledger, and its end of the wake futex that siblings ring. */
+/* This process's own entry in the ledger, and how it answers siblings that ask for room. */
 #ifndef LEDGER_ACCOUNT_H
 #define LEDGER_ACCOUNT_H
 
 #include "ledger/ledger_format.h"
 
-/* As in LedgerAccount. */
+/* The figures of a LedgerAccount that only its owner writes. */
 typedef struct Figures {
     size_t claimed, untouched, held, overdrawn, inherited, shared_with_children, writable;
 } Figures;
@@ -13,22 +13,23 @@ typedef struct Figures {
 void account_lock(void);
 void account_unlock(void);
 
-/* Under that lock. */
+/* Under the account's lock. */
 
 bool account_shows(const Figures *figures);
 /* These two check the ledger first, so they may move to a new file. */
 void account_write(const Figures *figures);
 void account_write_use(size_t cached, size_t baseline);
-/* Notes whose memory the child shares. */
+/* Gives this process an identity, by which its child will name it in the ledger. */
 void account_before_fork(void);
 void account_after_fork_in_child(void);
 
-/* With or without it. */
+/* With or without the account's lock. */
 
-/* Whether a thread of this process is there to answer. */
+/* Tells siblings whether a release thread is running, and so can answer them. */
 void account_listen(bool listening);
 bool account_is_listening(void);
-/* Outside a group, a word of the process's own. */
+/* The word that the release thread sleeps on, and siblings wake it by. Outside a group it is
+ * private. */
 _Atomic uint32_t *account_wake_futex(void);
 bool account_is_asked(void);
 

@@ -63,7 +63,8 @@ uint64_t ledger_membership(void) {
     return own_slot ? joins : 0;
 }
 
-/* Other threads may still hold pointers into it, so its addresses are never given back. */
+/* Replaces the ledger's mapping with blank memory. Other threads may still hold pointers into it,
+ * so it is never unmapped. */
 static void retire_mapping(void) {
     own_slot = NULL;
     void *blank = mmap(atomic_exchange(&mapped, NULL), sizeof(Ledger), PROT_READ | PROT_WRITE,
@@ -131,7 +132,7 @@ static LedgerText describe(void) {
     return about;
 }
 
-/* With no caller to tell. */
+/* Joins the ledger, and prints any failure, for callers that cannot return an error. */
 static void enter_or_complain(void) {
     enter();
     if (problem)
@@ -211,7 +212,8 @@ bool ledger_next_live(LedgerMember *member) {
     bool cut = mapped && !member->next && ledger_file_health(&file) == LEDGER_CUT, found = false;
     while (!cut && !found && ledger_next(member)) {
         found = member->is_self || ledger_file_slot_is_held(&file, member->next - 1);
-        /* The token was read first, so this fails if a new owner has come since. */
+        /* The token was read before the lock was tested, so this fails if a new process has taken
+         * the slot since. */
         if (!found && atomic_compare_exchange_strong(&member->slot->token, &member->token, 0))
             ledger_announce_change();
     }
@@ -232,7 +234,7 @@ void ledger_after_fork(bool in_child) {
     mutex_unlock(&lock, LOCK_LEDGER);
 }
 
-/* So that the last process takes the file with it. */
+/* Leaves the group at exit, so that the last member removes the file. */
 __attribute__((destructor)) static void give_up_slot_at_exit(void) {
     if (pthread_mutex_trylock(&lock) != 0)
         return;

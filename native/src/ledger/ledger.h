@@ -31,7 +31,8 @@ typedef struct LedgerMember {
     bool is_self;
 } LedgerMember;
 
-/* Start from {0}. Frees the slots of the dead on its way, for a system call each sibling. */
+/* Iterates over the living members; start from {0}. It frees the slots of dead ones, and makes a
+ * system call for each sibling. */
 bool ledger_next_live(LedgerMember *member);
 
 /* Around a fork. The child gets a blank slot of its own. */
@@ -40,7 +41,7 @@ void ledger_after_fork(bool in_child);
 
 /* These take no lock and make no system call, but for waiting and waking. */
 
-/* Like ledger_next_live, but yields the dead that nobody has noticed too. */
+/* Like ledger_next_live, but also yields dead members whose slots nobody has freed yet. */
 bool ledger_next(LedgerMember *member);
 /* NULL outside a group. */
 LedgerSlot *ledger_own_slot(void);
@@ -48,10 +49,11 @@ LedgerArea *ledger_own_area(void);
 /* 0 outside a group. It changes whenever the process gets a new, blank slot. */
 uint64_t ledger_membership(void);
 
-/* Rises across the group, from 1. */
+/* Returns a number that is higher than any taken before in the group, from 1. */
 uint64_t ledger_take_ticket(void);
-/* Read the count, check the condition, then wait. Outside a group the count is the process's own.
- * A death announces nothing, so wait in short spells. */
+/* To wait for a change: read this count, check the condition, then call ledger_await_change. A
+ * member's death does not wake the futex, so use a short timeout. Outside a group the count is
+ * private. */
 uint32_t ledger_changes(void);
 void ledger_await_change(uint32_t seen, uint64_t timeout_ns);
 void ledger_announce_change(void);

@@ -18,7 +18,8 @@
 #define MOST_ATTEMPTS 8
 #define NAME_PREFIX "inferpool-%u-"
 
-/* Every process must choose alike, so no variable has a say. AWS Lambda has no /dev/shm. */
+/* All members must choose the same folder, so no variable such as TMPDIR is read. AWS Lambda has no
+ * /dev/shm. */
 static const char *folder(void) {
     return access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp";
 }
@@ -87,7 +88,8 @@ static const char *explain_failed_open(const LedgerFile *file) {
     return lstat(file->path, &status) == 0 && distrust(&status) ? distrust(&status) : reason;
 }
 
-/* A file that is neither `sound` nor has a problem has been removed. */
+/* Returns why the file cannot be used, or NULL. With NULL and `*sound` false, it was damaged and
+ * has been removed. */
 static const char *inspect(LedgerFile *file, bool *sound) {
     struct stat status;
     if (fstat(file->descriptor, &status) != 0)
@@ -133,8 +135,9 @@ const char *ledger_file_open(LedgerFile *file, const char *name) {
     return problem ? problem : "it keeps being removed or damaged";
 }
 
-/* The lock lasts as long as anything refers to the open file. A mapping does, and unlike a
- * descriptor it can be kept from forked children, and outlives a program's closing of all. */
+/* A slot's lock lasts as long as anything refers to the open file, so a mapping holds it. Unlike a
+ * descriptor, that can be kept from forked children, and survives a program that closes all
+ * descriptors. */
 static const char *anchor(LedgerFile *file, int holder) {
     void *mapping = mmap(NULL, 1, PROT_NONE, MAP_SHARED, holder, 0);
     if (mapping == MAP_FAILED)
@@ -201,7 +204,8 @@ static void close_descriptor(LedgerFile *file) {
 void ledger_file_close(LedgerFile *file) {
     if (file->anchor)
         munmap(file->anchor, 1);
-    /* One who joins just now finds the file removed at its next check, and joins again. */
+    /* A process that joins at this moment finds the file removed at its next check, and joins
+     * again. */
     if (ledger_file_health(file) == LEDGER_WHOLE && !is_locked(file, 0, 0))
         ledger_file_remove(file);
     close_descriptor(file);

@@ -28,16 +28,17 @@ typedef enum LedgerHealth { LEDGER_WHOLE, LEDGER_REMOVED, LEDGER_CUT } LedgerHea
 
 /* Opens the file again if the descriptor has gone. Touches no mapping. */
 LedgerHealth ledger_file_health(LedgerFile *file);
-/* After a check of health. In doubt, yes. */
+/* Whether a living process holds the slot; true if that cannot be told. Call ledger_file_health
+ * first. */
 bool ledger_file_slot_is_held(const LedgerFile *file, size_t slot);
-/* Unless its name is another file's by now. */
+/* Unlinks the file, unless its name belongs to another file by now. */
 void ledger_file_remove(const LedgerFile *file);
 /* Gives the slot up. The last process to do so removes the file. */
 void ledger_file_close(LedgerFile *file);
 /* Removes this user's ledgers, of any group, that no living process holds. A process that a signal
  * ends runs no code, so if it was the last member, its file waits for this. */
 void ledger_file_remove_abandoned(void);
-/* In a forked child, to which the slot does not belong. */
+/* In a forked child: closes the file, and leaves the slot to the parent. */
 void ledger_file_disown(LedgerFile *file);
 
 #endif

@@ -7,10 +7,11 @@
 
 #define BID_TIMEOUT (20 * MILLISECOND)
 #define BID_POLL (MILLISECOND / 10)
-/* A sibling that dies sends no answer. */
+/* Poll: a sibling that dies does not wake the futex. */
 #define ANSWER_POLL (10 * MILLISECOND)
 
-/* Where the bid is: the process may move to a new file meanwhile. Under the budget's lock. */
+/* The slot that holds this process's bid, which is not its own any more after a move to a new file.
+ * Under the budget's lock. */
 static LedgerSlot *bidding;
 
 void siblings_bid(size_t bytes) {
@@ -47,7 +48,8 @@ static uint64_t given_so_far(void) {
     return given;
 }
 
-/* One that has let a sibling wait in vain is probably stopped, and is not waited for again. */
+/* A member that has failed to answer once is probably stopped, and is not waited for until it
+ * answers again. */
 static bool owes_answer(const LedgerMember *member, uint64_t ticket) {
     const LedgerAccount *account = &member->slot->account;
     uint64_t answered = account->answered;
@@ -70,7 +72,8 @@ static void give_up_on_unanswered(uint64_t ticket) {
 
 bool siblings_ask(size_t bytes, bool is_pressing, uint64_t deadline_ns) {
     uint64_t given = given_so_far();
-    /* Before the ticket is taken, so that an answer to any later one covers this too. */
+    /* The amounts are written before the ticket is taken, so that an answer to any later ticket
+     * covers them too. */
     for (LedgerMember member = {0}; ledger_next(&member);) {
         LedgerAccount *account = &member.slot->account;
         if (!member.is_self && account->listening)

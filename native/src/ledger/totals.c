@@ -3,7 +3,7 @@
 #include "base/bits.h"
 #include "ledger/ledger.h"
 
-/* No sum of garbled figures overflows. */
+/* Figures from the file are capped, so that a sum of garbled ones cannot overflow. */
 #define LARGEST_FIGURE ((size_t)1 << 52)
 #define MOST_SNAPSHOTS 16
 
@@ -11,10 +11,11 @@ static size_t figure(const _Atomic uint64_t *written) {
     return smaller(*written, LARGEST_FIGURE);
 }
 
-/* A process and its children. Whichever has kept most of what they share pays for it. */
+/* A process and its children. The memory that they share is charged once, to whichever has kept
+ * most of it. */
 typedef struct Family {
     uint64_t parent_id;
-    size_t shared_with_children; /* 0 once the benefactor has gone */
+    size_t shared_with_children; /* 0 once the parent has gone */
     const LedgerAccount *largest_child;
 } Family;
 
@@ -68,7 +69,8 @@ static void add(Totals *totals, const LedgerMember *member, Family *latest) {
         return;
     }
     totals->others_claimed += excess_over(claimed, shared);
-    /* What a fork shares unwritten is owed once, and not by every child that may never write it. */
+    /* Untouched memory that a fork shares counts once, and not for every child, which may never
+     * write it. */
     totals->others_untouched += smaller(figure(&account->untouched), excess_over(claimed, shared));
     totals->others_cached += figure(&account->cached);
     totals->others_bids += bid;

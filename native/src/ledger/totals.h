@@ -9,19 +9,19 @@
 typedef struct Totals {
     size_t members;
     size_t claimed, resident, overdrawn, cached, baseline;
-    size_t unshared; /* the part of `claimed` that has been through no fork */
+    size_t unshared; /* the part of `claimed` that no fork shares */
     size_t copies;   /* what writing to shared blocks would add */
     size_t own_copies;
     size_t others_claimed, others_cached, others_untouched, others_bids;
     size_t edits;
 } Totals;
 
-/* Makes no system call, and includes the dead that nobody has noticed. A member that grows
- * meanwhile shows in `others_bids` or in `claimed`. */
+/* Makes no system call, so it includes dead members whose slots nobody has freed yet. A member that
+ * grows meanwhile shows in `others_bids` or in `claimed`. */
 Totals totals_read(void);
-/* Frees the slots of the dead, and returns whether there were any. */
+/* Frees the slots of dead members, and returns whether there were any. */
 bool totals_drop_dead_members(void);
-/* The living, as they were at one moment unless the group is very busy. */
+/* The totals of the living members. They are those of one moment, unless the group is very busy. */
 Totals totals_snapshot(void);
 
 #endif

@@ -77,8 +77,9 @@ void pool_cap_small_cache(inferpool_pool *pool, Slab *freed_in) {
         pool_evict_depot(pool, SLAB_SIZE);
 }
 
-/* Slabs are on no list during their release. The frames' lock keeps pool_lock out meanwhile, and no
- * allocation that has its memory needs it. */
+/* The next two take slabs off their lists while the kernel releases them. They hold the large
+ * heap's `frames` lock, which keeps pool_lock out meanwhile but delays no allocation from resident
+ * memory. */
 
 size_t pool_evict_depot(inferpool_pool *pool, size_t bytes) {
     locks_take_frames(&pool->large.frames.locks, false);

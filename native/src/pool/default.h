@@ -4,7 +4,8 @@
 
 #include "inferpool.h"
 
-/* Makes it if need be. Once it is `shown` it has a stats page, and so holds a file descriptor. */
+/* Returns the default pool, and makes it if need be. With `shown` it also gets a stats page, and so
+ * holds a file descriptor. */
 inferpool_status pool_find_default(bool shown, inferpool_pool **pool);
 
 #endif

@@ -1,6 +1,5 @@
-/* The public calls, and their shortest way: small blocks that go idle and are taken again. That way
- * calls nothing but at its end, and so saves no registers. All else goes on to reuse.c and free.c.
- */
+/* The public calls, and their fastest case: a small block that is left idle and taken again. That
+ * case makes only tail calls, so it saves no registers. All else goes on to reuse.c and free.c. */
 #include "pool/free.h"
 #include "pool/release_thread.h"
 #include "pool/reuse.h"
@@ -10,7 +9,8 @@
 #define ENTRY __attribute__((flatten))
 #define USUALLY(condition) __builtin_expect(!!(condition), true)
 
-/* Or the compiler works the address out anew for each field, which takes more registers. */
+/* Makes the compiler keep a pointer in one register. It would otherwise recompute it for each
+ * field, which takes more. */
 static void *kept(void *pointer) {
     __asm__("" : "+r"(pointer));
     return pointer;
@@ -31,7 +31,8 @@ static inferpool_status unlock(Shard *shard) {
                                                                      : wake_waiter(shard);
 }
 
-/* These two have few arguments, which stay in their registers. */
+/* These two slow exits take few arguments, so that the fast path need not move any between
+ * registers. */
 
 OFF_THE_WARM_PATH static inferpool_status allocate_plainly(inferpool_pool *pool, size_t size,
                                                            size_t alignment, inferpool_tag tag,
@@ -56,7 +57,8 @@ static Shard *lock_own_shard(inferpool_pool *pool, size_t size, size_t alignment
     return USUALLY(brief_try_lock(&shard->lock, LOCK_SHARD)) ? shard : NULL;
 }
 
-/* Only if the counts that threads share can stay as they are. */
+/* Takes an idle block, unless that would change the counters that threads share: the peak or the
+ * estimate of live bytes. */
 static bool take_idle(const inferpool_pool *pool, Shard *shard, size_t size, inferpool_tag tag,
                       void **block, size_t *capacity) {
     size_t drift = shard_drift(shard) + size;
@@ -116,7 +118,8 @@ ENTRY inferpool_status inferpool_free(inferpool_pool *pool, void *block) {
     Shard *owner = slab ? slab->owner : NULL;
     if (!USUALLY(owner && brief_try_lock(&owner->lock, LOCK_SHARD)))
         return pool_free(pool, block);
-    /* Under the lock, since what changes these goes on to free all idle blocks. */
+    /* Tested under the shard's lock: whoever changes these conditions then takes that lock and
+     * frees all idle blocks. */
     if (!USUALLY(slab->owner == owner && is_quick(pool) && !budget_excess(&pool->budget) &&
                  small_leave_idle(owner, slab, (uintptr_t)block)))
         return free_after_all(pool, block, owner);

@@ -11,7 +11,8 @@
 #include "pool/release_thread.h"
 #include "pool/stats_page.h"
 
-/* Those under way that the handlers leave alone. Their children are unannounced. */
+/* Counts this thread's forks that a signal handler has begun inside malloc. The handlers take no
+ * locks for those. */
 static _Thread_local unsigned unguarded_forks;
 
 static void before_fork(void) {
@@ -26,7 +27,7 @@ static void before_fork(void) {
     release_thread_suspend();
     mutex_lock(&registry_lock, LOCK_REGISTRY);
     admission_before_fork();
-    /* Rank by rank, to keep the order across pools. */
+    /* Each kind of lock is taken for all pools before the next kind, which keeps the lock order. */
     FOR_EACH_POOL (pool) {
         budget_lock(&pool->budget);
         membership_prepare_fork(&pool->budget);
@@ -96,7 +97,8 @@ static void after_fork_in_child(void) {
     after_fork(true);
 }
 
-/* On loading, so that no fork can find the set-up lock held and no handlers. */
+/* Registered when the library is loaded, so that no fork can happen with the set-up lock held and
+ * no handlers. */
 __attribute__((constructor)) void inferpool_private_guard_forks(void) {
     static atomic_flag guarded = ATOMIC_FLAG_INIT;
     if (atomic_flag_test_and_set(&guarded))

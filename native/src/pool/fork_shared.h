@@ -12,8 +12,8 @@ static inline bool fork_shared_includes(const inferpool_pool *pool, const Extent
     return block->forks != pool->large.forks && pool->budget.is_member;
 }
 
-/* Frees such a block and gives its frames back. As cache they would be copied on their next use,
- * with no charge to show for it. */
+/* Frees a block that a fork shares, and releases its frames. If they were cached, their next use
+ * would copy them without any charge. */
 void fork_shared_free(inferpool_pool *pool, Extent *block);
 
 #endif

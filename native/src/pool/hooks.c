@@ -21,7 +21,8 @@
 
 static _Atomic uint64_t swapping_until_ns;
 
-/* The next model would be loaded into the very memory that a trim gives back. */
+/* The trim is put off for two seconds, since another model may be loaded into the very memory that
+ * it would give back. */
 static void trim_once_settled(inferpool_pool *pool, bool or_on_growth) {
     if (release_thread_is_held())
         return;

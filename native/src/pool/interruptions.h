@@ -1,4 +1,5 @@
-/* What the core and the malloc library ask of each other where a call can be interrupted. */
+/* What the core and the malloc library ask of each other, for calls from a signal handler that has
+ * interrupted malloc. */
 #ifndef POOL_INTERRUPTIONS_H
 #define POOL_INTERRUPTIONS_H
 

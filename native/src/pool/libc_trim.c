@@ -16,8 +16,8 @@
 #define LONGEST_PAUSE (15 * MILLISECOND)
 /* While a model loads, going without a trim would hold its weights twice. */
 #define LONGEST_PAUSE_IN_A_LOAD (100 * MILLISECOND)
-/* Counting the chunks stops malloc too. After a slow count there is none for this many times as
- * long. */
+/* Counting the chunks stops malloc too. After a count that takes over 5 ms, the next waits 10,000
+ * times as long. */
 #define SLOW_WALK (5 * MILLISECOND)
 #define WALK_PAUSE_FACTOR 10000
 
@@ -36,7 +36,7 @@ static _Atomic uint64_t put_off_until_ns, next_walk_ns;
 static atomic_bool brief_after_load, due_on_growth;
 static _Thread_local bool is_loading;
 static atomic_size_t growth, growth_to_wait_for = LEAST_GROWTH;
-static atomic_size_t free_when_walked; /* of libc's heap: taken to be no longer resident */
+static atomic_size_t free_when_walked; /* libc's free bytes at the last trim, and so not resident */
 
 static struct {
     bool suggested;
@@ -45,8 +45,9 @@ static struct {
     Activity before;
 } watch;
 
-/* Where memory is `needed`, the time to free pages is not counted: the program is about to take
- * longer than that to fault as many in. A trim must follow if the answer is yes. */
+/* Counts libc's free chunks, and returns whether a trim would be short enough and gain enough. The
+ * caller must then trim. If memory is `needed`, the time to free pages is left out, since faulting
+ * in as many takes longer. */
 static bool is_brief(bool needed, size_t least_gain, uint64_t longest_pause) {
     if (os_now_ns() < next_walk_ns)
         return false;
@@ -69,7 +70,7 @@ void libc_trim_set_loading(bool loading) {
     is_loading = loading;
 }
 
-/* The heap is counted here, where a load takes time anyway, and not in the first request. */
+/* libc's heap is counted now, while a load takes time anyway, and not in the first request. */
 void libc_trim_put_off(uint64_t until_ns, bool or_on_growth) {
     due_on_growth = false;
     put_off_until_ns = until_ns;

@@ -20,7 +20,8 @@ static bool find(inferpool_pool *pool, uintptr_t address, bool inside_too, Block
     Slab *slab = depot_slab_at(&pool->small.depot, address);
     if (slab)
         return find_small(slab, address, block) && (inside_too || block->start == address);
-    /* With both locks, since a block whose frames are on their way is not described yet. */
+    /* A search by any address takes both locks, since a block that is still being backed has no
+     * size or tag yet. */
     inside_too ? large_lock(&pool->large) : large_lock_blocks(&pool->large);
     const Extent *found =
         inside_too ? large_find_around(&pool->large, address) : large_find(&pool->large, address);

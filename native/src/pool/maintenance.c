@@ -12,7 +12,8 @@
 #define CONTAINER_POLL (100 * MILLISECOND)
 #define PUBLISH_GAP (250 * MILLISECOND)
 
-/* Returns whether there is still a cache to give back if others need the room. */
+/* Evicts the cache if the shared room is short. Returns whether a cache is left, and so must be
+ * watched further. */
 static bool yield_if_tight(inferpool_pool *pool) {
     bool tight = watch_is_tight(&pool->budget);
     if (tight)
@@ -23,7 +24,8 @@ static bool yield_if_tight(inferpool_pool *pool) {
     const Frames *frames = &pool->large.frames;
     size_t spare =
         excess_over(frames->resident, larger(peek(&pool->large.usage.capacity), frames->prealloc));
-    /* Parts of frames that time would release, had it been asked to. */
+    /* With release_after=never, spare pages in partly used frames stay too, and so count as
+     * cache. */
     bool keeps_parts = pool->budget.is_member && pool->settings.release_after_ns == UNBOUNDED &&
                        spare > machine.frame;
     bool cached = (frames->resident > frames->prealloc && frames_cached_count(frames)) ||
@@ -32,7 +34,7 @@ static bool yield_if_tight(inferpool_pool *pool) {
     return cached && !tight;
 }
 
-/* Returns when to come again, given `next` for the cache's release by time. */
+/* Returns when to call again: `next`, or sooner if the shared room must be watched. */
 static uint64_t watch_shared_room(inferpool_pool *pool, uint64_t now, uint64_t next) {
     Budget *budget = &pool->budget;
     next = smaller(next, watch_refresh(budget, now));
@@ -56,12 +58,14 @@ static void answer_siblings(inferpool_pool *pool) {
     account_answer(ask, given + watch_yield(&pool->budget, ask.wanted));
 }
 
-/* Returns when to come again, given `next` for all else. */
+/* Writes the statistics file, every 250 ms at most. Returns when to call again: `next`, or sooner
+ * if a write was put off. */
 static uint64_t publish(inferpool_pool *pool, uint64_t now, uint64_t next) {
     if (now >= pool->next_publish_ns) {
         pool_publish(pool);
         pool->next_publish_ns = now + PUBLISH_GAP;
-        /* Only a pool that is no longer watched tells the release thread of its next change. */
+        /* The file is current. The pool now stops being watched, so its next change wakes the
+         * release thread. */
         if (next == NEVER)
             return NEVER;
     }
@@ -77,13 +81,14 @@ static uint64_t release_by_time(inferpool_pool *pool, uint64_t now, uint64_t win
     waiting |= pool_tick_small(pool);
     if (pool->budget.charged < charged)
         libc_trim_suggest();
-    /* Or else ticks and publications, out of step, would keep each other going. */
+    /* Publish with the last tick. If the two were out of step, each would keep the other going for
+     * ever. */
     if (!waiting)
         pool->next_publish_ns = now;
     return waiting ? pool->next_tick_ns : NEVER;
 }
 
-/* Returns when to come again. */
+/* Does what is due for one pool. Returns when to call again, or NEVER. */
 static uint64_t visit(inferpool_pool *pool, uint64_t now) {
     uint64_t window = pool->settings.release_after_ns, next = NEVER;
     if (!pool->watched || now < pool->next_visit_ns)

@@ -4,7 +4,7 @@
 
 #include "pool/pool.h"
 
-/* With no lock held. Returns when to come again. */
+/* Call with no lock held. Returns when to call again, or NEVER. */
 uint64_t maintenance_all(uint64_t now);
 
 #endif

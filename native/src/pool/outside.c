@@ -1,5 +1,6 @@
-/* Without the pool, memory that a program frees is there for whatever it allocates next. So while
- * there is a cache, the process is held to the size that it had when the cache appeared. */
+/* Without the pool, memory that a program frees is there for whatever it allocates next. So if the
+ * process grows beyond the size that it had when the cache appeared, as much of the cache is
+ * evicted. */
 #include "pool/outside.h"
 
 #include "base/process.h"
@@ -8,9 +9,10 @@
 #include "pool/stats.h"
 
 #define TOLERANCE_SHARE 12
-/* Each may be a huge page. */
+/* The process's size is read again after this few page faults, since each may have added a huge
+ * page. */
 #define FAULTS_BETWEEN_READINGS 4
-/* A program that writes this fast grows by a sixteenth between two polls. */
+/* Polls are spaced so that a program that writes 4 GB a second grows by a 16th between two. */
 #define FASTEST_BYTES_PER_NS 4
 #define POLL_SHARE 16
 #define POLL_WHILE_GROWING MILLISECOND
@@ -57,9 +59,9 @@ static void evict_all_pools(size_t bytes) {
     }
 }
 
-/* It rises with what the pools have added and the program has written, and falls with the process,
- * but not for pages that a pool has only swapped for fresh ones: those are about to be written
- * again. */
+/* The size that the process may have. It rises by what the pools have added and the program has
+ * written. It falls as the process shrinks, but not for pages that a pool has swapped for fresh
+ * ones, which will be written again. */
 static size_t next_allowed(Totals now, size_t resident) {
     size_t refunded = excess_over(last.totals.charged, now.charged);
     size_t renewed = excess_over(now.released, last.totals.released + refunded);
@@ -68,8 +70,8 @@ static size_t next_allowed(Totals now, size_t resident) {
                        excess_over(last.resident, resident + renewed));
 }
 
-/* Reading takes a file descriptor, which the program may be counting on, so only growth is read.
- * A kernel that counts no faults is read each time. */
+/* Reading the process's size opens a descriptor, whose number the program may be counting on. So it
+ * is read only after page faults, or always if the kernel counts none. */
 static bool may_have_grown(void) {
     uint64_t faults = process_program_activity().faults;
     if (faults && faults < last.faults + FAULTS_BETWEEN_READINGS)
@@ -78,14 +80,16 @@ static bool may_have_grown(void) {
     return true;
 }
 
-/* Returns whether the process is growing beside a cache. */
-static bool hold_process_down(Totals now) {
+/* Evicts cache if the process has outgrown its allowed size. Returns whether it is growing beside a
+ * cache. */
+static bool evict_for_growth(Totals now) {
     bool has_cache = now.cached >= OUTSIDE_TOLERANCE_MIN;
     if (!may_have_grown() && has_cache == (last.resident != 0))
         return false;
     ProcessMemory memory = process_memory();
     size_t resident = memory.resident, of_files = resident - memory.anonymous;
-    /* Files are mapped in fast, and are no pool's doing, so they count from before the cache. */
+    /* A file can be mapped in between two polls, so mapped files count from the reading before the
+     * cache appeared. */
     size_t mapped_since = last.of_files ? excess_over(of_files, last.of_files) : 0;
     last.of_files = of_files;
     last.allowed = last.resident ? next_allowed(now, resident) : resident - mapped_since;
@@ -93,7 +97,8 @@ static bool hold_process_down(Totals now) {
     size_t excess = excess_over(resident, last.allowed);
     if (has_cache && excess > larger(OUTSIDE_TOLERANCE_MIN, last.allowed / TOLERANCE_SHARE)) {
         evict_all_pools(excess);
-        /* Measured by the pools, since the program may have gone on growing meanwhile. */
+        /* The process's new size is worked out from what the pools released. A new reading would
+         * include what the program has added meanwhile. */
         Totals after = add_up();
         resident = excess_over(resident, excess_over(after.released, now.released));
         now = after;
@@ -118,7 +123,7 @@ uint64_t outside_poll(uint64_t now) {
         FOR_EACH_POOL (pool)
             if (gives_way(pool))
                 large_evict_for_unwritten(&pool->large);
-    if (hold_process_down(add_up()))
+    if (evict_for_growth(add_up()))
         return now + POLL_WHILE_GROWING;
     uint64_t gap = larger(polled, last.resident) / POLL_SHARE / FASTEST_BYTES_PER_NS;
     return now + smaller(larger(gap, SHORTEST_POLL), LONGEST_POLL);

@@ -1,5 +1,5 @@
 /* A pool's statistics in a file, so that the worker that is scraped can report its siblings. The
- * release thread writes it: that thread runs just when there are changes, and minds forks. */
+ * release thread writes it, since that runs whenever there are changes and stops for forks. */
 #ifndef POOL_PUBLISH_H
 #define POOL_PUBLISH_H
 

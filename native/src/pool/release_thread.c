@@ -21,7 +21,7 @@
 
 static struct {
     pthread_mutex_t lock;
-    _Atomic uint32_t *wake_futex; /* that it sleeps on, and that siblings ring too */
+    _Atomic uint32_t *wake_futex; /* what it sleeps on; siblings wake it too */
     pthread_t thread;
     pid_t thread_id;
     bool running, suspended, woken;
@@ -30,7 +30,8 @@ static struct {
 
 static _Thread_local unsigned holds;
 
-/* Nobody may ever come to join it, and ThreadSanitizer would report that in the host. */
+/* The thread detaches itself, since nobody will join it and ThreadSanitizer would report that as a
+ * leak. */
 static void end_when_idle(void) {
     release_thread.running = false;
     account_listen(false);
@@ -42,7 +43,7 @@ static void wake(void) {
         futex_notify(release_thread.wake_futex);
 }
 
-/* Under the lock, which it lets go of meanwhile. Returns at once if a sibling has asked. */
+/* Sleeps with the lock dropped. Returns false at once if a sibling is waiting for an answer. */
 static bool sleep_once(uint64_t timeout_ns) {
     if (account_is_asked())
         return false;
@@ -56,8 +57,8 @@ static bool sleep_once(uint64_t timeout_ns) {
     return true;
 }
 
-/* Returns false when the thread is to end. A wake-up is followed by a pause, or else a busy
- * pool, which wakes the release thread during each visit, would keep it from ever sleeping. */
+/* Returns false when the thread is to end. After a wake-up it still sleeps for 5 ms, or a busy pool
+ * would keep it from ever sleeping. */
 static bool sleep_until(uint64_t deadline_ns) {
     mutex_lock(&release_thread.lock, LOCK_RELEASE_THREAD);
     while (release_thread.running) {
@@ -100,7 +101,7 @@ static bool start_thread(void) {
     /* The program's signals are for its own threads. */
     sigset_t all, before;
     sigfillset(&all);
-    sigdelset(&all, SIGBUS); /* for the guard: a blocked fault would end the process */
+    sigdelset(&all, SIGBUS); /* for bus_guard.c: a blocked fault would end the process */
     pthread_sigmask(SIG_SETMASK, &all, &before);
     bool started = pthread_create(&release_thread.thread, NULL, run, NULL) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -129,7 +130,7 @@ void release_thread_wake_for(inferpool_pool *pool) {
         wake();
     }
     mutex_unlock(&release_thread.lock, LOCK_RELEASE_THREAD);
-    /* With no thread to be had, callers give the cache back themselves now and then. */
+    /* If no thread can be started, the caller drops the cache itself, once a second at most. */
     if (failed_to_start)
         pool_drop_cache(pool);
 }
@@ -191,7 +192,8 @@ void release_thread_resume(bool in_child) {
             pool_drop_cache(pool);
         else if (was_watched)
             release_thread_wake_for(pool);
-        /* With no thread, nobody could tell siblings later that the unwritten cache has gone. */
+        /* With no release thread to answer siblings later, tell them now that the cache has
+         * gone. */
         if (was_watched && alone && !in_child && pool->budget.is_member)
             watch_yield(&pool->budget, true);
         if (was_watched && !in_child && *pool->publish_folder)

@@ -7,7 +7,8 @@
 
 OFF_THE_WARM_PATH void release_thread_wake_for(inferpool_pool *pool);
 
-/* Call with no lock held, after memory may have become unused. */
+/* Has the release thread visit the pool. Call with no lock held, after memory may have become
+ * unused. */
 static inline void release_thread_watch(inferpool_pool *pool) {
     if (!atomic_load_explicit(&pool->watched, memory_order_relaxed) &&
         atomic_load_explicit(&pool->needs_release_thread, memory_order_relaxed) &&
@@ -15,12 +16,12 @@ static inline void release_thread_watch(inferpool_pool *pool) {
         release_thread_wake_for(pool);
 }
 
-/* In between, nothing that the calling thread does starts the release thread. */
+/* Between these two, nothing that the calling thread does starts the release thread. */
 void release_thread_hold(void);
 void release_thread_let_go(void);
 bool release_thread_is_held(void);
 
-/* Ends the thread, and lets none start until reaper_resume. Under the set-up lock. */
+/* Ends the thread, and lets none start until release_thread_resume. Under the set-up lock. */
 void release_thread_suspend(void);
 /* Around the fork itself, after all other locks. */
 void release_thread_lock(void);

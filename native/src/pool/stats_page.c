@@ -33,8 +33,8 @@ static int new_file(void) {
     return moved;
 }
 
-/* A store could wait for a disk, or raise SIGBUS on a page that a full file system never gave.
- * A write past the limit on files raises SIGXFSZ. */
+/* Accepts only a file in memory, and writes all of it. A store to the mapping could otherwise wait
+ * for a disk or raise SIGBUS. Writing past `ulimit -f` would raise SIGXFSZ. */
 static bool back_with_memory(int file) {
     static char zeros[STATS_PAGE_BYTES];
     struct statfs system;
@@ -63,7 +63,8 @@ static StatsPage *new_page(void) {
 static void drop_page(StatsPage *stats_page) {
     KEEP_ERRNO();
     munmap(stats_page, STATS_PAGE_BYTES);
-    /* The program may have closed it, and given the number to a file of its own. */
+    /* The program may have closed the descriptor, and opened a file of its own under the same
+     * number. */
     struct stat now;
     if (fstat(descriptor, &now) == 0 && now.st_dev == identity.st_dev &&
         now.st_ino == identity.st_ino)
@@ -83,14 +84,14 @@ static void show_settings(const inferpool_pool *pool, StatsPage *stats_page) {
     budget_show(&pool->budget);
 }
 
-/* With the pool locked. */
-static void light(inferpool_pool *pool, StatsPage *stats_page) {
+/* Points the pool at the page and fills that in. Call with the pool locked. */
+static void fill_page(inferpool_pool *pool, StatsPage *stats_page) {
     point_at(pool, stats_page);
     if (!stats_page)
         return;
-    inferpool_stats at_the_door = {0};
-    admission_add_stats(&pool->budget, &at_the_door);
-    page_store(&stats_page->refusals, pool->refusals + at_the_door.refusals);
+    inferpool_stats of_requests = {0};
+    admission_add_stats(&pool->budget, &of_requests);
+    page_store(&stats_page->refusals, pool->refusals + of_requests.refusals);
     page_store(&stats_page->large_live, pool->large.usage.live);
     for (size_t shard_index = 0; shard_index < SHARD_COUNT; shard_index++)
         page_store(&stats_page->shards[shard_index].small_live,
@@ -112,7 +113,7 @@ void stats_page_open(inferpool_pool *pool) {
     budget_lock(&pool->budget);
     pool_lock(pool);
     shown_pool = pool;
-    light(pool, stats_page);
+    fill_page(pool, stats_page);
     pool_unlock(pool);
     budget_unlock(&pool->budget);
     mutex_unlock(&registry_lock, LOCK_REGISTRY);
@@ -129,5 +130,5 @@ void stats_page_after_fork_in_child(void) {
     if (!shown_pool || !shown_pool->budget.stats_page)
         return;
     drop_page(shown_pool->budget.stats_page);
-    light(shown_pool, new_page());
+    fill_page(shown_pool, new_page());
 }

@@ -1,5 +1,5 @@
 /* Giving the default pool, and each forked copy of it, a stats page. A pool that can get none works
- * as well, unseen. */
+ * all the same, but `inferpool top` cannot see it. */
 #ifndef POOL_STATS_PAGE_H
 #define POOL_STATS_PAGE_H
 

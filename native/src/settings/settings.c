@@ -18,7 +18,7 @@ static bool parse_bound(const Settings *settings, const char *text, uint64_t *by
     return is_one_of(text, NO_BOUND) || parse_size(text, settings->available_memory, bytes);
 }
 
-/* `on` insists, and fails where the machine cannot. */
+/* `auto` follows the machine, while `on` fails where the feature is not available. */
 static bool parse_feature(const char *text, bool available, bool *on) {
     *on = available;
     return is_one_of(text, "auto") || (parse_switch(text, on) && (available || !*on));
@@ -27,7 +27,7 @@ static bool parse_feature(const char *text, bool available, bool *on) {
 static bool read_limit(Settings *settings, const char *text) {
     settings->limit = UNBOUNDED;
     settings->limit_auto = is_one_of(text, "auto");
-    /* Some read 0 as "no limit" and some as "no memory", so it is neither. */
+    /* 0 is rejected, since some people mean "no limit" by it and some "no memory". */
     return settings->limit_auto ||
            (parse_bound(settings, text, &settings->limit) && settings->limit > 0);
 }
@@ -36,7 +36,7 @@ static bool read_shared_limit(Settings *settings, const char *text) {
     return parse_bound(settings, text, &settings->shared_limit) && settings->shared_limit > 0;
 }
 
-/* The name becomes part of a file's. */
+/* The group's name becomes part of the ledger's file name, so only a few characters are allowed. */
 static bool read_group(Settings *settings, const char *text) {
     const char *name = is_one_of(text, "none") ? "" : text;
     size_t length = strlen(name);
@@ -120,7 +120,7 @@ static bool read_share_weights(Settings *settings, const char *text) {
 
 static bool read_weights_limit(Settings *settings, const char *text) {
     uint64_t bytes;
-    /* A percentage is a share of memory, and this is room on a disk. */
+    /* A percentage is rejected: it would be a share of memory, and this is room on a disk. */
     return !strchr(text, '%') && parse_bound(settings, text, &bytes) && bytes > 0;
 }
 

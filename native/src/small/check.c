@@ -39,7 +39,7 @@ static inferpool_status check_slab(const SmallHeap *heap, const Slab *slab, Tota
     return check_slots(slab, &totals->usage[owner - heap->shards]);
 }
 
-/* Counts a list's slabs off against those that should be on one. */
+/* Checks a list's slabs, and subtracts their number from `expected`. */
 static inferpool_status check_list(const Slab *list, const Shard *owner, size_t *expected) {
     for (const Slab *each = list, *previous = NULL; each; previous = each, each = each->next) {
         REQUIRE(*expected > 0);

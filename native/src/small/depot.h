@@ -20,8 +20,9 @@ typedef struct Depot {
     Slab *warm; /* with charged pages, the latest first */
     Slab *cold;
     atomic_size_t warm_bytes;
-    _Alignas(CACHE_LINE) _Atomic(SlabRange *) newest; /* and largest, or NULL */
-    Ranges ranges;                                    /* each one's metadata is a SlabRange */
+    /* The newest range, which is the largest, or NULL. */
+    _Alignas(CACHE_LINE) _Atomic(SlabRange *) newest;
+    Ranges ranges; /* each one's metadata is a SlabRange */
 } Depot;
 
 void depot_destroy(Depot *depot);
@@ -29,7 +30,7 @@ void depot_destroy(Depot *depot);
 Slab *depot_take(Depot *depot);
 void depot_give(Depot *depot, Slab *empty);
 
-/* Sooner than the next, but it may miss. */
+/* A quicker depot_slab_at, which looks only in the newest range. */
 static inline Slab *depot_newest_slab_at(const Depot *depot, uintptr_t address) {
     SlabRange *range = atomic_load_explicit(&depot->newest, memory_order_acquire);
     size_t index = range ? (address - range->start) >> SLAB_SHIFT : 0;

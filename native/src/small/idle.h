@@ -1,6 +1,6 @@
-/* A shard's latest freed blocks of each size, which the next requests take without a search and
- * while they are in the CPU's cache. To its slab an idle block is a live one, so whoever needs the
- * truth frees them first: see small_free_idle. Under the shard's lock. */
+/* A shard's latest freed blocks of each size, which the next allocations take without a search and
+ * while they are in the CPU's cache. A slab counts an idle block as live, so call small_free_idle
+ * for exact figures. Under the shard's lock. */
 #ifndef SMALL_IDLE_H
 #define SMALL_IDLE_H
 
@@ -20,8 +20,8 @@ static inline bool small_take_idle(Shard *shard, size_t size, inferpool_tag tag,
     return true;
 }
 
-/* Fails if no live block starts at `address`, if enough of its size are idle, or if the fall in
- * live bytes is to be published. */
+/* Fails if no live block starts at `address`, if enough of its size are idle, or if the shared
+ * estimate of live bytes must be lowered. */
 static inline bool small_leave_idle(Shard *shard, const Slab *slab, uintptr_t address) {
     size_t slot = slab_slot_at(slab, address), size_class = slab->size_class;
     size_t count = shard->idle_counts[size_class];

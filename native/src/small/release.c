@@ -13,10 +13,11 @@ typedef struct Batch {
     bool empty[SLABS_PER_STEP];
 } Batch;
 
-/* Returns the bytes that it has to spare. */
+/* Moves a slab from its list to the batch, and returns its spare bytes. */
 static size_t gather(Batch *batch, Slab **list, Slab *slab) {
     slab_unlink(list, slab);
-    /* With no neighbour it counts as its class's last, so a free does not hand it on. */
+    /* With no neighbours it looks like the last slab of its class, so a free meanwhile does not
+     * return it to the depot. */
     slab->previous = slab->next = NULL;
     batch->slabs[batch->count] = slab;
     batch->empty[batch->count] = slab->live == 0;

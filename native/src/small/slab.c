@@ -8,7 +8,8 @@ void slab_format(Slab *slab, size_t size_class) {
     size_t slot_size = size_of_class(size_class);
     slab->size_class = (uint8_t)size_class;
     slab->slot_size = (uint32_t)slot_size;
-    /* Exact for every offset in a slab, and spares each free a division. */
+    /* Lets a free find its slot with a multiplication and no division. It is exact for every offset
+     * in a slab. */
     slab->reciprocal = (uint32_t)((UINT64_C(1) << 31) / (slot_size / MIN_ALIGNMENT) + 1);
     slab->slot_count = (uint32_t)(SLAB_SIZE / slot_size);
     slab->most_idle = (uint8_t)smaller(LARGE_MIN / slot_size, MOST_IDLE_SLOTS);

@@ -101,7 +101,7 @@ static inline uint64_t slab_spare_pages(const Slab *slab) {
 
 /* Has the kernel take these pages, and returns those that it took. Needs no lock. */
 uint64_t slab_discard(const Slab *slab, uint64_t pages);
-/* The same for the records of an empty slab. */
+/* Has the kernel take the pages that hold an empty slab's records. Needs no lock. */
 void slab_discard_records(const Slab *slab);
 /* Refunds pages that have been discarded, and returns how many bytes. */
 size_t slab_refund(Slab *slab, Budget *budget, uint64_t pages);

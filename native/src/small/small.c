@@ -9,7 +9,7 @@ void small_init(SmallHeap *heap, Budget *budget) {
         heap->shards[shard_index].idle = heap->idle[shard_index];
 }
 
-/* All of a free but for the record and the live bytes, which an idle block has already left. */
+/* Returns a slot to its slab. The caller has cleared its record and deducted its live bytes. */
 static void vacate(SmallHeap *heap, Shard *shard, Slab *slab, size_t slot) {
     if (slab->live == slab->slot_count)
         slab_push(&shard->open[slab->size_class], slab);

@@ -1,6 +1,6 @@
-/* The heap of small blocks. Each shard has a shard, with its own lock and slabs;
- * a block is freed into the shard that it came from. Failures set no message, and
- * INFERPOOL_ERROR_LIMIT means that the credit, whose need is then set, is too small. */
+/* The heap of small blocks. Each shard has its own lock and slabs, and a block is freed into the
+ * shard that it came from. Failures set no message, and INFERPOOL_ERROR_LIMIT means that the
+ * credit, whose need is then set, is too small. */
 #ifndef SMALL_SMALL_H
 #define SMALL_SMALL_H
 
@@ -16,8 +16,8 @@ typedef struct IdleSlot {
 typedef struct Shard {
     _Alignas(CACHE_LINE) BriefLock lock;
     atomic_size_t live_published; /* the part of usage.live that the pool's estimate includes */
-    size_t publish_below;         /* the live bytes under which that is due to be lowered */
-    uint64_t reuses;              /* each is a free and an allocation that `usage` lacks as yet */
+    size_t publish_below;         /* below these live bytes, `live_published` must be lowered */
+    uint64_t reuses;              /* each is a free and an allocation not yet in `usage` */
     uint8_t idle_counts[CLASS_COUNT];
     Usage usage;
     Slab *open[CLASS_COUNT]; /* the slabs that have a free slot */
@@ -29,7 +29,7 @@ typedef struct SmallHeap {
     Shard shards[SHARD_COUNT];
     Depot depot;
     IdleSlot idle[SHARD_COUNT][CLASS_COUNT]
-                 [MOST_IDLE_SLOTS]; /* apart, since few are ever touched */
+                 [MOST_IDLE_SLOTS]; /* apart from the shards, as few are touched */
 } SmallHeap;
 
 void small_init(SmallHeap *heap, Budget *budget);
@@ -57,7 +57,7 @@ static inline Shard *small_lock_owner(Slab *slab) {
 void small_free_idle(SmallHeap *heap, Shard *shard);
 inferpool_status small_allocate(SmallHeap *heap, Shard *shard, const BlockSpec *spec,
                                 Credit *credit, NewBlock *made);
-/* The same, but only if it takes no new slab and no new page. */
+/* Like small_allocate, but fails if it would take a new slab or a new page. */
 bool small_take_warm(Shard *shard, const BlockSpec *spec, NewBlock *made);
 /* The live block that `address` lies inside, if there is one. */
 bool small_find_around(const Slab *slab, uintptr_t address, BlockInfo *block);
@@ -74,8 +74,8 @@ size_t small_evict(SmallHeap *heap, size_t bytes);
 /* The depot's lock is held too. */
 inferpool_status small_check(SmallHeap *heap, size_t *resident);
 
-/* These two take slabs off their lists for a while, so the caller keeps out whoever would lock all
- * shards. */
+/* These two take slabs off their lists for a while, so the caller must keep pool_lock out
+ * meanwhile. */
 
 size_t small_evict_depot(SmallHeap *heap, size_t bytes);
 /* Releases a little of what has outlived the window, and returns whether to call again. */

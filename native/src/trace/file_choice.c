@@ -16,7 +16,7 @@
 
 #define OPEN_FLAGS (O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)
 
-typedef enum Occupant { VACANT, LIVE_RECORDING, OLD_RECORDING, SOMETHING_ELSE } Occupant;
+typedef enum Contents { EMPTY, LIVE_RECORDING, OLD_RECORDING, SOMETHING_ELSE } Contents;
 
 static int open_aside(const char *path, int flags) {
     return os_move_descriptor_aside(open(path, OPEN_FLAGS | flags, 0666));
@@ -26,18 +26,19 @@ static inferpool_status cannot_open(const char *path) {
     return fail(INFERPOOL_ERROR_CONFIG, "cannot record to %.300s: %s", path, strerror(errno));
 }
 
-/* Where the file system has no locks, a file counts as nobody's. */
+/* Returns false if another process has the file locked. Where the file system has no locks, it
+ * returns true. */
 static bool lock(int descriptor) {
     return flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
-static Occupant occupant_of(int descriptor) {
+static Contents contents_of(int descriptor) {
     struct stat file;
     bool locked = lock(descriptor);
     if (fstat(descriptor, &file) != 0 || !S_ISREG(file.st_mode))
         return SOMETHING_ELSE;
     if (file.st_size == 0)
-        return locked ? VACANT : LIVE_RECORDING;
+        return locked ? EMPTY : LIVE_RECORDING;
     char magic[sizeof FORMAT_MAGIC - 1];
     if (pread(descriptor, magic, sizeof magic, 0) != sizeof magic ||
         memcmp(magic, FORMAT_MAGIC, sizeof magic) != 0)
@@ -45,7 +46,8 @@ static Occupant occupant_of(int descriptor) {
     return locked ? OLD_RECORDING : LIVE_RECORDING;
 }
 
-/* A process keeps its number through exec, and a restarted container reuses it. */
+/* Opens `path`.PID, or `path`.PID-2 and so on: a process keeps its ID through exec, and a restarted
+ * container reuses it. */
 static inferpool_status open_sibling(const char *path, bool announce, int *descriptor) {
     char name[PATH_MAX + 32];
     (void)snprintf(name, sizeof name, "%s.%d", path, (int)getpid());
@@ -70,13 +72,13 @@ inferpool_status open_recording(const char *path, int *descriptor, bool *is_sibl
     *descriptor = open_aside(path, 0);
     if (*descriptor < 0)
         return cannot_open(path);
-    Occupant occupant = occupant_of(*descriptor);
-    *is_sibling = occupant != VACANT;
-    if (occupant == VACANT)
+    Contents contents = contents_of(*descriptor);
+    *is_sibling = contents != EMPTY;
+    if (contents == EMPTY)
         return INFERPOOL_OK;
     close(*descriptor);
-    if (occupant == SOMETHING_ELSE)
+    if (contents == SOMETHING_ELSE)
         return fail(INFERPOOL_ERROR_CONFIG,
                     "%.300s exists and is not a profile; choose another name or remove it", path);
-    return open_sibling(path, occupant == OLD_RECORDING, descriptor);
+    return open_sibling(path, contents == OLD_RECORDING, descriptor);
 }

@@ -10,7 +10,8 @@
 #define TEXT_PIECE_BYTES 24
 #define MAX_TEXT_BYTES 1008
 
-/* A flight recording is made of these: one for the header and the digests, and a ring of others. */
+/* A flight recording is made of segments: one for the header and the digests, and a ring of
+ * others. */
 #define SEGMENT_BYTES ((size_t)256 << 10)
 /* A segment is full once it has room for fewer records than this: more than any one step writes. */
 #define SEGMENT_SPARE_RECORDS 128
@@ -28,7 +29,7 @@ typedef struct FileHeader {
     uint32_t version, ending, pid, parent_pid, is_sibling, error_number;
     uint64_t started_unix_ns, record_count, prior_live_bytes, container_limit_bytes;
     uint64_t ring_segments;   /* 0 unless it is a flight recording */
-    uint64_t inherited_bytes; /* of a forked process: what it had in no file at the fork */
+    uint64_t inherited_bytes; /* of a forked process: its anonymous memory at the fork */
     char unused[40];
 } FileHeader;
 
@@ -58,10 +59,10 @@ typedef struct Record {
     uint64_t time, a, b;
 } Record;
 
-/* In bytes, and written two to a record. */
+/* What the process's memory is made of, in bytes. Each record holds two of the fields. */
 typedef struct Survey {
     uint64_t process, proportional;
-    uint64_t unshared, inherited; /* pages of no file: the process's own, and those a fork shares */
+    uint64_t unshared, inherited; /* anonymous pages: its own, and those a fork shares */
     uint64_t pool, shared;
     uint64_t mapped, code;
     uint64_t stacks, shared_memory;

@@ -70,7 +70,8 @@ static bool write_header(void) {
     return write_at(&file.header, sizeof file.header, 0) == sizeof file.header;
 }
 
-/* So that a reader can tell if the file is cut short. Returns the bytes that hold them. */
+/* Puts the number of records in the header, so that a reader can tell if the file is cut short.
+ * Returns the file's proper size. */
 static uint64_t count_records(void) {
     uint64_t size = file.header.ring_segments ? file.size : file.used;
     file.header.record_count = (size - sizeof file.header) / sizeof(Record);
@@ -82,7 +83,7 @@ static void end(Ending ending, int error_number) {
         uint64_t size = count_records();
         file.header.ending = ending;
         file.header.error_number = (uint32_t)error_number;
-        /* If either fails the file reads as unfinished, which is all that could be said. */
+        /* If either call fails, the file reads as unfinished, and nothing more can be done. */
         (void)(ftruncate(file.descriptor, (off_t)size) == 0 && write_header());
     }
     let_go();

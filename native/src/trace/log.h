@@ -25,7 +25,7 @@ void log_add_digest(const Digest *digest);
 /* The time of the latest record. */
 uint64_t log_time(void);
 void log_close(void);
-/* What the file is to say if the process ends without closing it. */
+/* Writes the ending that the file is to show if the process ends without closing it. */
 void log_expect_ending(Ending ending);
 /* In a forked child: lets go of the parent's file without touching it. */
 void log_abandon(void);

@@ -13,7 +13,7 @@
 #include <string.h>
 
 #define SITE_SLOTS 16384
-/* A sample costs some microseconds: far less than writing this much, or than waiting this long. */
+/* A sample takes some microseconds, so one is taken only after 8 MiB of growth or 5 ms. */
 #define SAMPLE_AFTER_BYTES ((size_t)8 << 20)
 #define SAMPLE_AFTER_NS 5000000
 
@@ -68,7 +68,8 @@ static uint64_t read_number(const char *path, const char *key) {
 }
 
 void note_sample(const TraceSource *source) {
-    /* Read on both sides, or what the pool releases meanwhile would seem to lie outside it. */
+    /* The pool is read before and after the process, or what it releases in between would seem to
+     * lie outside it. */
     size_t resident = source->held_bytes(source->pool);
     ProcessMemory process = process_memory();
     resident = larger(resident, source->held_bytes(source->pool));

@@ -7,9 +7,10 @@
 #include "trace/format.h"
 #include "trace/source.h"
 
-/* For a new file. */
+/* Forgets what has been written. Call for a new file. */
 void notes_reset(void);
-/* For a new segment of a ring, which must make sense once those before it are gone. */
+/* Writes the names and settings again for a new segment of a ring, which must be readable once
+ * earlier ones are overwritten. */
 void notes_repeat(void);
 
 /* The number of a line of source, or 0 if there are too many. */
@@ -20,7 +21,8 @@ void note_survey(const Survey *survey);
 void note_room(CgroupRoom room);
 /* Samples if memory may be at a peak that the next sample would miss. Call before a free. */
 void note_possible_peak(const TraceSource *source);
-/* Between requests, so that a short run has samples enough to show a trend. */
+/* Samples unless that was done within 5 ms. Call between requests, so that even a short run shows a
+ * trend. */
 void note_sample_if_stale(const TraceSource *source);
 void note_growth(size_t bytes);
 /* The limit, the settings that the report explains, and the kernel's peak, where they changed. */

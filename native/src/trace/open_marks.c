@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* Beyond this the oldest is forgotten. */
+/* A thread that has more marks open than this forgets the oldest. */
 #define MAX_OPEN 16
 
 static _Thread_local struct {

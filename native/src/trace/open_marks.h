@@ -4,10 +4,10 @@
 
 #include <stdint.h>
 
-/* `file` numbers the recording in which `site` holds. */
+/* `site` is a number that is valid only in the recording numbered `file`. */
 void open_marks_add(uint64_t mark, uint64_t file, uint32_t site);
 void open_marks_remove(uint64_t mark);
-/* Of the latest one, or 0. */
+/* The site of the thread's latest open mark, or 0. */
 uint32_t open_marks_site(uint64_t file);
 
 #endif

@@ -13,7 +13,7 @@ void sampler_start(uint64_t (*tick)(void));
 /* Ends the thread, and makes sampler_start wait until sampler_allow. */
 void sampler_forbid(void);
 void sampler_allow(void);
-/* For a tick that takes long: someone is waiting for the thread to end. */
+/* Whether another thread is waiting for the sampler to end. A long tick should then give up. */
 bool sampler_is_stopping(void);
 
 #endif

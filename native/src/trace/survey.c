@@ -11,7 +11,8 @@
 #include <time.h>
 #include <unistd.h>
 
-/* glibc aligns each heap of a thread's to this. */
+/* glibc aligns the heaps of its per-thread arenas to this size, which is how they are
+ * recognized. */
 #define LIBC_HEAP_BYTES ((uintptr_t)64 << 20)
 #define LARGEST_STACK_GUARD ((uintptr_t)64 << 10)
 
@@ -51,7 +52,8 @@ static void end_of_mapping(Walk *walk) {
     const Mapping *mapping = &walk->mapping;
     Survey *survey = walk->survey;
     uint64_t of_file = excess_over(mapping->resident, mapping->anonymous);
-    /* The kernel does not say which of a file's pages are the shared ones: first its own. */
+    /* The kernel does not say which of a mapping's pages are shared. Assume the file's own first,
+     * and the rest to be anonymous pages from a fork. */
     uint64_t inherited = excess_over(mapping->shared, of_file);
     survey->process += mapping->resident;
     survey->inherited += inherited;

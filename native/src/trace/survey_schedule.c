@@ -11,7 +11,7 @@
 #include <sys/resource.h>
 #include <time.h>
 
-/* Work that may have made the program wait for this long is followed by a longer rest. */
+/* A step that may have stopped the program for longer than this is followed by a longer rest. */
 #define STALL (4 * MILLISECOND)
 #define STALL_WEIGHT 2
 /* A process that uses no more than this in a second is asleep. */
@@ -30,8 +30,8 @@ static uint64_t rest_after(uint64_t work_ns, uint64_t stall_ns) {
     return (work_ns + (stall_ns > STALL ? stall_ns * STALL_WEIGHT : 0)) * rest_factor;
 }
 
-/* It visits every free chunk with malloc locked. So it is done often while that is quick, which
- * catches a heap as it begins to fragment, and from then on only while nobody would wait. */
+/* Counting visits every free chunk with malloc locked. It is done often while it is quick, and once
+ * the heap is fragmented only while the process sleeps. */
 static void count_libc_heap(void) {
     uint64_t started = os_clock_ns(CLOCK_THREAD_CPUTIME_ID);
     LibcHeap counts = os_walk_libc_heap();

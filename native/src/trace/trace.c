@@ -1,5 +1,5 @@
-/* The recorder. No lock is held while the line source runs, and no holder of one needs the GIL, so
- * recording cannot deadlock. */
+/* The recorder. It cannot deadlock with the GIL: it holds no lock while it asks for the caller's
+ * line of Python, and never needs the GIL under a lock. */
 #include "trace/trace.h"
 
 #include "base/bits.h"
@@ -32,7 +32,7 @@
 typedef struct Sampling {
     uint64_t interval_ns;
     unsigned ticks_between_rooms;
-    unsigned rest_multiple; /* see surveyor_reset */
+    unsigned rest_multiple; /* see survey_schedule_reset */
 } Sampling;
 
 static const Sampling thorough = {SAMPLE_INTERVAL, 10, 20},
@@ -42,21 +42,22 @@ _Atomic(inferpool_pool *) traced_pool;
 
 static _Atomic(inferpool_private_line_source) line_source;
 static _Atomic(size_t (*)(inferpool_pool *, const void *)) capacity_of;
-/* Set in a flight recording, which leaves small blocks to its digests: they are most events. */
+/* In a flight recording, tests for a small block. Those are most of the events, and count only in
+ * the digests. */
 static _Atomic(bool (*)(inferpool_pool *, const void *)) is_left_out;
 static atomic_bool sampler_is_due;
 static atomic_bool has_prior_blocks;
 
 static struct {
     pthread_mutex_t lock;
-    TraceSource source; /* it has a pool while a recording is asked for, even once that has ended */
+    TraceSource source; /* has a pool while `trace` is set, even after the file has ended */
     char path[PATH_MAX];
     TraceSize size;
     Sampling sampling;
     Cgroup group;
     uint64_t prior_live, inherited;
     pid_t own_pid, parent_pid;
-    bool file_is_due; /* a forked child opens its own on its first event; many only exec */
+    bool file_is_due; /* a forked child opens its file on its first event, as many only exec */
     uint64_t file_number, mark_count;
 } recorder = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -84,7 +85,8 @@ static void note_prior_blocks(void) {
     has_prior_blocks = recorder.prior_live > 0 || recorder.size.ring;
 }
 
-/* Comes before the records of each step. `allocated` is live already, and not yet in the file. */
+/* Call before writing any record. Starts a new segment if need be, and returns whether the file is
+ * open. `allocated` is the size of a block that is live but not yet recorded. */
 static bool is_writable(size_t allocated) {
     if (log_segment_is_full()) {
         log_begin_segment(excess_over(recorder.source.live_bytes(recorder.source.pool), allocated));
@@ -125,7 +127,8 @@ static void end_file(void) {
     traced_pool = NULL;
 }
 
-/* The source, the pace and the group change only while there is no sampler. */
+/* Runs on the sampler's thread. It reads `source`, `sampling` and `group` with no lock, since they
+ * change only while there is no sampler. */
 static uint64_t tick(void) {
     static unsigned count;
     Survey survey;
@@ -344,7 +347,7 @@ static void remember_path(const char *path) {
 inferpool_status trace_configure(TraceSource source, const char *path, TraceSize size) {
     int descriptor = -1;
     bool is_sibling = false;
-    /* First, so that a failure leaves the present recording as it is. */
+    /* Open the new file first, so that a failure leaves the present recording as it is. */
     if (*path)
         TRY(open_recording(path, &descriptor, &is_sibling));
     sampler_forbid();
@@ -380,7 +383,7 @@ void trace_before_fork(void) {
 void trace_after_fork(bool in_child) {
     if (in_child) {
         log_abandon();
-        /* By its first event the child may be an orphan. */
+        /* getppid is not used, since the parent may have exited before the child's first event. */
         recorder.parent_pid = recorder.own_pid;
         recorder.own_pid = getpid();
         recorder.file_is_due = recorder.source.pool;
@@ -393,7 +396,8 @@ void trace_after_fork(bool in_child) {
     sampler_is_due = log_is_open();
     mutex_unlock(&recorder.lock, LOCK_RECORDER);
     sampler_allow();
-    /* Python is about to count threads, and would warn of ours. */
+    /* Python counts threads just after a fork and warns if there are two, so a program with one
+     * gets its sampler back later. */
     if (sampler_is_due && (!line_source || process_thread_count() != 1))
         inferpool_private_trace_resume();
 }

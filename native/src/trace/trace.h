@@ -10,7 +10,7 @@ typedef enum trace_kind { TRACE_ALLOCATE, TRACE_FREE, TRACE_REFUSE } trace_kind;
 
 typedef struct TraceSize {
     uint64_t cap;  /* at which a recording ends */
-    uint64_t ring; /* unless this is set: it then overwrites its oldest events */
+    uint64_t ring; /* if not 0: the size at which it overwrites its oldest events */
 } TraceSize;
 
 /* The pool whose events are being recorded, or NULL. Callers test it before trace_event. */
