@@ -6,7 +6,10 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy
+
 from inferpool._errors import CapacityError
+from inferpool._ffi import ffi
 from inferpool._native import check_status
 from inferpool._pool import Pool, default_pool
 from inferpool._tensor import Tensor
@@ -21,7 +24,13 @@ from inferpool.integrations.onednn._inputs import (
 )
 from inferpool.integrations.onednn._job import Job
 from inferpool.integrations.onednn._library import library
-from inferpool.integrations.onednn._primitive import CACHE_CAPACITY, Plan, primitive_for
+from inferpool.integrations.onednn._primitive import (
+    CACHE_CAPACITY,
+    LARGEST_EXACT_FLOAT32,
+    Plan,
+    may_round,
+    primitive_for,
+)
 from inferpool.integrations.onednn._quantization import Given, locate_all
 from inferpool.integrations.onednn._repeats import remember
 
@@ -35,6 +44,7 @@ class _Prepared(NamedTuple):
     plan: Plan
     copied: list[tuple[int, View]]
     spans: list[tuple[int, int]]
+    may_round: bool
 
 
 @lru_cache(CACHE_CAPACITY)
@@ -43,10 +53,12 @@ def _prepare(
 ) -> _Prepared:
     read = {at: form_to_read(view, may_stride) for at, view in enumerate(views) if view}
     forms = (read[at][0] if view else None for at, view in enumerate(views))
+    plan = planner(*forms, *options)
     return _Prepared(
-        planner(*forms, *options),
+        plan,
         [(at, view) for at, view in enumerate(views) if view and read[at][1]],
         [(at, form.span) for at, (form, _) in read.items() if form.span],
+        may_round(plan),
     )
 
 
@@ -82,7 +94,7 @@ def run(
             if remember_as and isinstance(value, Tensor):
                 remember_as[len(views)] = held[-1]  # its pin, since a thread may change its shape
         kinds, parameters, cells = locate_all(quantized, held)
-        plan, copied, spans = _prepare(
+        plan, copied, spans, must_check = _prepare(
             planner, (*options, kinds) if kinds else options, may_stride, *views
         )
         for at, view in copied:
@@ -100,7 +112,9 @@ def run(
                     _check_overlap(plan, list(inputs)[at], addresses[at] == start)
             addresses = [start, *addresses, *parameters]
             job = execute(plan, out._pool, repeats, addresses)
-            if remember_as:
+            if must_check:
+                _check_exact(start, plan.nbytes)
+            elif remember_as:
                 remember(remember_as, plan, job, addresses, cells)
         out._take_shape(plan.shape)
         return out
@@ -118,6 +132,15 @@ def _unfit(plan: Plan, out: Tensor) -> Exception:
         f"out has a capacity of {out.capacity} bytes, "
         f"and the result of shape {plan.shape} needs {plan.nbytes}"
     )
+
+
+def _check_exact(address: int, nbytes: int) -> None:
+    sums = numpy.frombuffer(ffi.buffer(ffi.cast("char *", address), nbytes), numpy.int32)
+    if max(int(sums.max()), -int(sums.min())) >= LARGEST_EXACT_FLOAT32:
+        raise RuntimeError(
+            "oneDNN rounds sums of 2^24 or more for int8 inputs or a zero point, and one is that "
+            "large: ask for a float32 result, not int32"
+        )
 
 
 def _check_overlap(plan: Plan, name: str, is_exact: bool) -> None:

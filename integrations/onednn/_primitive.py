@@ -18,6 +18,7 @@ from inferpool.integrations.onednn._library import Handle, library
 
 CACHE_CAPACITY = 256
 _CONFLICTING_ROW_BYTES = 2048
+LARGEST_EXACT_FLOAT32 = 1 << 24
 INTEGERS = ("int8", "uint8")
 _DATA_TYPES = {
     "float32": Dnnl.f32,
@@ -110,18 +111,30 @@ def _has_integer_kernel(plan: Plan) -> bool:
     return bool(has_vnni) and plan.operands[2].dtype == "int8"
 
 
+def _may_exceed_float32(plan: Plan) -> bool:
+    if plan.dtype != "int32" or plan.terms is None:
+        return False
+    largest = (255 if x.dtype == "uint8" or x.has_zero_point else 128 for x in plan.operands[1:3])
+    return plan.terms * math.prod(largest) > LARGEST_EXACT_FLOAT32
+
+
+def may_round(plan: Plan) -> bool:
+    """oneDNN passes an int32 sum through float32 if it corrects it for a sign or a zero point."""
+    if not _may_exceed_float32(plan):
+        return False
+    x, weights = plan.operands[1:3]
+    return x.dtype == "int8" or x.has_zero_point or weights.has_zero_point
+
+
 def _last_resort(plan: Plan) -> list[Operand]:
     """Every CPU has float32."""
     if plan.terms is None:
         return plan.operands
-    if plan.dtype == "int32":
-        inputs = plan.operands[1:3]
-        largest = (255 if x.dtype == "uint8" or x.has_zero_point else 128 for x in inputs)
-        if plan.terms * math.prod(largest) > 1 << 24:
-            raise RuntimeError(
-                "oneDNN has no exact 8-bit kernel for these inputs on this CPU, and float32 could "
-                f"round their sums of {plan.terms} terms: ask for a float32 result, not int32"
-            )
+    if _may_exceed_float32(plan):
+        raise RuntimeError(
+            "oneDNN has no exact 8-bit kernel for these inputs on this CPU, and float32 could "
+            f"round their sums of {plan.terms} terms: ask for a float32 result, not int32"
+        )
     return [Operand(each.role, each.dims) for each in plan.operands]
 
 

@@ -172,3 +172,22 @@ def ask_for_a_long_exact_sum():
 
 def test_without_vnni_an_int32_that_could_be_rounded_is_refused():
     in_child("AVX2", "ask_for_a_long_exact_sum()")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "zero_points"),
+    [("uint8", (0, 0)), ("int8", (0, 0)), ("uint8", (3, 0)), ("uint8", (0, -3))],
+)
+def test_a_long_int32_sum_is_exact_or_raises(dtype, zero_points):
+    random = np.random.default_rng(0)
+    out, b = POOL.empty((33, 70), "int32"), random.integers(100, 127, (4099, 70), "int8")
+    for least, most in ((0, 6), (100, 127)):  # the second call repeats the first one's shapes
+        a = random.integers(least, most, (33, 4099), dtype)
+        exact = (a.astype(int) - zero_points[0]) @ (b.astype(int) - zero_points[1])
+        try:
+            onednn.matmul(a, b, out=out, a_zero_point=zero_points[0], b_zero_point=zero_points[1])
+        except RuntimeError as error:
+            if "ask for a float32 result" not in str(error):
+                raise
+        else:
+            np.testing.assert_array_equal(out.numpy(), exact)
