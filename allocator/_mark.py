@@ -36,12 +36,12 @@ class _Mark(ContextDecorator):
 
 
 def mark(name: str) -> _Mark:
-    """Name a request in the profile. Marks nest, and do nothing while nothing is recorded."""
+    """Name a stretch of work in the profile. Marks nest, and do nothing without a recording."""
     return _Mark(name)
 
 
 def call_in_innermost_mark(name: bytes, call: Callable[[], Any]) -> Any:
-    """For a call that makes no marks itself. Each step counts: a model's run leaves caches cold."""
+    """A cheaper `mark` for a call that makes no marks itself, such as a model's run."""
     number = begin_mark(name, _depth.get())
     try:
         return call()

@@ -13,7 +13,7 @@ from inferpool._native import check_status
 from inferpool._new_tensor import new_registry, new_tensor
 from inferpool._settings import Settings, Size, as_c_pairs, for_another_process
 from inferpool._stats import Stats, read_stats
-from inferpool._workers import hand_down
+from inferpool._workers import pass_to_workers
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -131,7 +131,7 @@ def _apply(settings: Mapping[str, object]) -> None:
 
 def _remember(settings: Mapping[str, str]) -> None:
     _configured.update(settings)
-    hand_down(_inherit, _configured.copy, first=True)
+    pass_to_workers(_inherit, _configured.copy, first=True)
 
 
 def _inherit(settings: dict[str, str]) -> None:

@@ -1,4 +1,4 @@
-"""Handing what the program asked for down to workers that start without a fork.
+"""Passing the state of `install` and `configure` to workers that start without a fork.
 
 It travels in the pickles that multiprocessing sends to each new worker. The environment would
 reach every other child too, and not the workers of a fork server that is running already.
@@ -12,57 +12,59 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-Adopt = Callable[[Any], None]
+Restore = Callable[[Any], None]
 
 # An expression for `eval`, since a pickle cannot make an import conditional. docs/settings.md
 # promises that a worker whose Python lacks inferpool runs as usual, and a plain reference to
-# `receive` would kill it while it unpickles. So it would a worker that has no sys.path yet.
+# `receive` would kill it while it unpickles. So it would any worker that has no sys.path yet.
 _RECEIVE = (
     "getattr(find_spec('inferpool'), 'origin', None)"
-    " and import_module('inferpool._workers').receive(parcel)"
+    " and import_module('inferpool._workers').receive(state_bytes)"
 )
 
-_parts: dict[Adopt, Callable[[], object]] = {}
+_parts: dict[Restore, Callable[[], object]] = {}
 
 
-class _Parcel:
-    """Packed as it is pickled, so a worker gets the state at its own start."""
+class _WorkerState:
+    """Collected as it is pickled, so a worker gets the state at its own start."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         import pickle
 
-        parcel = pickle.dumps([(adopt, describe()) for adopt, describe in _parts.items()])
-        names = {"find_spec": find_spec, "import_module": import_module, "parcel": parcel}
+        state_bytes = pickle.dumps([(restore, describe()) for restore, describe in _parts.items()])
+        names = {"find_spec": find_spec, "import_module": import_module, "state_bytes": state_bytes}
         return eval, (_RECEIVE, names)
 
 
-def receive(parcel: bytes) -> _Parcel:
+def receive(state_bytes: bytes) -> _WorkerState:
     import pickle
 
-    for adopt, state in pickle.loads(parcel):
-        adopt(state)
-    return _Parcel()  # for this worker's own workers
+    for restore, state in pickle.loads(state_bytes):
+        restore(state)
+    return _WorkerState()  # for this worker's own workers
 
 
-def hand_down(adopt: Adopt, describe: Callable[[], object], *, first: bool = False) -> None:
-    """Have each later worker call `adopt(describe())`, perhaps twice."""
+def pass_to_workers(
+    restore: Restore, describe: Callable[[], object], *, first: bool = False
+) -> None:
+    """Have each later worker call `restore(describe())`, perhaps twice."""
     global _parts
-    _parts = {adopt: describe} | _parts if first else _parts | {adopt: describe}
+    _parts = {restore: describe} | _parts if first else _parts | {restore: describe}
     # Every Process copies this, loky's too. A worker unpickles it after it has imported the main
     # module, so it overrules what that module's own calls have done again.
     process = import_module("multiprocessing").current_process()
-    process._config["inferpool"] = _Parcel()
-    _send_ahead_of_the_main_module()
+    process._config["inferpool"] = _WorkerState()
+    _patch_spawn()
 
 
 @cache
-def _send_ahead_of_the_main_module() -> None:
-    """That module may load a model as it is imported."""
+def _patch_spawn() -> None:
+    """Send the state before the worker imports the main module too, which may load a model."""
     spawn: Any = import_module("multiprocessing.spawn")
     original = spawn.get_preparation_data
 
     @wraps(original)
     def get_preparation_data(*arguments: Any, **named: Any) -> Any:
-        return original(*arguments, **named) | {"inferpool": _Parcel()}
+        return original(*arguments, **named) | {"inferpool": _WorkerState()}
 
     spawn.get_preparation_data = get_preparation_data

@@ -65,9 +65,9 @@ def _hook_error(reason: str) -> Exception:
 
 
 def _tell_later_workers() -> None:
-    from inferpool._workers import hand_down
+    from inferpool._workers import pass_to_workers
 
-    hand_down(_inherit, _describe)
+    pass_to_workers(_inherit, _describe)
 
 
 def is_hooked(runtime: str) -> bool:

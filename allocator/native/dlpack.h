@@ -32,7 +32,7 @@ typedef struct dlpack_versioned {
     dlpack_view view;
 } dlpack_versioned;
 
-/* The capsule takes its own hold on `storage`. */
+/* The capsule takes its own reference to `storage`. */
 PyObject *dlpack_capsule(tensor_storage *storage, const tensor_layout *layout, uint8_t type_code,
                          bool versioned, bool copied);
 /* Another library's capsule as (address, shape, strides or None, type code, bits). The capsule is

@@ -65,7 +65,7 @@ bool layout_parse(tensor_layout *layout, PyObject *shape, Py_ssize_t itemsize) {
 }
 
 bool layout_measure(tensor_layout *layout) {
-    /* An empty tensor still has strides, so a zero does not excuse the other dimensions. */
+    /* An empty tensor still has strides, so the other dimensions must not overflow either. */
     Py_ssize_t extent = layout->itemsize;
     bool empty = false;
     for (int axis = 0; axis < layout->rank; axis++) {

@@ -8,7 +8,7 @@
 #include <Python.h>
 #include <stdbool.h>
 
-/* The most that every supported NumPy can view. */
+/* The most dimensions that every supported NumPy can view. */
 #define LAYOUT_MAX_RANK 32
 
 typedef struct tensor_layout {
@@ -30,7 +30,7 @@ bool layout_parse(tensor_layout *layout, PyObject *shape, Py_ssize_t itemsize);
 /* Sets `nbytes` from the rest. False with an exception set. */
 bool layout_measure(tensor_layout *layout);
 bool layout_has_gaps(const tensor_layout *layout);
-/* In units of which an element has `unit`. */
+/* `unit` is the size of an element: 1 for strides in elements, the item size for bytes. */
 void layout_strides(const tensor_layout *layout, Py_ssize_t unit, Py_ssize_t *strides);
 layout_runs layout_runs_along(const tensor_layout *layout, int axis);
 /* Moves the data within its block to give `axis` this room. Any other axis has none. */

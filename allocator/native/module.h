@@ -44,7 +44,7 @@ void free_instance(PyObject *object);
 void registry_remove(tensor_object *tensor);
 void registry_note_size(registry_object *registry, Py_ssize_t nbytes);
 
-/* Takes over one hold on `storage`, even when it fails. */
+/* Takes over one reference to `storage`, even when it fails. */
 PyObject *pin_new(tensor_storage *storage, tensor_layout layout, PyObject *dtype);
 
 #endif

@@ -1,4 +1,4 @@
-/* One export of a tensor: a hold on its block, with the shape that it had at that moment. */
+/* One export of a tensor: a reference to its block, with the shape that it had at that moment. */
 #include "module.h"
 
 #include "array_struct.h"

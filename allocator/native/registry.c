@@ -30,7 +30,7 @@ static size_t oversized(const registry_object *registry, size_t nbytes) {
     return spare < (double)PY_SSIZE_T_MAX ? nbytes + (size_t)spare : SIZE_MAX;
 }
 
-/* A capacity that the caller gave is needed in full; one from the oversize setting is a wish. */
+/* A capacity that the caller gave is required; one from the oversize setting is optional. */
 static bool choose_capacity(const registry_object *registry, Py_ssize_t nbytes, PyObject *capacity,
                             size_t *needed, size_t *wanted) {
     if (capacity == Py_None) {

@@ -6,7 +6,7 @@
  * they keep the capacity within about 3% of the size. */
 #define DOUBLING_ENDS_AT ((size_t)1 << 20)
 #define LARGE_STEP_DIVISOR 32
-/* With these steps a byte is moved about eight times in all. */
+/* For growth along an inner axis, which moves the data: each byte moves about eight times. */
 #define MOVING_STEP_DIVISOR 8
 
 static size_t smaller(size_t a, size_t b) {

@@ -1,4 +1,4 @@
-"""Showing the shim who survives a refusal, and the calls in which NumPy itself would not."""
+"""Running the calls in which NumPy would not survive a refusal, so the shim can record them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from inferpool.integrations.numpy._internals import numpy_core_module, shim
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-# The shim learns only from requests of the smallest pooled size: here, copies of one column.
+# The shim records only allocations of the smallest pooled size: here, copies of one column.
 _ROWS: int = shim.SMALLEST_POOLED_BYTES // 8
 
 
@@ -22,14 +22,14 @@ def _new_table() -> NDArray[np.float64]:
     return np.arange(2 * _ROWS, dtype=np.float64).reshape(_ROWS, 2)
 
 
-def _make_ordinary_requests() -> None:
+def _make_ordinary_allocations() -> None:
     column = _new_table()[:, 0]
     np.empty(_ROWS, np.float64)
     column.take([0], axis=0)
     _ = column == [0.0] * _ROWS
 
 
-def _make_fragile_requests() -> None:
+def _make_fragile_allocations() -> None:
     table = _new_table()
     table.sort(axis=0)
     table.argsort(axis=0)
@@ -50,19 +50,19 @@ def _restore_arrays() -> None:
         np.empty(0).__setstate__(state)
 
 
-def _make_swallowed_requests() -> None:
+def _make_swallowed_allocations() -> None:
     """These answer False if they cannot make an array of an argument."""
     for compare in (np.array_equal, np.array_equiv):
         compare([0.0] * _ROWS, [0.0, 0.0])
 
 
 @cache
-def learn_callers() -> None:
+def probe_callers() -> None:
     package = numpy_core_module("_multiarray_umath").__file__.rsplit("/", 2)[0]
     shim.trust(os.fsencode(package + "/"))
-    shim.learn(_make_ordinary_requests, shim.LESSON_ORDINARY)
-    shim.learn(_make_fragile_requests, shim.LESSON_FRAGILE)
-    shim.learn(_make_swallowed_requests, shim.LESSON_SWALLOWING)
+    shim.probe(_make_ordinary_allocations, shim.CALLER_ORDINARY)
+    shim.probe(_make_fragile_allocations, shim.CALLER_FRAGILE)
+    shim.probe(_make_swallowed_allocations, shim.CALLER_SWALLOWING)
     # A built-in unpickler cannot be told from the interpreter, and unpickling must stay refusable.
     if "_pickle" not in sys.builtin_module_names:
-        shim.learn(_restore_arrays, shim.LESSON_RESTORING)
+        shim.probe(_restore_arrays, shim.CALLER_RESTORING)

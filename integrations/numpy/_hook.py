@@ -9,12 +9,12 @@ import numpy as np
 from inferpool._errors import HookError, is_limit_error
 from inferpool._ffi import ffi, lib
 from inferpool._pool import default_pool
-from inferpool.integrations.numpy._callers import learn_callers
+from inferpool.integrations.numpy._callers import probe_callers
 from inferpool.integrations.numpy._internals import numpy_core_module, shim
 from inferpool.integrations.numpy._refusals import recognize_refusals
 
 
-def _requests_arrive() -> bool:
+def _allocations_reach_pool() -> bool:
     try:
         array = np.empty(shim.SMALLEST_POOLED_BYTES, np.uint8)
     except MemoryError as error:
@@ -43,8 +43,8 @@ def install() -> None:
         raise HookError(str(error)) from error
     try:
         # In an empty context, since the caller's may hold a handler of its own.
-        Context().run(learn_callers)
-        if not Context().run(_requests_arrive):
+        Context().run(probe_callers)
+        if not Context().run(_allocations_reach_pool):
             raise HookError("its arrays do not come from its default memory handler")
     except BaseException:
         uninstall()

@@ -14,7 +14,7 @@ from inferpool._refusal_text import says_busy
 from inferpool.integrations.numpy._internals import numpy_core_module, shim
 
 
-def _make_up_for_a_lost_reference(dtype: object) -> None:
+def _restore_dtype_reference(dtype: object) -> None:
     """NumPy 1 releases the dtype twice when `empty_like` fails, and crashes some time later."""
     if sys.modules["numpy"].__version__.startswith("1."):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(dtype))
@@ -30,7 +30,7 @@ def _label_new_instances(error_type: Any) -> None:
         refusal = shim.claim_refusal(math.prod(error.shape) * error.dtype.itemsize)
         if refusal is not None:
             set_verdict(error, busy=says_busy(refusal), details=refusal)
-            _make_up_for_a_lost_reference(error.dtype)
+            _restore_dtype_reference(error.dtype)
 
     error_type.__init__ = initialize_and_label
 

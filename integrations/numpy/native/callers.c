@@ -27,32 +27,33 @@ static bool is_numpy(kit_library library) {
     return library.path && strncmp(library.path, numpy_folder, strlen(numpy_folder)) == 0;
 }
 
-static kit_verdict learn_frame(const kit_frame *frame, void *state) {
-    kit_addresses *learned = state;
+static kit_verdict record_frame(const kit_frame *frame, void *state) {
+    kit_addresses *recorded = state;
     if (!is_numpy(frame->library)) {
         return KIT_NO;
     }
-    if (learned == &ordinary) {
+    if (recorded == &ordinary) {
         kit_addresses_add(&ordinary, frame->call);
     } else if (!kit_addresses_hold(&ordinary, frame->call)) {
-        kit_addresses_add(learned, frame->call);
+        kit_addresses_add(recorded, frame->call);
         return KIT_YES;
     }
     return KIT_GO_ON;
 }
 
-void callers_learn(caller_lesson lesson) {
-    static kit_addresses *const sets[] = {[LESSON_ORDINARY] = &ordinary,
-                                          [LESSON_FRAGILE] = &fragile,
-                                          [LESSON_RESTORING] = &restoring};
-    if (lesson == LESSON_SWALLOWING) {
-        python_line_learn_swallowing();
+void callers_record(caller_kind kind) {
+    static kit_addresses *const sets[] = {[CALLER_ORDINARY] = &ordinary,
+                                          [CALLER_FRAGILE] = &fragile,
+                                          [CALLER_RESTORING] = &restoring};
+    if (kind == CALLER_SWALLOWING) {
+        python_line_record_swallowing();
     } else {
-        kit_walk_stack(learn_frame, sets[lesson]);
+        kit_walk_stack(record_frame, sets[kind]);
     }
 }
 
-/* The program that embeds the interpreter is one too, and so is libc, where a thread starts. */
+/* A program that embeds the interpreter counts as a host, and so does libc, which starts threads.
+ */
 static bool is_host(kit_library library) {
     for (size_t i = 0; i < sizeof hosts / sizeof *hosts; i++) {
         if (strstr(library.path, hosts[i])) {
@@ -63,7 +64,7 @@ static bool is_host(kit_library library) {
            kit_library_is_named(library, "libpthread.so");
 }
 
-/* Right in that folder: a search path may lead through it, as conda's does to libffi. */
+/* Only files directly in lib-dynload: conda's path to libffi leads through that folder and out. */
 static bool is_standard(kit_library library) {
     static const char folder[] = "/lib-dynload/";
     const char *found = strstr(library.path, folder);
@@ -75,7 +76,7 @@ typedef struct inspection {
     bool breaks_array;
 } inspection;
 
-static kit_verdict judge_frame(const kit_frame *frame, void *state) {
+static kit_verdict inspect_frame(const kit_frame *frame, void *state) {
     inspection *seen = state;
     if (!frame->library.path) {
         return KIT_NO;
@@ -95,7 +96,7 @@ static kit_verdict judge_frame(const kit_frame *frame, void *state) {
 
 bool callers_survive(void) {
     inspection seen = {false, false};
-    kit_verdict verdict = kit_walk_stack(judge_frame, &seen);
+    kit_verdict verdict = kit_walk_stack(inspect_frame, &seen);
     /* The stack ends early in an interpreter that has no unwind tables. */
     bool is_known = verdict == KIT_YES || (verdict == KIT_GO_ON && seen.in_python);
     return is_known && !seen.breaks_array && !python_line_swallows();

@@ -10,16 +10,17 @@
  */
 void callers_trust(const char *folder);
 
-/* The fragile places have no symbols, so they are learned by running them once. */
-typedef enum caller_lesson {
-    LESSON_NONE,
-    LESSON_ORDINARY,   /* comes first: the others keep the innermost caller that it did not see */
-    LESSON_FRAGILE,    /* NumPy would crash, or go on with a wrong result */
-    LESSON_RESTORING,  /* it would leave an array without data, which only an unpickler discards */
-    LESSON_SWALLOWING, /* its Python code would take the error for an answer */
-} caller_lesson;
+/* NumPy's fragile call sites have no symbols, so the hook runs each once and records its address.
+ */
+typedef enum caller_kind {
+    CALLER_UNLABELLED,
+    CALLER_ORDINARY,   /* probed first: other kinds record their innermost site that is not this */
+    CALLER_FRAGILE,    /* NumPy would crash, or go on with a wrong result */
+    CALLER_RESTORING,  /* it would leave an array without data, which only an unpickler discards */
+    CALLER_SWALLOWING, /* its Python code would take the error for an answer */
+} caller_kind;
 
-void callers_learn(caller_lesson lesson);
+void callers_record(caller_kind kind);
 
 /* Whether every frame on this thread's stack is known to survive. */
 bool callers_survive(void);

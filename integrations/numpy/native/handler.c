@@ -17,7 +17,7 @@ static numpy_handler ours;
 static kit_account account;
 /* One comparison asks both "is the hook on?" and "is it large?". */
 static atomic_size_t largest_unpooled = SIZE_MAX;
-static _Thread_local caller_lesson lesson;
+static _Thread_local caller_kind probed_kind;
 
 static bool is_for_pool(size_t size) {
     return size > atomic_load_explicit(&largest_unpooled, memory_order_relaxed);
@@ -36,7 +36,7 @@ static size_t block_size(size_t size) {
     return size > SIZE_MAX - DATA_OFFSET ? SIZE_MAX : size + DATA_OFFSET;
 }
 
-/* A handler can only return NULL, so the record is what tells a refusal later. */
+/* A handler can only return NULL, so record the failure for is_limit_error to find later. */
 static void *failed(inferpool_status status, size_t size) {
     kit_place place = python_line_now();
     kit_record_failure(status, size, &place);
@@ -52,11 +52,11 @@ static inline void *from_pool(size_t size, unsigned options) {
 
 /* Out of line, so that a small allocation needs no stack frame on its way through. */
 __attribute__((noinline)) static void *allocate_large(size_t size, bool zeroed) {
-    if (lesson == LESSON_NONE) {
+    if (probed_kind == CALLER_UNLABELLED) {
         return from_pool(size, (zeroed ? INFERPOOL_ZEROED : 0) | huge_pages_option(size, zeroed));
     }
     if (size == SMALLEST_POOLED_BYTES) {
-        callers_learn(lesson);
+        callers_record(probed_kind);
     }
     return zeroed ? own.allocate_zeroed(own.context, size, 1) : own.allocate(own.context, size);
 }
@@ -119,7 +119,7 @@ static void *reallocate(void *context, void *data, size_t size) {
                           : own.reallocate(context, data, size);
 }
 
-/* By address: `size` is not always what was allocated, and older arrays of any size come here. */
+/* The address decides: `size` can be wrong, and arrays from before the hook come here too. */
 static void release(void *context, void *data, size_t size) {
     if (is_in_pool(data)) {
         inferpool_free(account.pool, block_of(data));
@@ -139,8 +139,8 @@ numpy_handler *handler_wrap(const numpy_handler *numpy_own, kit_account numpy_ac
     return &ours;
 }
 
-void handler_set_lesson(caller_lesson next) {
-    lesson = next;
+void handler_set_probed_kind(caller_kind next) {
+    probed_kind = next;
 }
 
 void handler_set_enabled(bool enabled) {

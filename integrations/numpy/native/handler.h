@@ -12,7 +12,7 @@
 /* Call once. The result passes what is not the pool's on to `own`, and starts disabled. */
 numpy_handler *handler_wrap(const numpy_handler *own, kit_account account);
 void handler_set_enabled(bool enabled);
-/* During a lesson, this thread's requests skip the pool and have their callers learned. */
-void handler_set_lesson(caller_lesson next);
+/* While a kind is set, this thread's allocations skip the pool and have their callers recorded. */
+void handler_set_probed_kind(caller_kind next);
 
 #endif

@@ -1,4 +1,4 @@
-/* The shim's face to Python. */
+/* The module inferpool.integrations.numpy._shim. */
 #include <Python.h>
 
 #include "handler.h"
@@ -84,15 +84,15 @@ static PyObject *trust(PyObject *Py_UNUSED(module), PyObject *folder) {
     return Py_BuildValue("");
 }
 
-static PyObject *learn(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *probe(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *call = NULL;
-    int lesson = LESSON_NONE;
-    if (!PyArg_ParseTuple(arguments, "Oi", &call, &lesson)) {
+    int kind = CALLER_UNLABELLED;
+    if (!PyArg_ParseTuple(arguments, "Oi", &call, &kind)) {
         return NULL;
     }
-    handler_set_lesson((caller_lesson)lesson);
+    handler_set_probed_kind((caller_kind)kind);
     PyObject *result = PyObject_CallNoArgs(call);
-    handler_set_lesson(LESSON_NONE);
+    handler_set_probed_kind(CALLER_UNLABELLED);
     return result;
 }
 
@@ -122,7 +122,7 @@ static PyMethodDef functions[] = {
     {"disable", disable, METH_NOARGS, NULL},
     {"follow_huge_pages", follow_huge_pages, METH_VARARGS, NULL},
     {"trust", trust, METH_O, "Takes NumPy's folder."},
-    {"learn", learn, METH_VARARGS, "Runs a call, whose requests teach a lesson."},
+    {"probe", probe, METH_VARARGS, "Runs a call, and records its allocating callers as a kind."},
     {"claim_refusal", claim_refusal, METH_O, NULL},
     {"refused_at", refused_at, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
@@ -138,10 +138,10 @@ static PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__shim(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddIntMacro(module, SMALLEST_POOLED_BYTES) ||
-                   PyModule_AddIntMacro(module, LESSON_ORDINARY) ||
-                   PyModule_AddIntMacro(module, LESSON_FRAGILE) ||
-                   PyModule_AddIntMacro(module, LESSON_RESTORING) ||
-                   PyModule_AddIntMacro(module, LESSON_SWALLOWING))) {
+                   PyModule_AddIntMacro(module, CALLER_ORDINARY) ||
+                   PyModule_AddIntMacro(module, CALLER_FRAGILE) ||
+                   PyModule_AddIntMacro(module, CALLER_RESTORING) ||
+                   PyModule_AddIntMacro(module, CALLER_SWALLOWING))) {
         Py_CLEAR(module);
     }
     return module;

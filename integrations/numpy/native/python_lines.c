@@ -30,7 +30,7 @@ static bool is_swallowing(kit_place place) {
     return false;
 }
 
-void python_line_learn_swallowing(void) {
+void python_line_record_swallowing(void) {
     kit_place place = python_line_now();
     if (swallowing_count < MOST_LINES && !is_swallowing(place)) {
         swallowing[swallowing_count++] = place;

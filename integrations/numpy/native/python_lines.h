@@ -1,4 +1,4 @@
-/* The Python code from which a request comes. Each call takes the GIL. */
+/* The Python code from which an allocation comes. Each call takes the GIL. */
 #ifndef INFERPOOL_NUMPY_PYTHON_LINES_H
 #define INFERPOOL_NUMPY_PYTHON_LINES_H
 
@@ -8,7 +8,7 @@
 kit_place python_line_now(void);
 
 /* Notes the current line as one whose exceptions are swallowed. */
-void python_line_learn_swallowing(void);
+void python_line_record_swallowing(void);
 /* Whether such a line is among the nearest callers. */
 bool python_line_swallows(void);
 

@@ -138,7 +138,7 @@ static inline dnnl_status_t inferpool_dnnl_memory_destroy(inferpool_pool *pool,
 }
 
 /* An allocator for dnnl_graph_make_engine_with_allocator. It uses the default pool, since oneDNN
- * passes its callbacks no context. A request that the limit refuses is counted, then
+ * passes its callbacks no context. A block that the limit refuses is counted, then
  * overdrawn: oneDNN would crash otherwise. End with dnnl_graph_allocator_destroy. */
 static inline dnnl_status_t
 inferpool_dnnl_graph_allocator_create(dnnl_graph_allocator_t *allocator) {

@@ -15,8 +15,8 @@ namespace {
 kit_account account;
 std::atomic<bool> is_on;
 
-thread_local uint64_t requests;
-thread_local bool owes_reason;
+thread_local uint64_t thread_allocations;
+thread_local bool name_gives_reason;
 
 /* For tf.config.experimental.get_memory_info: TensorFlow's share of the pool. */
 std::atomic<int64_t> allocations, held_bytes, peak_bytes;
@@ -39,8 +39,8 @@ bool reset_usage(void *) {
     return true;
 }
 
-/* Under --malloc this may be the pool's too, and is then freed as any other of its blocks. That
- * takes an alignment above malloc's own. */
+/* Under --malloc this block may come from the pool too, and `deallocate` then frees it there. The
+ * alignment of 64 keeps malloc from offsetting it by 16 bytes. */
 void *from_system(size_t alignment, size_t size) {
     void *block = nullptr;
     if (posix_memalign(&block, std::max<size_t>(alignment, 64), size) != 0)
@@ -51,41 +51,41 @@ void *from_system(size_t alignment, size_t size) {
     return block;
 }
 
-void *answer_failure(inferpool_status status, size_t size, bool is_kernel) {
+void *report_failure(inferpool_status status, size_t size, bool is_kernel) {
     if (is_kernel)
-        leave_careless_kernel(size, inferpool_last_error());
-    else if (is_xla_request())
+        unwind_unchecked_kernel(size, inferpool_last_error());
+    else if (is_called_by_xla())
         note_xla_failure(status, size);
-    owes_reason = true;
+    name_gives_reason = true;
     return nullptr;
 }
 
-void *allocate_with(void *, size_t alignment, size_t size, const RequestAttributes *attributes) {
-    owes_reason = false; /* before 2.22, XLA never asks for it */
+void *allocate_with(void *, size_t alignment, size_t size, const AllocationAttributes *attributes) {
+    name_gives_reason = false; /* before 2.22, XLA does not call name() after a failure */
     forget_xla_failure();
     if (!is_on)
         return from_system(alignment, size);
-    requests++;
+    thread_allocations++;
     void *block = nullptr;
     size_t capacity = 0;
     /* Only kernels and XLA survive a null block. The rest of TensorFlow would write through it. */
     bool is_kernel = attributes->caller_logs_failure;
-    kit_survives *survives = is_kernel ? kernel_survives_refusal : is_xla_request;
+    kit_survives *survives = is_kernel ? kernel_survives_refusal : is_called_by_xla;
     inferpool_status status =
         kit_allocate(&account, size, alignment, 0, survives, &block, &capacity);
     if (status != INFERPOOL_OK)
-        return answer_failure(status, size, is_kernel);
+        return report_failure(status, size, is_kernel);
     count_allocation(static_cast<int64_t>(capacity));
     return block;
 }
 
 void *allocate(void *self, size_t alignment, size_t size) {
-    const RequestAttributes unchecked{};
+    const AllocationAttributes unchecked{};
     return allocate_with(self, alignment, size, &unchecked);
 }
 
 void deallocate(void *, void *block) {
-    if (is_false_xla_free())
+    if (is_spurious_xla_free())
         return;
     inferpool_pool *owner = account.pool;
     if (!owner || !inferpool_owns(owner, block))
@@ -97,7 +97,7 @@ void deallocate(void *, void *block) {
 /* TensorFlow ends its out-of-memory message with the allocator's name, asked for on the same
  * thread right after the failure. That is the one way to get the pool's reason into it. */
 std::string name(void *) {
-    return std::exchange(owes_reason, false) ? inferpool_last_error() : "inferpool";
+    return std::exchange(name_gives_reason, false) ? inferpool_last_error() : "inferpool";
 }
 
 } // namespace
@@ -115,6 +115,6 @@ void use_system() {
     is_on = false;
 }
 
-uint64_t requests_of_this_thread() {
-    return requests;
+uint64_t allocations_on_this_thread() {
+    return thread_allocations;
 }

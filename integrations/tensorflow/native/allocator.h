@@ -6,11 +6,11 @@
 
 extern const AllocatorMethods pool_methods;
 
-/* Sends new requests to the default pool. Throws the reason why it cannot. */
+/* Sends new allocations to the default pool. Throws the reason why it cannot. */
 void use_pool();
-/* Sends new requests to the system. */
+/* Sends new allocations to the system. */
 void use_system();
-/* How many of this thread's requests have been put to the pool. */
-uint64_t requests_of_this_thread();
+/* How many of this thread's allocations have gone to the pool. */
+uint64_t allocations_on_this_thread();
 
 #endif

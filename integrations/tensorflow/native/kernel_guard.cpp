@@ -103,7 +103,7 @@ bool kernel_survives_refusal() {
            kit_library_is_named(home, "_pywrap_tensorflow");
 }
 
-void leave_careless_kernel(size_t size, const char *reason) {
+void unwind_unchecked_kernel(size_t size, const char *reason) {
     if (!running_kernel)
         return;
     const char *type = typeid(*running_kernel).name();

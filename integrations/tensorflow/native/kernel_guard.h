@@ -12,6 +12,6 @@ void guard_kernels();
 bool kernel_survives_refusal();
 
 /* If this thread runs such a kernel, unwinds it and fails its op with ResourceExhaustedError. */
-void leave_careless_kernel(size_t size, const char *reason);
+void unwind_unchecked_kernel(size_t size, const char *reason);
 
 #endif

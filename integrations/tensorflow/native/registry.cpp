@@ -104,7 +104,7 @@ struct Factory {
 };
 
 /* Registering aborts once the registry has chosen an allocator, and the flag that says so is
- * private. So let a copy of the registry choose: if that raises a flag, it was still down. */
+ * private. So let a copy of the registry choose: if that sets a flag, it was not yet set. */
 void require_no_choice_yet(void *registry) {
     auto *bytes = static_cast<unsigned char *>(registry);
     const std::vector<unsigned char> before(bytes, bytes + malloc_usable_size(registry));

@@ -7,7 +7,7 @@
 #include <string>
 
 /* The leading fields of tsl::AllocationAttributes. */
-struct RequestAttributes {
+struct AllocationAttributes {
     bool retries;
     bool caller_logs_failure; /* set by the kernel contexts, which turn null into a status */
 };
@@ -24,7 +24,7 @@ struct AllocatorMethods {
     std::string (*name)(void *self);
     void *(*allocate)(void *self, size_t alignment, size_t size);
     void *(*allocate_with)(void *self, size_t alignment, size_t size,
-                           const RequestAttributes *attributes);
+                           const AllocationAttributes *attributes);
     void (*deallocate)(void *self, void *block);
     Usage (*usage)();
     bool (*reset_usage)(void *self);

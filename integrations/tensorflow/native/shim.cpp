@@ -1,4 +1,4 @@
-/* What the Python side calls. It calls one at a time. */
+/* The entry points for _hook.py, which never calls two at once. */
 #include <stdexcept>
 
 #include "allocator.h"
@@ -12,9 +12,9 @@ namespace {
 bool is_registered;
 
 void prove() {
-    uint64_t before = requests_of_this_thread();
+    uint64_t before = allocations_on_this_thread();
     make_test_tensor(64);
-    if (requests_of_this_thread() == before)
+    if (allocations_on_this_thread() == before)
         throw std::runtime_error("a test tensor did not reach the pool");
 }
 

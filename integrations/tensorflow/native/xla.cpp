@@ -5,29 +5,29 @@
 
 namespace {
 
-thread_local bool is_giving_up;
+thread_local bool is_cleaning_up;
 
 } // namespace
 
-bool is_xla_request() {
+bool is_called_by_xla() {
     return kit_is_called_by("18TfAllocatorAdapter8Allocate", 8);
 }
 
 void note_xla_failure(inferpool_status status, size_t size) {
-    is_giving_up = true;
+    is_cleaning_up = true;
     kit_record_failure(status, size, nullptr);
 }
 
-bool is_false_xla_free() {
-    if (!is_giving_up)
+bool is_spurious_xla_free() {
+    if (!is_cleaning_up)
         return false;
-    /* First go the computation's own buffers, then its inputs; any other free ends the episode. */
+    /* XLA frees its own buffers, then wrongly its inputs. Any other free ends the clean-up. */
     if (kit_is_called_by("3cpu13CpuExecutable", 16))
         return false;
-    is_giving_up = kit_is_called_by("10Executable27ExecuteAsyncOnStreamWrapper", 16);
-    return is_giving_up;
+    is_cleaning_up = kit_is_called_by("10Executable27ExecuteAsyncOnStreamWrapper", 16);
+    return is_cleaning_up;
 }
 
 void forget_xla_failure() {
-    is_giving_up = false;
+    is_cleaning_up = false;
 }
