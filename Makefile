@@ -21,12 +21,18 @@ SOURCES := $(shell find $(PACKAGE_FOLDERS) -not -path '*/__pycache__*') meson.bu
 C_FILES := $(shell find $(PACKAGE_FOLDERS) tests $(wildcard examples) \
 	-name '*.c' -o -name '*.cpp' -o -name '*.h')
 
+# With worksteal a file's tests mostly stay in one process, so its fixtures are made once.
+PYTEST = pytest -n $(JOBS) --dist worksteal
+# The C tests that take seconds each, which `make quick` leaves out.
+SLOW_C_TESTS := faults fork ledger pages requests restricted
+
 in_venv = PATH="$(CURDIR)/$(1)/bin:$$PATH"
 from_debian = dpkg --status $(1) >/dev/null 2>&1 || { apt-get update -qq && \
 	DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $(1); }
 
 .PHONY: demo install editable test test-native test-all test-guest test-guest-quick test-matrix soak
 .PHONY: test-corpus test-large test-large-pages test-pythons fuzz lint format wheel wheels clean
+.PHONY: quick test-python install-large install-linters
 .PRECIOUS: %/bin/pip
 
 demo: $(DEMO)/.installed
@@ -34,13 +40,29 @@ demo: $(DEMO)/.installed
 
 install: $(DEV)/.installed build/typed
 
+install-large: $(ALL)/.installed
+
+install-linters: $(DEV)/.linters
+
 # Python edits take effect at once and C edits on the next import. `make install` undoes it.
 editable: $(DEV)/.ready build/typed
 	$(call in_venv,$(DEV)) pip install -q --no-build-isolation --no-deps -e .
 	rm -f $(DEV)/.installed
 
-test: install test-native
-	$(call in_venv,$(DEV)) pytest -n $(JOBS) $(ARGS)
+# `doctor` stands in for the hooks' tests, which each start a process.
+quick: install install-linters build/plain/build.ninja
+	$(DEV)/bin/ruff check
+	$(DEV)/bin/ruff format --check
+	$(call in_venv,$(DEV)) ninja -C build/plain --quiet
+	$(call in_venv,$(DEV)) meson test -C build/plain --print-errorlogs --quiet \
+		$(addprefix --exclude=,$(SLOW_C_TESTS))
+	ORT_DISABLE_TELEMETRY=1 $(DEV)/bin/inferpool doctor >build/doctor.txt || { cat build/doctor.txt; false; }
+	$(call in_venv,$(DEV)) $(PYTEST) --quick -q $(ARGS)
+
+test: test-native test-python
+
+test-python: install
+	$(call in_venv,$(DEV)) $(PYTEST) $(ARGS)
 
 test-native: test-plain test-asan test-tsan
 
@@ -60,7 +82,7 @@ test-large-pages: build/plain/build.ninja
 test-all: test test-large
 
 test-large: $(ALL)/.installed
-	$(call in_venv,$(ALL)) pytest -n $(JOBS) -m 'large and not matrix' $(ARGS)
+	$(call in_venv,$(ALL)) $(PYTEST) -m 'large and not matrix' $(ARGS)
 
 GUEST_PACKAGES := busybox-static qemu-system-x86
 test-guest-quick: GUEST_CHOICE := -k v2
@@ -80,7 +102,7 @@ test-matrix: wheel $(MATRIX)/bin/pip
 test-pythons: wheel-x86_64 $(NEWEST)/.ready build/python-3.14t/bin/python
 	$(call from_debian,musl-tools)
 	$(NEWEST)/bin/pip install -q --force-reinstall --no-deps dist/*_x86_64.whl
-	$(call in_venv,$(NEWEST)) pytest -n $(JOBS) -m 'matrix or not large' \
+	$(call in_venv,$(NEWEST)) $(PYTEST) -m 'matrix or not large' \
 		-k 'not onnx and not either_order and not test_ray' tests/packaging/test_other_builds.py \
 		tests/packaging/test_wheel.py tests/integrations/numpy/test_numpy_limit.py \
 		tests/integrations/numpy/test_callers.py \
@@ -105,7 +127,7 @@ fuzz-%:
 		tests/fuzz/$*.c tests/native/harness.c native/src/*/*.c
 	cd build/fuzz && ./$* -max_total_time=$(FUZZ_SECONDS) -max_len=600 $*-corpus
 
-lint: install $(DEV)/.linters build/plain/build.ninja
+lint: install install-linters build/plain/build.ninja
 	$(DEV)/bin/ruff check
 	$(DEV)/bin/ruff format --check
 	$(DEV)/bin/mypy
@@ -115,7 +137,7 @@ lint: install $(DEV)/.linters build/plain/build.ninja
 	$(call in_venv,$(DEV)) .ci/ladder native/src build/plain
 	$(call in_venv,$(DEV)) .ci/clang-tidy $(DEV)/build build/plain
 
-format: $(DEV)/.linters
+format: install-linters
 	$(DEV)/bin/ruff check --fix-only
 	$(DEV)/bin/ruff format
 	$(DEV)/bin/clang-format -i $(C_FILES)

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from hypothesis import settings
 
+from support.quick import QuickRuns
+
 # A developer's own settings must not reach the pools under test.
 for name in [name for name in os.environ if name.startswith("INFERPOOL_")]:
     del os.environ[name]
@@ -20,3 +22,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Only fast tests that start no process.")
+
+
+def pytest_configure(config):
+    if hasattr(config, "cache"):  # not with -p no:cacheprovider
+        config.pluginmanager.register(QuickRuns(config))

@@ -1,7 +1,6 @@
 """cgroup limits, read from file trees that these tests write."""
 
 import resource
-import time
 import uuid
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import inferpool
 from inferpool._ffi import lib
 from support import GIB, MIB
 from support.isolation import fresh_interpreter, isolated
+from support.waiting import wait_for_the_release_thread, wait_until
 from support.workers import Worker, take, write
 
 FILES = {
@@ -126,13 +126,10 @@ def test_the_cache_goes_when_the_container_fills_up(make_container):
     container.write("pod/app", limit=1000 * MIB, usage=100 * MIB)
     pool = inferpool.Pool(limit="auto", release_after="never")
     pool.empty(64 * MIB, "uint8")
-    time.sleep(0.3)
+    wait_for_the_release_thread()
     assert pool.stats().cached_bytes == 64 * MIB
     container.write("pod/app", limit=1000 * MIB, usage=930 * MIB)
-    deadline = time.monotonic() + 20
-    while pool.stats().cached_bytes and time.monotonic() < deadline:
-        time.sleep(0.01)
-    assert pool.stats().cached_bytes == 0
+    wait_until(lambda: pool.stats().cached_bytes == 0, seconds=20)
 
 
 def test_auto_counts_file_cache_in_recent_use_as_room_unless_it_is_mapped(make_container):

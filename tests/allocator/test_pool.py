@@ -157,11 +157,12 @@ def test_the_cache_gives_way_to_memory_outside_the_pool_and_only_to_that():
     program = """
         import time
         import inferpool
+        from support.waiting import wait_for_the_release_thread
 
         pool = inferpool.Pool(release_after="1h")
         for _ in range(3):
             pool.zeros(200 << 20, "uint8").numpy()[:] = 1
-            time.sleep(0.1)
+            wait_for_the_release_thread()
         assert pool.stats().cached_bytes >= 200 << 20
         replies = []
         while pool.stats().cached_bytes > 32 << 20:

@@ -19,7 +19,7 @@ from inferpool.cli._top_view import view
 from inferpool.cli._workers import Snapshot, take_snapshot
 from support import MIB, run, run_cli
 from support.children import CLI, started
-from support.service import wait_until
+from support.waiting import wait_until
 
 PRELUDE = """
 import os, sys, threading, inferpool

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import MIB, soak
-from support.service import TOO_LARGE, preloading_gunicorn, serving, wait_until
+from support.service import TOO_LARGE, preloading_gunicorn, serving
+from support.waiting import wait_until
 
 pytestmark = pytest.mark.large
 

@@ -7,7 +7,8 @@ import pytest
 
 from support import MIB, run_python
 from support.children import started
-from support.service import Service, wait_until
+from support.service import Service
+from support.waiting import wait_until
 
 PRELUDE = """
 import os, signal, time, inferpool, psutil, pytest

@@ -1,9 +1,11 @@
 """What users install, tried outside the checkout in environments of their own."""
 
 import ast
+import fcntl
 import re
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +17,7 @@ pytestmark = pytest.mark.large
 ENTRY_POINTS = (
     r"_inferpool_start|inferpool\.(cli\.\w+|integrations\.([a-z]\w*(\._hook|\._shim)?|_startup))"
 )
+UNOPTIMIZED = "-Csetup-args=-Dbuildtype=plain"  # which compiles sooner
 PROGRAM = """
 import numpy, inferpool
 array = numpy.ones(2**20)
@@ -35,7 +38,11 @@ def install(requirement, folder, *options):
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     pip_wheel = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation"]
-    run([*pip_wheel, "-w", folder / "plain", PROJECT])
+    # The Makefile built this environment's package there, so nothing is compiled again.
+    build = Path(sys.prefix, "build")
+    with build.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        run([*pip_wheel, f"-Cbuild-dir={build}", "-w", folder / "plain", PROJECT])
     run(["auditwheel", "repair", "-w", folder, *(folder / "plain").iterdir()])
     (repaired,) = folder.glob("*.whl")
     return repaired
@@ -89,7 +96,7 @@ def test_it_runs_with_no_compiler_no_root_and_nothing_writable(wheel, tmp_path):
 
 
 def test_installing_from_git(tmp_path):
-    python = install(f"git+file://{PROJECT}", tmp_path)
+    python = install(f"git+file://{PROJECT}", tmp_path, UNOPTIMIZED)
     run([python, "-c", PROGRAM], env={"INFERPOOL_ENABLE": "numpy"}, cwd=tmp_path)
 
 
@@ -97,7 +104,7 @@ def test_installing_from_git(tmp_path):
 def test_a_plain_editable_install_activates(tmp_path):
     checkout = tmp_path / "checkout"
     run(["git", "clone", "-q", PROJECT, checkout])
-    python = install(f"--editable={checkout}", tmp_path / "venv", "-Csetup-args=-Dbuildtype=plain")
+    python = install(f"--editable={checkout}", tmp_path / "venv", UNOPTIMIZED)
     with (checkout / "allocator/__init__.py").open("a") as source:
         source.write("edited = True\n")
     run([python, "-c", PROGRAM + "inferpool.edited"], env={"INFERPOOL_ENABLE": "1"}, cwd=tmp_path)

@@ -138,6 +138,7 @@ def test_a_fork_finds_one_thread_and_sampling_goes_on(tmp_path):
             with open("/proc/self/stat") as status:
                 return status.read().rpartition(")")[2].split()[17]
         import ctypes
+        from support.waiting import wait_until
         before = count()
         # libc's own fork returns to the state in which Python 3.12 counts threads.
         if not ctypes.PyDLL(None).fork():
@@ -145,12 +146,11 @@ def test_a_fork_finds_one_thread_and_sampling_goes_on(tmp_path):
         print(before, count())
         if not os.fork():
             os._exit(0)
-        time.sleep(0.05)
-        print(count())
+        wait_until(lambda: count() == before, seconds=20)
     """
     env = {"OPENBLAS_NUM_THREADS": "1", "INFERPOOL_RELEASE_AFTER": "never"}
     done = record(tmp_path, source, env={**env, "PYTHONWARNINGS": "always"})
-    assert (done.stdout.split(), done.stderr) == (["2", "1", "2"], "")
+    assert (done.stdout.split(), done.stderr) == (["2", "1"], "")
 
 
 def test_the_variable_overwrites_nothing(tmp_path):

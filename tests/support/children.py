@@ -10,6 +10,10 @@ from subprocess import PIPE
 CLI = (sys.executable, "-m", "inferpool.cli")
 
 
+def before_start():
+    """`pytest --quick` replaces this with a function that skips the test."""
+
+
 @contextmanager
 def started(command, *, env=None, **options):
     """A running command, with `env` added to the environment.
@@ -17,6 +21,7 @@ def started(command, *, env=None, **options):
     A variable that is None is removed. The end of the block waits for the command, and an
     exception kills it first.
     """
+    before_start()
     merged = os.environ | (env or {})
     variables = {name: value for name, value in merged.items() if value is not None}
     arguments = [str(part) for part in command]

@@ -1,5 +1,6 @@
 """Running one program without the pool and with it, and saying what differs."""
 
+import functools
 import json
 import re
 import sys
@@ -40,6 +41,10 @@ def outcome_of(program, **env):
         return Outcome(done.returncode, done.stdout, done.stderr, int(peak.read_text()), **noted)
 
 
+# A program is tried under several settings, and one run without the pool serves them all.
+_plain_outcome_of = functools.cache(outcome_of)
+
+
 def _without_numbers(log):
     """Log lines carry times and process ids."""
     return re.sub(r" *\d+", " N", log)
@@ -62,7 +67,7 @@ def _differences(plain, pooled):
 
 def harms_to(program, **pool_env):
     """A description for each aspect in which the pooled run differs."""
-    plain = outcome_of(program)
+    plain = _plain_outcome_of(program)
     # Two runs that fail alike, or that both leave the pool alone, would prove nothing.
     ended_itself = plain.threads_at_end and "Traceback" not in plain.stderr
     assert ended_itself, f"the program is broken without the pool: {plain}"

@@ -5,7 +5,6 @@ import json
 import socket
 import sys
 import tempfile
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.children import CLI, started
+from support.waiting import wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TOO_LARGE = ["word " * 500] * 32
@@ -53,13 +53,6 @@ class Service:
         """Those that have a pool, which gunicorn's master does too under --preload."""
         processes = map(psutil.Process, self.metric("inferpool_live_bytes"))
         return {process.pid: process for process in processes if not process.children()}
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it never came about"
-        time.sleep(0.05)
 
 
 def uvicorn(descriptor):

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support import MIB
-from support.service import TOO_LARGE, serving, wait_until
+from support.service import TOO_LARGE, serving
+from support.waiting import wait_until
 
 SHARED_LIMIT = "256MiB"
 

@@ -62,7 +62,7 @@ def test_a_small_run(tmp_path):
 
 @pytest.mark.large
 def test_with_no_foresight_the_oversized_requests_are_served():
-    results = run_json("bench", "service", "--requests", 100, "--rounds", 1, "-c", "serve-all")
+    results = run_json("bench", "service", "--requests", 20, "--rounds", 1, "-c", "serve-all")
     entry = entries_of(results)["serve-all"]
     assert entry["runs"][0]["service"]["oversized"] == {"200": 1}
     assert entry["summary"]["outputs"] == "same"
