@@ -142,7 +142,7 @@ def build(
     as_json: bool,
 ) -> None:
     """Store .onnx models ahead of the workers. For PyTorch, run the program once instead."""
-    _policy.is_build_requested = True
+    _policy.is_explicit_build = True
     configure(share_weights=folder)
     install("onnxruntime")
     results = [{"source": model, "reason": _build(model, level, config)} for model in models]

@@ -97,15 +97,18 @@ def construct(original: Method, session: Any, options: Any, *rest: Any, **named:
     if wants_the_pool:
         lib.inferpool_private_model_loading(default_pool()._handle)
     adapted = asking_for_the_pool if wants_the_pool else as_the_program_set_them
-    with adapted(options), _operators.profiling(session, record, options):
-        original(session, options, *rest, **named)
-    sessions[session] = record
+    try:
+        with adapted(options), _operators.profiling(session, record, options):
+            original(session, options, *rest, **named)
+        sessions[session] = record
+        shown = session.session_options.get_session_config_entry
+        if wants_the_pool and entry_or_none(shown, USE_SHARED) == "1":
+            _note_pooled(session)
+    finally:
+        if wants_the_pool and not record.is_pooled:  # otherwise `initialize` ends the load
+            lib.inferpool_private_model_loaded(default_pool()._handle)
     _denormals.apply_if_first(session)
-    if not wants_the_pool:
-        return
-    if entry_or_none(session.session_options.get_session_config_entry, USE_SHARED) == "1":
-        _note_pooled(session)
-    else:
+    if wants_the_pool and not record.is_pooled:
         _warn_of_miss("takes its options from the model (ORT_LOAD_CONFIG_FROM_MODEL)")
 
 
@@ -126,6 +129,7 @@ def create_from_package(original: Method, component: object, sess_options: Any =
     if not _wants_the_pool(sess_options):
         with as_the_program_set_them(sess_options):
             return original(component, sess_options)
+    lib.inferpool_private_model_loading(default_pool()._handle)
     with asking_for_the_pool(sess_options), _pool_registered(None):
         session = original(component, sess_options)
     _note_pooled(session)

@@ -1,4 +1,4 @@
-"""Letting the profiler see each call of a model, its inputs' shapes, and on request its layers."""
+"""Letting the profiler see each call of a model, its inputs' shapes, and if asked its layers."""
 
 from __future__ import annotations
 

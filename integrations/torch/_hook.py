@@ -17,7 +17,7 @@ from inferpool.integrations.torch import _module_calls, _sharing
 _shim = load_shim("torch")
 
 
-def _take(step: Any) -> None:
+def _run_step(step: Any) -> None:
     step.restype = ctypes.c_char_p
     if problem := step():
         raise HookError(problem.decode(errors="replace"))
@@ -27,7 +27,7 @@ def _new_tensor() -> Any:
     return torch.empty(64, dtype=torch.uint8, device="cpu")
 
 
-def _requests_arrive() -> bool:
+def _allocations_arrive() -> bool:
     try:
         tensor = _new_tensor()
     except RuntimeError as error:
@@ -41,11 +41,11 @@ def install() -> None:
     _new_tensor()  # a loader that binds lazily fills its table now
     if os.environ.get("THP_MEM_ALLOC_ENABLE") == "1":
         _shim.inferpool_torch_ask_for_huge_pages()
-    _take(_shim.inferpool_torch_take_frees)
+    _run_step(_shim.inferpool_torch_redirect_frees)
     _new_tensor()  # freed at once, which shows the shim that frees reach it
-    _take(_shim.inferpool_torch_take_allocations)
+    _run_step(_shim.inferpool_torch_redirect_allocations)
     try:
-        if not _requests_arrive():
+        if not _allocations_arrive():
             raise HookError("its tensors come from an allocator other than its default one")
     except BaseException:
         uninstall()
@@ -57,7 +57,7 @@ def install() -> None:
 def uninstall() -> None:
     _sharing.uninstall()
     _module_calls.uninstall()
-    _shim.inferpool_torch_leave_allocations()
+    _shim.inferpool_torch_stop_allocating()
 
 
 def exercise() -> object:

@@ -17,7 +17,7 @@ THROWAWAY_SECONDS = 600
 _THROWAWAYS_ALLOWED = 5
 
 # Set by `inferpool weights build`, whose user has asked for each entry.
-is_build_requested = False
+is_explicit_build = False
 
 
 class _StoredModel:
@@ -50,7 +50,7 @@ def require_mappings(count: int) -> None:
 
 def require_few_throwaways() -> None:
     """A search or a training loop loads model after model, and would write each one to disk."""
-    if _throwaways >= _THROWAWAYS_ALLOWED + len(_in_use) and not is_build_requested:
+    if _throwaways >= _THROWAWAYS_ALLOWED + len(_in_use) and not is_explicit_build:
         raise NotSharedError("this process drops most models soon after it has stored them")
 
 

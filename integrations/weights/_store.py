@@ -73,7 +73,7 @@ class Store:
             return folder
         if spec.weight_bytes > size_limit():
             raise self._too_large(spec.weight_bytes)
-        if self._is_in_memory and not _policy.is_build_requested:
+        if self._is_in_memory and not _policy.is_explicit_build:
             raise StoreError(
                 f"{self._name} is on a tmpfs, where a build takes several times the model's size "
                 "in memory: move it to a disk, or fill it with `inferpool weights build`"

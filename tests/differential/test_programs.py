@@ -40,3 +40,9 @@ def test_the_pool_does_no_harm(program):
 )
 def test_nor_does_it_under_malloc(program):
     check_harmless(program, **PRELOADED)
+
+
+@pytest.mark.parametrize("name", ["onnxruntime_monte_carlo_dropout", "torch_random_search"])
+def test_nor_do_shared_weights(name, tmp_path):
+    check_harmless(PROGRAMS[0].with_stem(name), INFERPOOL_SHARE_WEIGHTS=str(tmp_path))
+    assert 0 < len(list(tmp_path.glob("v1/*/weights*"))) < 10

@@ -65,7 +65,7 @@ class Source:
         """Only a copy is certain to be what the digests say for the whole of a build."""
         for name in self.digests:
             with self._open(name) as file:
-                if not (_policy.is_on_a_disk(file.fileno()) or _policy.is_build_requested):
+                if not (_policy.is_on_a_disk(file.fileno()) or _policy.is_explicit_build):
                     raise NotSharedError(f"its file is not on a disk, {NOT_ENCRYPTED}")
         for name, digest in self.digests.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -20,7 +20,7 @@ kit_account account;
 ort::MemoryInfo *memory_info;
 std::atomic<bool> enabled;
 std::atomic<kit_survives *> survives_refusal;
-thread_local uint64_t requests;
+thread_local uint64_t allocations;
 
 // ONNX Runtime never checks for a null block, but it turns an exception into the run's error.
 class Refusal : public std::bad_alloc {
@@ -49,7 +49,7 @@ void *allocate(ort::Allocator * /*self*/, size_t size) {
         return nullptr; // as the runtime's own allocators do
     }
     size = size > SIZE_MAX - overrun ? SIZE_MAX : size + overrun;
-    requests++;
+    allocations++;
     if (!enabled) {
         return allocate_from_system(size);
     }
@@ -84,8 +84,8 @@ ort::Status *prepare_allocator() {
     return ort::create_cpu_memory_info(ort::device_allocator, ort::default_memory, &memory_info);
 }
 
-uint64_t requests_on_this_thread() {
-    return requests;
+uint64_t allocations_on_this_thread() {
+    return allocations;
 }
 
 // A throw from a loop's body strands the other threads: the process hangs or crashes.

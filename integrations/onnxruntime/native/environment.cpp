@@ -18,7 +18,7 @@ const char *take_message(ort::Status *status) {
 }
 
 ort::Status *replace_allocator(ort::Env *env, bool with_pool) {
-    // This fails when there is none, which is as good.
+    // This fails when there is none, which is fine.
     ort::release_status(ort::unregister_allocator(env, pool_allocator.info(&pool_allocator)));
     return with_pool ? ort::register_allocator(env, &pool_allocator) : nullptr;
 }

@@ -17,7 +17,7 @@ namespace {
 
 using Stack = std::vector<uintptr_t>; // where each function starts, innermost first
 
-constexpr auto patience = std::chrono::seconds(20);
+constexpr auto longest_wait = std::chrono::seconds(20);
 
 kit_addresses loop_functions;
 
@@ -50,7 +50,7 @@ void record_iteration(void *state, size_t index) {
     if (loop.stacks[index] == loop.unshared) {
         return;
     }
-    const auto deadline = std::chrono::steady_clock::now() + patience;
+    const auto deadline = std::chrono::steady_clock::now() + longest_wait;
     while (loop.started < loop.length && std::chrono::steady_clock::now() < deadline) {
         std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
@@ -62,14 +62,14 @@ void run(const ort::KernelContext *context, Loop &loop) {
 
 } // namespace
 
-Lesson learn_parallel_loops(const ort::KernelContext *context) {
+LoopDetection learn_parallel_loops(const ort::KernelContext *context) {
     Loop alone{1};
     run(context, alone);
     Loop shared{2, alone.stacks[0]};
     run(context, shared);
     const auto &[first, second] = shared.stacks;
     if (first == second) {
-        return first == shared.unshared ? Lesson::no_threads : Lesson::failed;
+        return first == shared.unshared ? LoopDetection::no_threads : LoopDetection::failed;
     }
     bool learned = false;
     for (const uintptr_t function : first) {
@@ -77,7 +77,7 @@ Lesson learn_parallel_loops(const ort::KernelContext *context) {
             learned = kit_addresses_add(&loop_functions, function);
         }
     }
-    return learned ? Lesson::learned : Lesson::failed;
+    return learned ? LoopDetection::learned : LoopDetection::failed;
 }
 
 bool in_parallel_loop() {

@@ -7,18 +7,18 @@ namespace {
 
 struct Findings {
     bool reached_the_pool = false;
-    Lesson loops = Lesson::failed;
+    LoopDetection loops = LoopDetection::failed;
 };
 
 thread_local Findings findings;
 
 bool reaches_the_pool(ort::KernelContext *context) {
-    const uint64_t before = requests_on_this_thread();
+    const uint64_t before = allocations_on_this_thread();
     const int64_t length = 1;
     ort::Value *output = nullptr;
     // A refusal is proof too.
     ort::release_status(ort::allocate_output(context, 0, &length, 1, &output));
-    return requests_on_this_thread() > before;
+    return allocations_on_this_thread() > before;
 }
 
 void compute(void * /*kernel*/, ort::KernelContext *context) {
@@ -60,7 +60,8 @@ const char *take_probe_result(bool may_lack_threads) {
     if (!reached_the_pool) {
         return "a test allocation did not reach the pool";
     }
-    if (loops == Lesson::failed || (loops == Lesson::no_threads && !may_lack_threads)) {
+    if (loops == LoopDetection::failed ||
+        (loops == LoopDetection::no_threads && !may_lack_threads)) {
         return "its parallel loops cannot be recognised, so a refusal would not be safe";
     }
     return nullptr;

@@ -10,13 +10,13 @@
 // The allocator that sessions share, once `prepare_allocator` has succeeded.
 extern ort::Allocator pool_allocator;
 ort::Status *prepare_allocator();
-// Sends its requests to the pool from now on. Returns null, or the reason why it cannot.
+// Sends its allocations to the pool from now on. Returns null, or the reason why it cannot.
 const char *enable_allocator(kit_survives *survives);
 void disable_allocator();
 // Whether a refusal that is thrown now would be caught. It needs the probe to have run.
 bool refusal_is_caught();
-// How many requests it has had from this thread.
-uint64_t requests_on_this_thread();
+// How many allocations this thread has asked it for.
+uint64_t allocations_on_this_thread();
 
 // Whether the provider keeps its tensors in a device's memory.
 SHIM_EXPORT bool shim_is_accelerator(const char *provider);
@@ -30,10 +30,10 @@ ort::Status *add_probe(ort::SessionOptions *options);
 // What it found when it last ran on this thread: null, or the problem.
 const char *take_probe_result(bool may_lack_threads);
 
-enum class Lesson { learned, no_threads, failed };
+enum class LoopDetection { learned, no_threads, failed };
 
 // Runs loops on the operator's thread pool to learn how they look on the stack.
-Lesson learn_parallel_loops(const ort::KernelContext *context);
+LoopDetection learn_parallel_loops(const ort::KernelContext *context);
 // Whether the caller is in the body of a loop that ONNX Runtime has spread over threads. Slow.
 bool in_parallel_loop();
 

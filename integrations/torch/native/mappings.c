@@ -24,7 +24,7 @@ static _Thread_local struct {
     size_t size;
 } offer;
 
-static bool enlist(void *start, size_t size) {
+static bool register_mapping(void *start, size_t size) {
     for (size_t slot = 0; slot < MOST_MAPPINGS; slot++) {
         void *vacant = NULL;
         if (!starts[slot] && atomic_compare_exchange_strong(&starts[slot], &vacant, start)) {
@@ -70,9 +70,10 @@ EXPORTED void *inferpool_torch_map_file(int file, size_t size) {
     return start == MAP_FAILED ? NULL : start;
 }
 
-/* Gives part of it to this thread's next request of that size, or unmaps that part if it cannot. */
+/* Gives part of it to this thread's next allocation of that size, or unmaps that part if it cannot.
+ */
 EXPORTED void inferpool_torch_offer_mapping(void *start, size_t size) {
-    if (enlist(start, size)) {
+    if (register_mapping(start, size)) {
         offer.start = start;
         offer.size = size;
     } else {

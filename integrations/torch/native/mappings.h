@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* The mapping that this thread has offered for a request of this size, or NULL. */
+/* The mapping that this thread has offered for an allocation of this size, or NULL. */
 void *mappings_take(size_t size);
 /* Unmaps the block if it is one of them. */
 bool mappings_release(void *block);

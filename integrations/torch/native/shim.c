@@ -49,7 +49,7 @@ static bool survives_refusal(void) {
 }
 
 static void *pooled_alloc_cpu(size_t size) {
-    /* torch has its own answers to an empty request and to a negative one. */
+    /* torch has its own answers to a size of zero and to a negative one. */
     if (!enabled || size == 0 || size > PTRDIFF_MAX) {
         return c10.alloc_cpu(size);
     }
@@ -105,7 +105,7 @@ static const char *redirect(const char *name, const char *symbol, void *original
 /* Each step returns NULL, or the reason why it failed. */
 
 /* Frees stay redirected for good: pool blocks outlive the hook. */
-EXPORTED const char *inferpool_torch_take_frees(void) {
+EXPORTED const char *inferpool_torch_redirect_frees(void) {
     const char *problem = kit_open_account(&account, "torch");
     if (!problem && !c10.library) {
         problem = find_c10();
@@ -117,7 +117,7 @@ EXPORTED const char *inferpool_torch_take_frees(void) {
 }
 
 /* Needs a tensor freed since the first step: a pool block that reached libc would be fatal. */
-EXPORTED const char *inferpool_torch_take_allocations(void) {
+EXPORTED const char *inferpool_torch_redirect_allocations(void) {
     if (!frees_arrive) {
         return "it does not free tensors through c10::free_cpu";
     }
@@ -132,6 +132,6 @@ EXPORTED void inferpool_torch_ask_for_huge_pages(void) {
     smallest_huge_bytes = (size_t)2 << 20; /* as in c10::alloc_cpu */
 }
 
-EXPORTED void inferpool_torch_leave_allocations(void) {
+EXPORTED void inferpool_torch_stop_allocating(void) {
     enabled = false;
 }

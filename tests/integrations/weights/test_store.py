@@ -77,7 +77,7 @@ def test_a_model_rewritten_with_the_same_size_and_time(tmp_path):
 @pytest.mark.parametrize("place", [None, "/dev/shm"])
 @in_new_process
 def test_a_model_rewritten_through_a_mapping_that_is_dirty_already(tmp_path, place):
-    store, _policy.is_build_requested = turn_on(tmp_path), True
+    store, _policy.is_explicit_build = turn_on(tmp_path), True
     with tempfile.NamedTemporaryFile(dir=place or tmp_path) as file:
         file.truncate(len(dense()))
         mapping = mmap.mmap(file.fileno(), 0)
