@@ -77,9 +77,8 @@ def report_if_unseen(folder: str, module: Any) -> None:
         raise NotSharedError(_why_not(module, "they did not pass through load_state_dict"))
 
     with suppress(Exception):  # a module that cannot be walked must still switch to evaluation
-        parts = list(module.modules())
-        if not any(part in _reported for part in parts):
-            _reported.update(parts)
+        if not any(part in _reported for part in module.modules()):
+            _reported.update(module.modules())
             if next(large_storages(module.parameters()), None) is not None:
                 attempt(folder, _name_of(module), decline)
 

@@ -43,7 +43,7 @@ def _patch() -> None:
     from inferpool.integrations.torch._origins import is_disk_file
     from inferpool.integrations.torch._shared_storages import report_if_unseen, share
 
-    load, evaluate = torch.nn.Module.load_state_dict, torch.nn.Module.eval
+    load, set_mode = torch.nn.Module.load_state_dict, torch.nn.Module.train
     open_checkpoint = torch.serialization._open_file_like
 
     @wraps(load)
@@ -53,12 +53,13 @@ def _patch() -> None:
             share(folder, self, state_dict, getattr(result, "missing_keys", ()), _veto)
         return result
 
-    # Nearly every model that is served passes through here, however it was loaded.
-    @wraps(evaluate)
-    def eval_(self: Any) -> Any:
-        if not _is_compiling() and (folder := _store_in_use()):
+    # Nearly every model that is served passes through `train(False)`, however it was loaded.
+    @wraps(set_mode)
+    def train(self: Any, mode: bool = True) -> Any:
+        is_switch = not mode and getattr(self, "training", False)
+        if is_switch and not _is_compiling() and (folder := _store_in_use()):
             report_if_unseen(folder, self)
-        return evaluate(self)
+        return set_mode(self, mode)
 
     # Every `torch.load` calls this, under whatever name it was imported. Its tensors cannot be
     # followed through copies and conversions, so one load from memory stops all sharing.
@@ -70,7 +71,7 @@ def _patch() -> None:
             _veto = f"this process has called torch.load on a buffer in memory, {NOT_ENCRYPTED}"
         return opener
 
-    torch.nn.Module.load_state_dict, torch.nn.Module.eval = load_state_dict, eval_
+    torch.nn.Module.load_state_dict, torch.nn.Module.train = load_state_dict, train
     torch.serialization._open_file_like = open_file_like
     register_optimizer_step_pre_hook(_note_training)
 

@@ -165,7 +165,7 @@ def test_a_model_that_load_state_dict_never_sees_is_reported(tmp_path):
     torch.save(network().state_dict(), tmp_path / "weights.pt")
     model = network()
     model[0].weight = torch.nn.Parameter(torch.load(tmp_path / "weights.pt", mmap=True)["0.weight"])
-    model.eval()
+    model.train(False)  # as transformers does
     assert f"mapped already from {tmp_path}/weights.pt" in why_not_shared()
 
 
