@@ -76,6 +76,7 @@ class Measurement(LoadedJob):
             request_seconds=[round(each.seconds, 9) for each in self._served],
             loading_peak_bytes=self._loading_peak_bytes,
             loaded_bytes=self._loaded_bytes,
+            splits=inferpool.stats().splits - self._pool_before.splits if self._pool_before else 0,
             pool=_pool_figures_since(self._pool_before) if self._pool_before else None,
             versions=self.versions(),
             warnings=[]

@@ -46,6 +46,7 @@ class Run:
     loaded_bytes: int | None = None
     idle_bytes: int | None = None
     after_idle_seconds: float | None = None
+    splits: int = 0  # calls that the pool ran in pieces
     pool: PoolFigures | None = None
     service: ServiceFigures | None = None
     versions: dict[str, str] = field(default_factory=dict)

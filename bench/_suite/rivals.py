@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from inferpool.bench._suite.results import Comparison, Entry
 from inferpool.bench._suite.summary import FIGURES
 
-_POOL = "pool"
+# The contenders that are set against the best of the others.
+JUDGED = ("pool", "pool-split")
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def _given_back(entry: Entry) -> float:
     return statistics.median(drops or [0])
 
 
-def _eligible(comparison: Comparison, figure: str) -> list[Entry]:
+def _eligible(comparison: Comparison, figure: str, judged: str) -> list[Entry]:
     """The contenders to compare on this figure.
 
     The first request after idle is fast for one that kept its memory, so for that figure a rival
@@ -48,17 +49,19 @@ def _eligible(comparison: Comparison, figure: str) -> list[Entry]:
     entries = comparison.contenders
     if figure != "after_idle_seconds":
         return entries
-    pools = max((_given_back(entry) for entry in entries if entry.name == _POOL), default=0)
-    return [entry for entry in entries if entry.name == _POOL or _given_back(entry) >= pools / 2]
+    pools = max((_given_back(entry) for entry in entries if entry.name == judged), default=0)
+    return [entry for entry in entries if entry.name == judged or _given_back(entry) >= pools / 2]
 
 
-def against_best(comparison: Comparison, figure: str) -> Rivalry | None:
-    measured = {entry.name: _by_round(entry, figure) for entry in _eligible(comparison, figure)}
-    pool = measured.get(_POOL, {})
+def against_best(comparison: Comparison, figure: str, judged: str = "pool") -> Rivalry | None:
+    measured = {
+        entry.name: _by_round(entry, figure) for entry in _eligible(comparison, figure, judged)
+    }
+    pool = measured.get(judged, {})
     rivals = {
         name: values
         for name, values in measured.items()
-        if not name.startswith((_POOL, "inferpool")) and values.keys() & pool.keys()
+        if not name.startswith(("pool", "inferpool")) and values.keys() & pool.keys()
     }
     if not rivals:
         return None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from inferpool._units import format_size
 from inferpool.bench._suite.results import Comparison, Results, ServiceFigures
-from inferpool.bench._suite.rivals import against_best
+from inferpool.bench._suite.rivals import JUDGED, against_best
 from inferpool.bench._suite.summary import Spread, Summary, summarize_measured
 from inferpool.profiler._tables import aligned
 
@@ -114,7 +114,7 @@ def _ratios(summaries: dict[str, Summary], baseline: str) -> Iterator[str]:
         yield from _indented(aligned(rows))
 
 
-def _rivals(comparison: Comparison) -> Iterator[str]:
+def _rivals(comparison: Comparison, judged: str) -> Iterator[str]:
     titles = {
         "seconds": "time",
         "p99_seconds": "p99",
@@ -125,11 +125,11 @@ def _rivals(comparison: Comparison) -> Iterator[str]:
     }
     rows = []
     for figure, title in titles.items():
-        if rivalry := against_best(comparison, figure):
+        if rivalry := against_best(comparison, figure, judged):
             interval = "95%: {:.3f}-{:.3f}".format(*rivalry.interval) if rivalry.interval else ""
             rows.append([title, f"{rivalry.median:.3f}x", rivalry.rival, interval])
     if rows:
-        yield from ("", "  pool over the best of the others; below 1 is a win")
+        yield from ("", f"  {judged} over the best of the others; below 1 is a win")
         yield from _indented(aligned(rows))
 
 
@@ -170,6 +170,8 @@ def _notes(comparison: Comparison, summaries: dict[str, Summary]) -> Iterator[st
     for entry in comparison.contenders:
         if entry.runs and "pool_resident_per_live" in summaries[entry.name].figures:
             yield f"{entry.name}: {_pool_note(summaries[entry.name])}"
+        if entry.runs and (entry.runs[0].splits or "INFERPOOL_SPLIT" in entry.environment):
+            yield f"{entry.name}: calls split in round 1: {entry.runs[0].splits:,}"
         if services := [run.service for run in entry.runs if run.service]:
             yield from (f"{entry.name}: {note}" for note in _service_notes(services))
         for warning in dict.fromkeys(text for run in entry.runs for text in run.warnings):
@@ -190,7 +192,8 @@ def _comparison(comparison: Comparison, in_turns: bool) -> Iterator[str]:
         yield from _figures(summaries)
         yield from _ratios(summaries, comparison.baseline)
     if len(summaries) > 2 or in_turns:
-        yield from _rivals(comparison)
+        for judged in JUDGED:
+            yield from _rivals(comparison, judged)
     notes = ["  " + note.replace("\n", "\n      ") for note in _notes(comparison, summaries)]
     yield from ["", *notes, ""] if notes else [""]
 

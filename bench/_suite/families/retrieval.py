@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Sequence
-from http import HTTPStatus
 from typing import Any
 
 import numpy
@@ -27,26 +26,20 @@ from inferpool.bench._suite.results import BASELINE, Entry, Run, ServiceFigures
 from inferpool.bench._suite.scenario import Workload, cut_or_repeat
 from inferpool.bench._suite.scenarios.retrieval_service import SCENARIO, Request, traffic
 from inferpool.bench._suite.server import Server, ServerSpec, started_server
+from inferpool.integrations.asgi import RefusalMiddleware
 
 _CLIENTS = 8
 
 
 def _make_app(workload: Workload) -> Any:
-    from fastapi import FastAPI, HTTPException
+    from fastapi import FastAPI
 
     def handle(route: str, body: dict[str, Any]) -> Any:
-        try:
-            return workload.serve(Request(route, body))
-        except Exception as error:
-            if not inferpool.is_limit_error(error):
-                raise
-            busy = inferpool.is_busy_error(error)
-        raise HTTPException(
-            HTTPStatus.SERVICE_UNAVAILABLE if busy else HTTPStatus.REQUEST_ENTITY_TOO_LARGE
-        )
+        return workload.serve(Request(route, body))
 
     app = FastAPI()
     app.post("/{route}")(handle)
+    app.add_middleware(RefusalMiddleware)
     return app
 
 
@@ -119,6 +112,7 @@ class Retrieval(Family):
 
         self._first_answers = self._first_answers or answers
         queries = [a for a, sent in zip(answers, requests, strict=True) if sent.route == "query"]
+        pools_after = read_pools()
         limit = entry.environment.get("INFERPOOL_SHARED_LIMIT")
         return Run(
             round=round_,
@@ -127,6 +121,7 @@ class Retrieval(Family):
             peak_bytes=max(peak.bytes, kernel.total_pss(server.pids)),
             output_digest=digest_outputs(answers, self._first_answers),
             request_seconds=seconds_of_served(answers),
+            splits=sum(pool.splits for pool in pools_after),
             query_seconds=seconds_of_served(queries),
             loaded_bytes=loaded,
             service=ServiceFigures(
@@ -136,7 +131,7 @@ class Retrieval(Family):
                 # The workers share what the master loaded, so one worker's figure counts it once.
                 standing_bytes=pools[0].capacity_bytes if pools else 0,
                 requests_peak_bytes=None,
-                reruns=sum(pool.reruns for pool in read_pools()),
+                reruns=sum(pool.reruns for pool in pools_after),
             ),
             versions=server.workers[0].call("versions"),
             warnings=_differences(answers, self._first_answers),

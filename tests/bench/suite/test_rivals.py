@@ -25,11 +25,12 @@ def test_each_figure_has_its_own_rival_and_none_is_the_pool():
         entry("tcmalloc", 2, 4, 5, peak=400),
         entry("jemalloc"),
         entry("pool", 1, 5, 4),
-        entry("pool-no-moves", 1, 1, 1, peak=1),
+        entry("pool-split", 1, 1, 1, peak=1),
     ]
     comparison = Comparison(name="", description="", contenders=entries)
     assert against_best(comparison, "seconds") == Rivalry("tcmalloc", 0.8, None)
     assert against_best(comparison, "peak_bytes") == Rivalry("default", 2, None)
+    assert against_best(comparison, "seconds", "pool-split") == Rivalry("tcmalloc", 0.25, None)
     assert against_best(comparison, "idle_bytes") is None
 
 
