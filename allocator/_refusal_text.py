@@ -66,8 +66,10 @@ def _remote_traceback(error: BaseException | None) -> str:
     """The traceback that `error` brings from another process, or an empty string."""
     if error is None:
         return ""
-    text = text_of(error)
-    from_process_pool = type(error).__name__.endswith("RemoteTraceback")
-    if from_process_pool or re.match(r"Caught \w+ in DataLoader worker process \d+\.\n", text):
-        return text
-    return str(vars(error).get("traceback_str", ""))  # Ray's
+    name, text = type(error).__name__, text_of(error)
+    is_remote = (
+        name.endswith("RemoteTraceback")  # multiprocessing, concurrent.futures and loky
+        or name.startswith("RayTaskError")
+        or re.match(r"Caught \w+ in DataLoader worker process \d+\.\n", text)
+    )
+    return text if is_remote else ""

@@ -5,10 +5,13 @@ import numpy as np
 # So large that malloc maps it, and so always misaligns it in the same way.
 staging = np.zeros((3000, 3000), np.float32)
 
-import jax  # noqa: E402
 
-batches = []
-for epoch in (10, 20, 30):
-    staging.fill(epoch)
-    batches.append(jax.numpy.from_dlpack(staging).block_until_ready())
-print([batch.max().item() for batch in batches])
+def send_batches():
+    import jax
+
+    for epoch in (10, 20, 30):
+        staging.fill(epoch)
+        yield jax.numpy.from_dlpack(staging).block_until_ready()
+
+
+print([batch.max().item() for batch in list(send_batches())])
