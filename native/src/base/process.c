@@ -6,12 +6,16 @@
 #include "base/os.h"
 #include "inferpool_host.h"
 
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+
+#define MEMORY_FILE "/proc/self/statm"
 
 static pid_t noted_id;
 static atomic_size_t own_threads;
@@ -19,9 +23,36 @@ static struct {
     _Atomic uint64_t cpu_ns, wake_ups, faults;
 } own_activity;
 
+static _Thread_local KeptFile memory_file = {.descriptor = -1};
+
+static bool is_still_open(const KeptFile *file) {
+    struct stat now;
+    return file->descriptor >= 0 && fstat(file->descriptor, &now) == 0 &&
+           now.st_dev == file->device && now.st_ino == file->inode;
+}
+
+KeptFile process_open_memory_file(void) {
+    int descriptor = os_move_descriptor_aside(open(MEMORY_FILE, O_RDONLY | O_CLOEXEC));
+    struct stat status = {0};
+    fstat(descriptor, &status);
+    return (KeptFile){descriptor, status.st_dev, status.st_ino};
+}
+
+void process_use_memory_file(KeptFile file) {
+    memory_file = file;
+}
+
+void process_close_memory_file(KeptFile file) {
+    if (is_still_open(&file))
+        close(file.descriptor);
+}
+
 ProcessMemory process_memory(void) {
-    char text[160], *next = text;
-    if (!os_read_file("/proc/self/statm", text, sizeof text))
+    char text[160] = "", *next = text;
+    bool has_read = is_still_open(&memory_file)
+                        ? pread(memory_file.descriptor, text, sizeof text - 1, 0) > 0
+                        : os_read_file(MEMORY_FILE, text, sizeof text);
+    if (!has_read)
         return (ProcessMemory){0};
     (void)strtoull(next, &next, 10);
     size_t resident = strtoull(next, &next, 10), of_files = strtoull(next, &next, 10);
@@ -103,6 +134,9 @@ void process_count_own_thread(bool begins) {
 }
 
 bool process_has_only_own_threads(void) {
+    /* This link can be read for as long as the main thread lives, and that opens no descriptor. */
+    if (readlink("/proc/self/cwd", &(char){0}, 1) >= 0)
+        return false;
     bool first_has_ended = false;
     size_t own = own_threads;
     /* A main thread that has ended stays in the count, as a zombie, until the process ends. */

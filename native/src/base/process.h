@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 typedef struct ProcessMemory {
     size_t resident;
@@ -13,6 +14,20 @@ typedef struct ProcessMemory {
 
 /* Zero if it cannot be told. */
 ProcessMemory process_memory(void);
+
+/* A descriptor and its file's identity, since the program may close it and reuse the number. */
+typedef struct KeptFile {
+    int descriptor;
+    dev_t device;
+    ino_t inode;
+} KeptFile;
+
+/* A background thread that opens a file may take a low descriptor which the program has just closed
+ * in order to get it back, as when it redirects its output. So whoever starts the thread opens the
+ * file for process_memory, and the thread uses that. */
+KeptFile process_open_memory_file(void);
+void process_use_memory_file(KeptFile file);
+void process_close_memory_file(KeptFile file);
 
 /* Returns how many bytes of these addresses belong to `owner`, a pool. */
 typedef size_t (*Overlap)(const void *owner, uintptr_t start, size_t size);

@@ -70,8 +70,7 @@ static size_t next_allowed(Totals now, size_t resident) {
                        excess_over(last.resident, resident + renewed));
 }
 
-/* Reading the process's size opens a descriptor, whose number the program may be counting on. So it
- * is read only after page faults, or always if the kernel counts none. */
+/* The process's size is read only after page faults, or always if the kernel counts none. */
 static bool may_have_grown(void) {
     uint64_t faults = process_program_activity().faults;
     if (faults && faults < last.faults + FAULTS_BETWEEN_READINGS)

@@ -24,6 +24,7 @@ static struct {
     _Atomic uint32_t *wake_futex; /* what it sleeps on; siblings wake it too */
     pthread_t thread;
     pid_t thread_id;
+    KeptFile memory_file; /* for the thread that is starting */
     bool running, suspended, woken;
     uint64_t next_start_ns;
 } release_thread = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -83,6 +84,8 @@ static void *run(void *unused) {
     release_thread.thread_id = (pid_t)syscall(SYS_gettid);
     pthread_setname_np(pthread_self(), "inferpool");
     process_count_own_thread(true);
+    KeptFile memory_file = release_thread.memory_file;
+    process_use_memory_file(memory_file);
     outside_forget();
     uint64_t next_thread_count = 0;
     for (uint64_t next = 0; sleep_until(next);) {
@@ -93,6 +96,7 @@ static void *run(void *unused) {
             next = process_has_only_own_threads() ? NEVER : next;
         }
     }
+    process_close_memory_file(memory_file);
     process_count_own_thread(false);
     return unused;
 }
@@ -103,7 +107,10 @@ static bool start_thread(void) {
     sigfillset(&all);
     sigdelset(&all, SIGBUS); /* for bus_guard.c: a blocked fault would end the process */
     pthread_sigmask(SIG_SETMASK, &all, &before);
+    release_thread.memory_file = process_open_memory_file();
     bool started = pthread_create(&release_thread.thread, NULL, run, NULL) == 0;
+    if (!started)
+        process_close_memory_file(release_thread.memory_file);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return started;
 }
@@ -111,6 +118,7 @@ static bool start_thread(void) {
 void release_thread_wake_for(inferpool_pool *pool) {
     if (!process_may_start_thread())
         return;
+    KEEP_ERRNO();
     DEFER_CANCELLATION();
     bool failed_to_start = false;
     mutex_lock(&release_thread.lock, LOCK_RELEASE_THREAD);
