@@ -33,7 +33,7 @@ WHOLE = "whole"
 SETTINGS = {"huge-pages": "INFERPOOL_HUGE_PAGES", "moves": "INFERPOOL_MOVE_PAGES"}
 # The file, the constant, and the value with which the mechanism never acts.
 CONSTANTS = {
-    "shelf": ("large/free_list.h", "FREE_LIST_BLOCKS", "0"),
+    "free-lists": ("large/free_list.h", "FREE_LIST_BLOCKS", "0"),
     "idle-slots": ("small/slab.h", "MOST_IDLE_SLOTS", "0"),
 }
 # Size and live blocks.
