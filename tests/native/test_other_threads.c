@@ -1,5 +1,6 @@
 /* While the kernel moves or releases pages, other threads go on allocating and freeing. The linker
- * routes those calls through this file, where a bystander acts just before and after each. */
+ * routes those calls through this file, where another thread is simulated just before and after
+ * each. */
 #include "harness.h"
 #include "pool/cache.h"
 
@@ -9,17 +10,17 @@ OsOutcome __real_os_move(uintptr_t from, uintptr_t to, size_t size);
 bool __real_os_release(uintptr_t start, size_t size);
 
 static inferpool_pool *pool;
-static void (*bystander)(void);
+static void (*other_thread)(void);
 static size_t visits;
 
 static void visit(void) {
-    void (*act)(void) = bystander;
+    void (*act)(void) = other_thread;
     if (!act)
         return;
-    bystander = NULL;
+    other_thread = NULL;
     visits++;
     act();
-    bystander = act;
+    other_thread = act;
 }
 
 OsOutcome __wrap_os_move(uintptr_t from, uintptr_t to, size_t size) {
@@ -61,9 +62,9 @@ static void a_thread_that_needs_no_new_frame_never_waits_for_a_move(void) {
         EXPECT_OK(inferpool_allocate(pool, machine.frame, machine.frame, 0, &fence));
         inferpool_free(pool, cached);
         visits = 0;
-        bystander = wait_for_another_thread;
+        other_thread = wait_for_another_thread;
         char *moved_under = allocate(pool, 4 * machine.frame);
-        bystander = NULL;
+        other_thread = NULL;
         EXPECT(visits >= 4);
         inferpool_free(pool, moved_under);
         inferpool_free(pool, fence);
@@ -121,13 +122,13 @@ static void no_block_loses_its_pages_to_a_move_or_a_release(void) {
         memset(pool->large.size_history.frees, FREES_WITH_RESET,
                sizeof pool->large.size_history.frees);
         for (size_t step = 1; step <= 1200; step++) {
-            bystander = replace_a_few_blocks;
+            other_thread = replace_a_few_blocks;
             workload_step(&workload);
             for (size_t tick = 0; step % 100 == 0 && tick < 3 * (size_t)TICKS_PER_WINDOW; tick++)
                 large_tick(&pool->large);
             if (step % 250 == 0)
                 large_evict(&pool->large, SIZE_MAX);
-            bystander = NULL;
+            other_thread = NULL;
             workload_verify(&workload);
             let_go(&others.blocks[step % KEPT]);
         }
@@ -142,6 +143,8 @@ static void no_block_loses_its_pages_to_a_move_or_a_release(void) {
 static void replace_a_small_block(void) {
     Stamped *kept = &others.blocks[next_random(&others.random) % KEPT];
     let_go(kept);
+    /* Growth would evict the large heap's cache, under a lock that this very thread may hold. */
+    pool->small_growth = 0;
     size_t size = 20 * KIB + next_random(&others.random) % (10 * KIB);
     char *block = allocate(pool, size);
     *kept = (Stamped){block, size, (char)(others.placed++ % 127 + 1)};
@@ -160,10 +163,10 @@ static void nor_does_a_small_one(void) {
         }
         for (size_t i = 0; i < 100; i++)
             inferpool_free(pool, burst[i]);
-        bystander = replace_a_small_block;
+        other_thread = replace_a_small_block;
         for (size_t tick = 0; tick <= TICKS_PER_WINDOW; tick++)
             pool_tick_small(pool);
-        bystander = NULL;
+        other_thread = NULL;
         EXPECT_OK(inferpool_check(pool));
     }
     EXPECT(visits > 100);

@@ -17,10 +17,10 @@
 #define ATTEMPTS 8
 
 _Static_assert(sizeof((inferpool_private_worker_stats){0}.hooked) == sizeof((StatsPage){0}.hooked),
-               "a sighting has room for the names");
+               "a reader has room for the names");
 _Static_assert(sizeof((inferpool_private_worker_stats){0}.ranges) ==
                    sizeof(AddressRun[2 * MAX_RANGES]),
-               "a sighting has room for both heaps' ranges");
+               "a reader has room for both heaps' ranges");
 
 static void copy_ranges(const PageCounter *packed, uint64_t (*ranges)[2]) {
     for (size_t slot = 0; slot < MAX_RANGES; slot++) {

@@ -70,19 +70,24 @@ void retention_prune(const char *path) {
     const char *slash = strrchr(path, '/'), *base = slash ? slash + 1 : path;
     memset(&scan, 0, sizeof scan);
     (void)snprintf(scan.folder, sizeof scan.folder, "%.*s", (int)(base - path), path);
-    DIR *folder = opendir(scan.folder);
-    if (!folder)
+    int folder = open(scan.folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
         return;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
+    DIR *listing = fdopendir(folder);
+    if (!listing) {
+        close(folder);
+        return;
+    }
+    for (const struct dirent *entry; (entry = readdir(listing));) {
         FileHeader header;
         if (!is_sibling_name(entry->d_name, base) ||
-            !read_if_ended(dirfd(folder), entry->d_name, &header, &scan.found.written_ns))
+            !read_if_ended(folder, entry->d_name, &header, &scan.found.written_ns))
             continue;
         (void)snprintf(scan.found.name, sizeof scan.found.name, "%s", entry->d_name);
         if (header.ending == ENDING_NONE)
-            keep_latest(dirfd(folder), scan.killed, KILLED_KEPT, &scan.found);
+            keep_latest(folder, scan.killed, KILLED_KEPT, &scan.found);
         else
-            keep_latest(dirfd(folder), scan.exited, EXITED_KEPT, &scan.found);
+            keep_latest(folder, scan.exited, EXITED_KEPT, &scan.found);
     }
-    closedir(folder);
+    closedir(listing);
 }
