@@ -5,24 +5,40 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import wraps
+from contextvars import ContextVar
+from functools import partial, wraps
+from types import FrameType
 from typing import Any, SupportsFloat, TypeVar, cast
 
+from inferpool import _streams
+from inferpool._admission import finish_request, open_request, run_request, start_request
+from inferpool._async_waiter import async_waiter
 from inferpool._mark import mark
 from inferpool._mark_core import is_recording
 from inferpool._mark_notes import note_request
 from inferpool._pool import default_pool
-from inferpool._request_core import takes_turns
-from inferpool._turn import Turn
+from inferpool._request_core import COROUTINE, FAILED, RERUN, RequestHandle, admission_is_on
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _UNMARKED = nullcontext()
 _LARGEST_SIZE = sys.float_info.max
+_GENERATOR_FLAGS = 0x20 | 0x200  # of a code object: plain and asynchronous
 
 
-# A `with` block that is open: the identity of its frame, its turn and its mark.
-_Entry = tuple[int, Turn | None, AbstractContextManager[None] | None]
+class _Block:
+    """A `with` block that is open."""
+
+    __slots__ = ("generator", "handle", "mark", "outer")
+
+    handle: RequestHandle | None
+    mark: AbstractContextManager[None]
+    generator: int | None  # the identity of its frame, if that is a generator's
+    outer: _Block | None
+
+
+# The innermost open block that is in no generator.
+_innermost: ContextVar[_Block | None] = ContextVar("inferpool_block", default=None)
 
 
 class request:
@@ -31,11 +47,11 @@ class request:
     Under a limit it waits until the memory that it needs is free. That need is learned for each
     `name`, as a function of `size`, which is any number that grows with the work. A decorator's
     `size` may be a function of the call's arguments. With `rerun`, a decorated function that is
-    refused beside other requests is called once more, alone. A request is also a mark.
+    refused as busy is called again when there is more room. A request is also a mark.
     """
 
     __module__ = "inferpool"
-    __slots__ = ("_entries", "_label", "_name", "_rerun", "_size")
+    __slots__ = ("_blocks", "_label", "_name", "_rerun", "_size")
 
     def __init__(
         self,
@@ -50,25 +66,31 @@ class request:
         self._label = name.encode(errors="backslashreplace")
         self._size = size if callable(size) else _checked(size)
         self._rerun = rerun
-        self._entries: list[_Entry] = []
+        self._blocks: dict[_Block, None] = {}
 
     def __enter__(self) -> None:
-        turn = self._turn_for_block()
-        if turn:
-            turn.__enter__()
-        self._open(turn)
+        handle = self._open_for_block(0)
+        try:
+            if handle:
+                start_request(handle)
+            self._begin_block(handle, sys._getframe(1))
+        except BaseException:
+            if handle:
+                handle.finish(FAILED)
+            raise
 
     async def __aenter__(self) -> None:
-        turn = self._turn_for_block()
-        if turn:
-            await turn.__aenter__()
-        self._open(turn)
+        frame = sys._getframe(1)
+        handle = self._open_for_block(COROUTINE)
+        if handle:
+            await _start_without_blocking(handle)
+        self._begin_block(handle, frame)
 
-    def __exit__(self, *outcome: Any) -> None:
-        self._close(outcome)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._end_block(error, sys._getframe(1))
 
-    async def __aexit__(self, *outcome: Any) -> None:
-        self._close(outcome)
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._end_block(error, sys._getframe(1))
 
     def __call__(self, function: _Function) -> _Function:
         import inspect
@@ -81,31 +103,48 @@ class request:
         return cast(_Function, wraps(function)(wrapper))
 
     def _around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call_marked(size: float, /, *arguments: Any, **named: Any) -> Any:
+            with self._mark(size):
+                return function(*arguments, **named)
+
         def call(*arguments: Any, **named: Any) -> Any:
-            turn, size = self._turn_for_call(arguments, named)
             try:
-                while True:
-                    with turn or _UNMARKED, self._mark(size):
-                        return function(*arguments, **named)
+                size = self._size_of_call(arguments, named)
+                if not admission_is_on():
+                    return call_marked(size, *arguments, **named)
+                return run_request(
+                    partial(call_marked, size, *arguments, **named),
+                    self._label,
+                    hash(self._name),
+                    None,
+                    size=size,
+                    rerun=self._rerun,
+                )
             finally:
                 del arguments, named  # a traceback keeps this frame
-                if turn:
-                    turn.drop()
 
         return call
 
     def _around_coroutine(self, function: Callable[..., Any]) -> Callable[..., Any]:
         async def call(*arguments: Any, **named: Any) -> Any:
-            turn, size = self._turn_for_call(arguments, named)
             try:
+                size = self._size_of_call(arguments, named)
+                handle = self._open(size, COROUTINE | RERUN * self._rerun)
                 while True:
-                    async with turn or _UNMARKED:
+                    if handle:
+                        await _start_without_blocking(handle)
+                    try:
                         with self._mark(size):
-                            return await function(*arguments, **named)
+                            result = await function(*arguments, **named)
+                    except BaseException as error:
+                        if not (handle and finish_request(handle, error)):
+                            raise
+                    else:
+                        if handle:
+                            finish_request(handle, None)
+                        return result
             finally:
                 del arguments, named
-                if turn:
-                    turn.drop()
 
         return call
 
@@ -115,44 +154,71 @@ class request:
         note_request(size)
         return mark(self._name)
 
-    def _turn_for_call(
-        self, arguments: tuple[Any, ...], named: dict[str, Any]
-    ) -> tuple[Turn | None, float]:
+    def _size_of_call(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> float:
         default_pool()
-        in_turn = takes_turns()
-        if not in_turn and not is_recording():
-            return None, 0.0
-        size = _checked(self._size(*arguments, **named)) if callable(self._size) else self._size
-        return Turn(self._label, hash(self._name), size, self._rerun) if in_turn else None, size
+        if not callable(self._size):
+            return self._size
+        is_needed = admission_is_on() or is_recording()
+        return _checked(self._size(*arguments, **named)) if is_needed else 0.0
 
-    def _turn_for_block(self) -> Turn | None:
+    def _open(self, size: float, flags: int) -> RequestHandle | None:
+        if not admission_is_on():
+            return None
+        return open_request(self._label, hash(self._name), size, None, flags)
+
+    def _open_for_block(self, flags: int) -> RequestHandle | None:
         if self._rerun or callable(self._size):
             raise TypeError("inferpool: `rerun`, and a function as `size`, are for a decorator")
         default_pool()
-        return Turn(self._label, hash(self._name), self._size, False) if takes_turns() else None
+        return self._open(self._size, flags)
 
-    def _open(self, turn: Turn | None) -> None:
-        marked = self._mark(cast(float, self._size)) if is_recording() else None
-        if marked:
-            marked.__enter__()
-        self._entries.append((id(sys._getframe(1).f_back), turn, marked))
+    def _begin_block(self, handle: RequestHandle | None, frame: FrameType) -> None:
+        block = _Block()
+        block.handle, block.mark = handle, self._mark(cast(float, self._size))
+        block.generator, block.outer = _generator_id(frame), _innermost.get()
+        if block.generator is None:
+            _innermost.set(block)
+        elif handle:
+            _streams.note_start(handle)
+        block.mark.__enter__()
+        self._blocks[block] = None
 
-    def _close(self, outcome: tuple[Any, ...]) -> None:
-        # Threads and coroutines may share this object, and ExitStack leaves from another frame.
-        entries, frame_id = self._entries[::-1], id(sys._getframe(1).f_back)
-        for entry in entries:
-            if entry[0] == frame_id:
-                break
-        else:
-            entry = entries[0]
-        self._entries.remove(entry)
-        _, turn, marked = entry
+    def _end_block(self, error: BaseException | None, frame: FrameType) -> None:
+        block = self._block_that_ends(_generator_id(frame))
+        del self._blocks[block]
+        if _innermost.get() is block:
+            _innermost.set(block.outer)
         try:
-            if marked:
-                marked.__exit__(None, None, None)
+            block.mark.__exit__(None, None, None)
         finally:
-            if turn:
-                turn.__exit__(*outcome)
+            if block.handle:
+                _streams.note_end(block.handle)
+                finish_request(block.handle, error)
+
+    def _block_that_ends(self, generator: int | None) -> _Block:
+        """Threads and tasks may share this object. A generator may end in another context than it
+        began in, so its block is found by its frame. An ExitStack's has no frame to go by."""
+        block = _innermost.get() if generator is None else None
+        while block and block not in self._blocks:
+            block = block.outer
+        if block:
+            return block
+        latest_first = list(self._blocks)[::-1]
+        return next((each for each in latest_first if each.generator == generator), latest_first[0])
+
+
+def _generator_id(frame: FrameType) -> int | None:
+    return id(frame) if frame.f_code.co_flags & _GENERATOR_FLAGS else None
+
+
+async def _start_without_blocking(handle: RequestHandle) -> None:
+    try:
+        if handle.is_waiting():
+            await async_waiter.wait(handle)
+        start_request(handle)
+    except BaseException:
+        handle.finish(FAILED)
+        raise
 
 
 def _checked(size: SupportsFloat | None) -> float:

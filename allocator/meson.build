@@ -46,7 +46,7 @@ python.extension_module(
 
 python.extension_module(
   '_request_core',
-  files('native/input_shapes.c', 'native/place.c'),
+  files('native/gil.c', 'native/input_shapes.c', 'native/request.c'),
   dependencies: core,
   limited_api: '3.10',
   install: true,

@@ -7,8 +7,8 @@
 #include "inferpool_requests.h"
 
 bool input_shapes_init(void);
-/* Looks into dicts, lists and tuples, and passes over whatever has no shape.
- * It fails only for an exception such as KeyboardInterrupt. */
-bool input_shapes_read(PyObject *inputs, inferpool_private_shape *shape);
+/* Sets the spec's shape and input_bytes. It looks into mappings, sequences and dataclasses, and
+ * passes over whatever has no shape. It fails only for an exception such as KeyboardInterrupt. */
+bool input_shapes_read(PyObject *inputs, inferpool_private_request_spec *spec);
 
 #endif

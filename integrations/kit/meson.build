@@ -5,7 +5,7 @@ kit_library = static_library(
   'failures.c',
   'libraries.c',
   'patching.c',
-  'requests.c',
+  'allocation.c',
   'stack.c',
   dependencies: core,
   gnu_symbol_visibility: 'hidden',

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from inferpool._request_core import takes_turns
+from inferpool._request_core import admission_is_on
 from inferpool.integrations._activation import is_hooked
-from inferpool.integrations.onnxruntime import _operators, _run_turns, _runs
+from inferpool.integrations.onnxruntime import _operators, _requests, _runs
 from inferpool.integrations.onnxruntime._native import Method, extension
 from inferpool.integrations.onnxruntime._records import SessionRecord, sessions
 from inferpool.integrations.onnxruntime._run_options import without_cpu_shrinkage
@@ -56,7 +56,7 @@ def run(
         options = without_cpu_shrinkage(options)
         arguments = (*arguments[:options_at], options, *arguments[options_at + 1 :])
     is_marked = _runs.are_marked()
-    is_request = takes_turns() and record.is_pooled and is_hooked("onnxruntime")
+    is_request = admission_is_on() and record.is_pooled and is_hooked("onnxruntime")
     if not (is_marked or is_request) or signature.inputs is None or options_at >= len(arguments):
         return original(session, *arguments, **named)
     inputs = signature.inputs(*arguments)
@@ -69,7 +69,7 @@ def run(
         return call()
     outputs = None if signature.outputs_at is None else arguments[signature.outputs_at]
     may_rerun = signature.may_rerun and not record.may_have_custom_operators
-    return _run_turns.run_in_turn(call, session, inputs, outputs, options, may_rerun)
+    return _requests.run_as_request(call, session, inputs, outputs, options, may_rerun)
 
 
 def bind_input(original: Method, binding: object, name: str, *source: Any) -> None:

@@ -7,18 +7,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any
 
 import torch
 
 from inferpool._mark_core import is_recording
-from inferpool._model_serials import serial_of
 from inferpool._pool import on_configure
-from inferpool._request_core import takes_turns
-from inferpool._turn import Turn
-from inferpool.integrations.torch import _call_marks
+from inferpool._request_core import admission_is_on
+from inferpool.integrations.torch import _call_marks, _generate, _requests
 from inferpool.profiler._marking import are_layers_marked
 
 _frames = torch._C._dynamo.eval_frame
@@ -43,10 +40,12 @@ def uninstall() -> None:
     if _follow_limit in on_configure:
         on_configure.remove(_follow_limit)
     _put(False)
+    _generate.set_enabled(False)
 
 
 def _follow_limit() -> None:
-    _put(takes_turns() or is_recording())
+    _put(admission_is_on() or is_recording())
+    _generate.set_enabled(admission_is_on())
 
 
 _is_wanted = False
@@ -74,22 +73,27 @@ def _wrapper() -> tuple[Callable[..., Any], Callable[..., Any]]:
         if _thread.is_inside:
             with _call_marks.of_layer(self):
                 return original(self, *args, **kwargs)
-        name = type(self).__name__.encode()
-        turn = Turn(name, _kind_of(self), 0, False, (args, kwargs), _refusal)
+        run: Callable[[], Any] = partial(original, self, *args, **kwargs)
         try:
             _thread.is_inside, _thread.is_quiet = True, not are_layers_marked()
-            with (
-                turn if takes_turns() else nullcontext(),
-                _call_marks.of_call(self, args, kwargs) if is_recording() else nullcontext(),
-            ):
-                return original(self, *args, **kwargs)
+            if is_recording():
+                run = partial(_call_marked, run, self, args, kwargs)
+            if not admission_is_on():
+                return run()
+            return _requests.run_as_request(run, self, type(self).__name__, (args, kwargs))
         finally:
             _thread.is_inside = _thread.is_quiet = False
-            del args, kwargs  # a traceback keeps this frame
-            turn.drop()
+            del args, kwargs, run  # a traceback keeps this frame
 
     _hide_from_compiler(call)
     return original, call
+
+
+def _call_marked(
+    run: Callable[[], Any], model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    with _call_marks.of_call(model, args, kwargs):
+        return run()
 
 
 _is_in_compiled_code = getattr(_frames, "get_eval_frame_callback", bool)
@@ -103,18 +107,3 @@ def _hide_from_compiler(function: Callable[..., Any]) -> None:
         _frames.set_code_exec_strategy(function.__code__, strategy)
     else:
         _frames.skip_code(function.__code__)
-
-
-def _kind_of(module: Any) -> int:
-    """A bare layer may be made anew for each call, and would never get to be known."""
-    state = vars(module)
-    is_bare = type(module).__module__.startswith("torch.nn.") and not (
-        state.get("_parameters") or state.get("_modules") or state.get("_buffers")
-    )
-    identity = (id(type(module)), module.extra_repr()) if is_bare else serial_of(module)
-    return hash((identity, torch.is_grad_enabled(), state.get("training")))
-
-
-def _refusal(message: str) -> RuntimeError:
-    """Libraries that retry with a smaller batch look for torch's own type and first words."""
-    return RuntimeError(f"DefaultCPUAllocator: can't allocate memory: {message}")

@@ -1,4 +1,4 @@
-/* Requests, step by step, for the package's hooks. Not installed, not stable. */
+/* Requests, for the package's hooks. Not installed, not stable. */
 #ifndef INFERPOOL_REQUESTS_H
 #define INFERPOOL_REQUESTS_H
 
@@ -17,68 +17,67 @@ typedef struct inferpool_private_shape {
     uint32_t axes[INFERPOOL_PRIVATE_AXES];
 } inferpool_private_shape;
 
-/* Other values are a digest of whatever else may decide what a request needs. */
-#define INFERPOOL_PRIVATE_CONTENTS_UNREAD 0
-#define INFERPOOL_PRIVATE_CONTENTS_UNKNOWABLE 1
-#define INFERPOOL_PRIVATE_CONTENTS_IRRELEVANT 2
-
-typedef struct inferpool_private_order {
+typedef struct inferpool_private_request_spec {
     char name[64];
     uint64_t kind; /* requests of one kind share what is learned */
     inferpool_private_shape shape;
-    uint64_t contents;
-    bool automatic; /* a hook made it, in a program that knows nothing of requests */
-    bool rerun;     /* it is run again after a refusal as busy */
-    bool blocks;    /* its thread does nothing else while it waits */
-} inferpool_private_order;
+    size_t input_bytes;
+    bool automatic;    /* a hook made it, in a program that knows nothing of requests */
+    bool rerun;        /* it is run again after a refusal as busy */
+    bool on_thread;    /* false for a coroutine, which shares its thread with others */
+    bool has_fallback; /* its caller has another way if it is too large, so that is not counted */
+    /* May be NULL. Polled on the thread that waits, and ends the wait by returning true. */
+    bool (*is_cancelled)(void *context, bool in_allocation);
+    void *context;
+} inferpool_private_request_spec;
 
-typedef enum inferpool_private_stage {
-    INFERPOOL_PRIVATE_WAITING,
-    INFERPOOL_PRIVATE_RUNNING,
-    INFERPOOL_PRIVATE_OVER,
-    INFERPOOL_PRIVATE_BUSY,
-    INFERPOOL_PRIVATE_TOO_LARGE
-} inferpool_private_stage;
+/* Whether the default pool exists and makes requests wait. */
+bool inferpool_private_admission_is_on(void);
+/* Whether a request waits, here or in the group. */
+bool inferpool_private_any_request_waits(void);
+/* The request that this thread is working for, or NULL. */
+inferpool_request *inferpool_private_request_of_thread(void);
 
-typedef enum inferpool_private_ending {
-    INFERPOOL_PRIVATE_SERVED,
-    INFERPOOL_PRIVATE_REFUSED,
-    INFERPOOL_PRIVATE_DROPPED /* it failed in another way, or was cancelled */
-} inferpool_private_ending;
+typedef struct inferpool_private_estimate {
+    size_t bytes;  /* 0 if nothing is known */
+    size_t room;   /* what the limit leaves to requests, or SIZE_MAX */
+    bool is_guess; /* scaled up from much smaller requests */
+} inferpool_private_estimate;
 
-/* Whether the default pool exists and has requests take turns. */
-bool inferpool_private_takes_turns(void);
-/* Whether this thread has a request under way. */
-bool inferpool_private_thread_has_request(void);
+/* The default pool must exist. */
+inferpool_private_estimate
+inferpool_private_request_estimate(const inferpool_private_request_spec *spec);
 
-/* Joins the queue, and never waits. NULL if there is no memory. */
-inferpool_request *inferpool_private_request_open(const inferpool_private_order *order);
-/* Gives up whatever place it has, and frees it. */
+/* Joins the queue, and never waits. If `outer` is still running, the new request is a part of it
+ * instead, and keeps it running. Returns NULL if there is no memory. */
+inferpool_request *inferpool_private_request_open(const inferpool_private_request_spec *spec,
+                                                  inferpool_request *outer);
+/* Waits, calls `work`, and reruns it where that may help. `work` returns INFERPOOL_ERROR_LIMIT for
+ * a refusal. It is also called after a cancelled wait, and is then to report the cancellation. */
+inferpool_status inferpool_private_request_run(inferpool_request *request,
+                                               inferpool_status (*work)(void *context),
+                                               void *context);
+/* Whether the request has failed as busy or too large. If so, inferpool_last_error says why. */
+inferpool_status inferpool_private_request_verdict(const inferpool_request *request);
+/* Gives up whatever it still has, and frees it. */
 void inferpool_private_request_close(inferpool_request *request);
-inferpool_private_stage inferpool_private_request_stage(const inferpool_request *request);
-/* Reports the end of the wait, which the request's own thread must see before it starts work. */
-inferpool_private_stage inferpool_private_request_take_up(inferpool_request *request);
-/* Returns BUSY or TOO_LARGE if the pool refused it, and WAITING if it is to be run again. */
-inferpool_private_stage inferpool_private_request_leave(inferpool_request *request,
-                                                        inferpool_private_ending ending);
-/* For a stage of BUSY or TOO_LARGE: puts the reason into inferpool_last_error. */
-void inferpool_private_request_explain(const inferpool_request *request);
-void inferpool_private_request_set_contents(inferpool_request *request, uint64_t contents);
-/* Says that a request under way seems to be waiting for this one. */
-void inferpool_private_request_set_awaited(inferpool_request *request, bool awaited);
 
-/* Work inside a running request, which keeps its place until all such parts have ended. */
-bool inferpool_private_request_begin_part(inferpool_request *request);
-void inferpool_private_request_end_part(inferpool_request *request);
+/* The steps of inferpool_private_request_run, for work that is not one call. */
 
-/* Moves the queue on, and returns the count of changes from before that. Someone must call it
- * after each inferpool_private_await_turns for as long as a request waits. */
-uint32_t inferpool_private_review_turns(void);
-/* Sleeps until the count differs, or for some milliseconds. */
-void inferpool_private_await_turns(uint32_t seen);
-/* Does those two in turn, until the request has stopped waiting or some milliseconds have passed.
- */
-void inferpool_private_request_wait(const inferpool_request *request);
+bool inferpool_private_request_is_part(const inferpool_request *request);
+bool inferpool_private_request_is_waiting(const inferpool_request *request);
+/* Waits if need be. Returns INFERPOOL_OK or INFERPOOL_ERROR_BUSY. */
+inferpool_status inferpool_private_request_start(inferpool_request *request);
+/* Returns whether it has joined the queue again, for a rerun. */
+bool inferpool_private_request_finish(inferpool_request *request, inferpool_status outcome);
+/* Its thread has gone on to other work, while it is suspended. It keeps its room. */
+void inferpool_private_request_detach(inferpool_request *request);
+/* For a thread that waits in place of coroutines: moves the queue on, after a sleep of up to some
+ * milliseconds unless the queue has changed since `seen` was returned. */
+uint32_t inferpool_private_poll_requests(uint32_t seen);
+
+/* Called around each sleep, so that Python's other threads can run meanwhile. */
+void inferpool_private_set_sleep_hooks(void *(*before)(void), void (*after)(void *state));
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

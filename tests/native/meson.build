@@ -17,7 +17,7 @@ names = ['threads', 'fork', 'ledger', 'sizing', 'trace', 'reuse', 'requests']
 names += ['stats_page']
 if not sanitizers.contains('thread')
   names += ['placement', 'blocks', 'frames', 'random', 'overdraft', 'lock_order']
-  names += ['other_threads']
+  names += ['other_threads', 'policy']
 endif
 # An emulator does not pass resource limits on to the kernel, and a sanitizer has pages of its own.
 if sanitizers == 'none' and not meson.is_cross_build()

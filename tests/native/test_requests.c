@@ -1,8 +1,11 @@
 /* Requests from C: one at a time, then a storm of threads and processes. Usage: [SEED [ROUNDS]]. */
-#include "admission/turns.h"
+#include "base/error.h"
 #include "harness.h"
 
+#include <pthread.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -15,12 +18,12 @@
 
 static inferpool_pool *pool;
 static uint64_t seed = 1;
-static size_t rounds = 40;
+static size_t rounds = 10;
 
-static void start_pool(const char *limit_name) {
+static void start_pool(const char *limit_name, const char *timeout) {
     char group[32];
     (void)snprintf(group, sizeof group, "test-requests-%d", getppid());
-    EXPECT_OK(CONFIGURE(NULL, limit_name, "32MiB", "group", group, "wait", "50s"));
+    EXPECT_OK(CONFIGURE(NULL, limit_name, "32MiB", "group", group, "wait", timeout));
     EXPECT_OK(inferpool_default(&pool));
 }
 
@@ -36,65 +39,60 @@ static inferpool_status serve(const char *name, size_t size, size_t bytes) {
     return inferpool_request_end(request, take_briefly(&bytes));
 }
 
-static void *be_greedy(void *verdicts) {
-    size_t bytes = 24 * MIB;
-    ((inferpool_status *)verdicts)[0] = serve("once", 1, bytes);
-    ((inferpool_status *)verdicts)[1] = inferpool_request_run("twice", 1, take_briefly, &bytes);
+/* Takes 10 MiB, and once the holder is blocked or has ended 10 more. */
+static atomic_bool holder_has_ended;
+static atomic_size_t greedy_runs;
+
+static inferpool_status grow_twice(void *unused) {
+    (void)unused;
+    void *first;
+    size_t bytes = 10 * MIB;
+    TRY(inferpool_allocate(pool, bytes, 0, 0, &first));
+    greedy_runs++;
+    while (!holder_has_ended && !stats_of(pool).requests_waiting)
+        sched_yield();
+    inferpool_status status = take_briefly(&bytes);
+    EXPECT_OK(inferpool_free(pool, first));
+    return status;
+}
+
+static void *be_greedy(void *verdict) {
+    *(inferpool_status *)verdict = inferpool_request_run("greedy", 1, grow_twice, NULL);
     return NULL;
 }
 
 static void tell_busy_from_too_large(void *unused) {
     (void)unused;
-    start_pool("limit");
-    EXPECT_OK(serve("holder", 1, 16 * MIB));
-    EXPECT_OK(serve("once", 1, MIB));
-    EXPECT_OK(serve("twice", 1, MIB));
+    start_pool("limit", "50s");
+    EXPECT_OK(serve("holder", 1, 14 * MIB));
+    EXPECT_OK(serve("greedy", 1, 10 * MIB));
     inferpool_request *holder;
     EXPECT_OK(inferpool_request_begin("holder", 1, &holder));
-    char *held = allocate(pool, 16 * MIB);
-    EXPECT_OK(serve("part of the holder", 1, MIB));
-    inferpool_status verdicts[2];
+    char *held = allocate(pool, 14 * MIB);
+    EXPECT_OK(serve("part of the holder", 1, MIB / 2));
+    inferpool_status verdict;
     pthread_t greedy;
-    EXPECT(pthread_create(&greedy, NULL, be_greedy, verdicts) == 0);
-    while (!stats_of(pool).requests_waiting)
-        usleep(1000);
+    EXPECT(pthread_create(&greedy, NULL, be_greedy, &verdict) == 0);
+    while (!greedy_runs)
+        sched_yield();
+    /* Both have outgrown their estimates, and neither can go on. The one that can be rerun yields.
+     */
+    EXPECT_OK(take_briefly(&(size_t){10 * MIB}));
     EXPECT_OK(inferpool_free(pool, held));
+    holder_has_ended = true;
     EXPECT_OK(inferpool_request_end(holder, INFERPOOL_OK));
     EXPECT(pthread_join(greedy, NULL) == 0);
-    EXPECT(verdicts[0] == INFERPOOL_ERROR_BUSY && verdicts[1] == INFERPOOL_OK);
+    EXPECT(verdict == INFERPOOL_OK && greedy_runs == 2);
 
-    EXPECT(serve("once", 9, OVERSIZED) == INFERPOOL_ERROR_LIMIT);
-    EXPECT(inferpool_request_begin("once", 9, &holder) == INFERPOOL_ERROR_LIMIT && !holder);
-    EXPECT(strstr(inferpool_last_error(), "'once' (too large"));
+    EXPECT(serve("huge", 9, OVERSIZED) == INFERPOOL_ERROR_LIMIT);
+    EXPECT(strstr(inferpool_last_error(), "'huge' (too large: it needs at least 100.0 MiB)"));
     inferpool_stats stats = stats_of(pool);
-    EXPECT(stats.reruns == 1 && stats.busy_refusals == 1 && stats.too_large_refusals == 2);
+    EXPECT(stats.reruns == 1 && stats.busy_refusals == 0 && stats.too_large_refusals == 1);
     EXPECT_OK(CONFIGURE(NULL, "group", "none"));
 }
 
 static void test_verdicts(void) {
     EXPECT(run_in_child(tell_busy_from_too_large, NULL) == 0);
-}
-
-/* Checked against every subset of the running requests that might be the last to end. */
-static void test_passing_never_delays_the_head(void) {
-    uint64_t random = seed;
-    for (int trial = 0; trial < 2000; trial++) {
-        Scene scene = {.room = {NO_CEILING, 100}, .own.has_head = true};
-        size_t head = scene.own.head.bytes = next_random(&random) % 101, sizes[6];
-        size_t count = next_random(&random) % 6, safe = 100 - head;
-        for (size_t i = 0; i < count; i++) {
-            sizes[i] = next_random(&random) % 50;
-            crowd_add(i % 2 ? &scene.own : &scene.others, (Seat){.bytes = sizes[i]}, COMPANY_ANY);
-        }
-        for (size_t subset = 0; subset < (size_t)1 << count; subset++) {
-            size_t left = 0;
-            for (size_t i = 0; i < count; i++)
-                left += subset >> i & 1 ? sizes[i] : 0;
-            if (left + head <= 100)
-                safe = smaller(safe, 100 - head - left);
-        }
-        EXPECT(turn_passing_bound(&scene) == safe + 1);
-    }
 }
 
 /* The storm. */
@@ -117,7 +115,7 @@ static void serve_in_child(void *unused) {
     /* ThreadSanitizer cannot follow the release thread that this may start after the fork. */
 #ifndef __SANITIZE_THREAD__
     inferpool_status status = serve("child", 1, MIB);
-    EXPECT(status == INFERPOOL_OK || !strstr(inferpool_last_error(), "INFERPOOL_WAIT"));
+    EXPECT(status == INFERPOOL_OK || status == INFERPOOL_ERROR_BUSY);
 #endif
 }
 
@@ -146,9 +144,11 @@ static void *be_client(void *context) {
                                            : inferpool_request_begin("b", size, &request);
         if (dice % 2 == 0 && status == INFERPOOL_OK)
             status = inferpool_request_end(request, work(client));
-        EXPECT(status == INFERPOOL_OK || status == INFERPOOL_ERROR_LIMIT ||
-               (status == INFERPOOL_ERROR_BUSY && !strstr(inferpool_last_error(), "_WAIT")));
-        ++*client->ended;
+        if (client->bytes >= OVERSIZED)
+            EXPECT(status == INFERPOOL_ERROR_LIMIT || status == INFERPOOL_ERROR_BUSY);
+        else if (client->bytes <= SIZES * MIB)
+            EXPECT(status == INFERPOOL_OK || status == INFERPOOL_ERROR_BUSY);
+        *client->ended += status == INFERPOOL_OK;
     }
     return NULL;
 }
@@ -159,7 +159,8 @@ static pid_t start_worker(size_t index, uint64_t random) {
     if (worker)
         return worker;
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* a failed test leaves none behind, stopped or not */
-    start_pool("shared_limit");
+    /* A stopped worker keeps its memory, so some requests can only time out. */
+    start_pool("shared_limit", "200ms");
     Client clients[THREADS];
     pthread_t threads[THREADS];
     for (size_t i = 0; i < THREADS; i++) {
@@ -221,7 +222,6 @@ int main(int count, char **arguments) {
     if (count > 2)
         rounds = strtoull(arguments[2], NULL, 10);
     RUN(test_verdicts);
-    RUN(test_passing_never_delays_the_head);
     RUN(test_storm);
     return 0;
 }

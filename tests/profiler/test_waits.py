@@ -8,7 +8,7 @@ def test_a_request_is_a_mark_and_its_wait_is_reported(tmp_path):
     report = profiled(
         tmp_path,
         """
-        from support.turns import Held, serve
+        from support.admission import Held, serve
         serve("unlimited", 1)
         inferpool.configure(limit="64MiB")
         first, second = Held("first", 8), Held("second", 16)

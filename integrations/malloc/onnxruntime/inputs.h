@@ -12,8 +12,6 @@
 struct Input {
     std::vector<int64_t> lengths;
     bool is_tensor = false;
-    // A digest of its type, and of its values if they are few enough to be a length or a scale.
-    uint64_t contents = INFERPOOL_PRIVATE_CONTENTS_UNKNOWABLE;
 };
 
 using Inputs = std::map<std::string, Input>;
@@ -22,11 +20,9 @@ using Inputs = std::map<std::string, Input>;
 Input describe_input(const ort::Value *value);
 
 inferpool_private_shape shape_of(const Inputs &inputs);
-uint64_t contents_of(const Inputs &inputs);
 // Such as " ids=4x64 scale=scalar".
 std::string label_of(const Inputs &inputs);
 
-// Never one of the contents' special values.
 uint64_t digest(uint64_t so_far, std::string_view bytes);
 
 #endif

@@ -3,8 +3,10 @@
 #include <cstring>
 #include <memory>
 #include <unordered_map>
+#include <utility>
 
 #include "host.h"
+#include "inferpool_private.h"
 #include "inferpool_trace.h"
 #include "inputs.h"
 
@@ -12,7 +14,7 @@ namespace {
 
 // A binding does not tell what is bound to it.
 using Bindings = std::unordered_map<const ort::Binding *, Inputs>;
-using Place = std::unique_ptr<inferpool_request, decltype(&inferpool_private_request_close)>;
+using Request = std::unique_ptr<inferpool_request, decltype(&inferpool_private_request_close)>;
 
 constexpr char run_name[] = "onnxruntime run";
 
@@ -24,45 +26,34 @@ struct Run {
 };
 
 bool runs_are_watched() {
-    return inferpool_private_takes_turns() || inferpool_private_trace_is_on();
+    return inferpool_private_admission_is_on() || inferpool_private_trace_is_on();
 }
 
-inferpool_private_order order_for(const Run &run) {
-    inferpool_private_order order{};
-    std::memcpy(order.name, run_name, sizeof run_name);
-    order.kind = run.kind;
-    order.shape = shape_of(run.inputs);
-    order.contents = contents_of(run.inputs);
-    order.automatic = order.blocks = true;
-    order.rerun = run.may_rerun;
-    return order;
-}
-
-// Still WAITING if the run was called off.
-inferpool_private_stage await_turn(inferpool_request *request, const ort::RunOptions *options) {
-    auto waits = [&] {
-        return inferpool_private_request_stage(request) == INFERPOOL_PRIVATE_WAITING;
+inferpool_private_request_spec spec_of(const Run &run) {
+    inferpool_private_request_spec spec{};
+    std::memcpy(spec.name, run_name, sizeof run_name);
+    spec.kind = run.kind;
+    spec.shape = shape_of(run.inputs);
+    spec.automatic = spec.on_thread = true;
+    spec.rerun = run.may_rerun;
+    spec.context = const_cast<ort::RunOptions *>(run.options);
+    spec.is_cancelled = [](void *options, bool) {
+        return is_terminated(static_cast<const ort::RunOptions *>(options));
     };
-    while (waits() && !is_terminated(options)) {
-        const uint32_t seen = inferpool_private_review_turns();
-        if (waits()) {
-            inferpool_private_await_turns(seen);
-        }
-    }
-    return inferpool_private_request_take_up(request);
+    return spec;
 }
 
-inferpool_private_ending ending_of(const ort::Status *failure) {
+inferpool_status outcome_of(const ort::Status *failure) {
     if (!failure) {
-        return INFERPOOL_PRIVATE_SERVED;
+        return INFERPOOL_OK;
     }
-    const bool is_refusal = std::strstr(ort::message_of(failure), "inferpool: refused ");
-    return is_refusal ? INFERPOOL_PRIVATE_REFUSED : INFERPOOL_PRIVATE_DROPPED;
+    const char *refusal = std::strstr(ort::message_of(failure), "inferpool: refused ");
+    return refusal && inferpool_private_has_refused(refusal) ? INFERPOOL_ERROR_LIMIT
+                                                             : INFERPOOL_ERROR_ARGUMENT;
 }
 
-// Adds whether it was busy or too large to the run's error, if it has one.
-ort::Status *explained(const inferpool_request *request, ort::Status *failure) {
-    inferpool_private_request_explain(request);
+// Adds the pool's latest message to the run's error, if it has one.
+ort::Status *with_verdict(ort::Status *failure) {
     if (!failure) {
         return ort::create_status(ort::failure, inferpool_last_error());
     }
@@ -85,29 +76,26 @@ template <typename Call> ort::Status *call_marked(const Run &run, Call call) {
     return failure;
 }
 
-template <typename Call> ort::Status *call_in_turn(const Run &run, Call call) {
-    Place place(nullptr, inferpool_private_request_close);
-    if (inferpool_private_takes_turns() && !inferpool_private_thread_has_request()) {
-        const inferpool_private_order order = order_for(run);
-        place.reset(inferpool_private_request_open(&order));
+template <typename Call> ort::Status *call_as_request(const Run &run, Call call) {
+    const inferpool_private_request_spec spec = spec_of(run);
+    const Request request(
+        inferpool_private_admission_is_on()
+            ? inferpool_private_request_open(&spec, inferpool_private_request_of_thread())
+            : nullptr,
+        inferpool_private_request_close);
+    if (!request) {
+        return call_marked(run, call);
     }
-    while (place) {
-        inferpool_private_stage stage = await_turn(place.get(), run.options);
-        if (stage == INFERPOOL_PRIVATE_WAITING) {
-            place.reset();
-            break; // the runtime reports that it was called off
-        }
-        if (stage > INFERPOOL_PRIVATE_OVER) {
-            return explained(place.get(), nullptr);
-        }
-        ort::Status *failure = call_marked(run, call);
-        stage = inferpool_private_request_leave(place.get(), ending_of(failure));
-        if (stage != INFERPOOL_PRIVATE_WAITING) {
-            return stage > INFERPOOL_PRIVATE_OVER ? explained(place.get(), failure) : failure;
-        }
-        ort::release_status(failure);
-    }
-    return call_marked(run, call);
+    ort::Status *failure = nullptr;
+    auto attempt = [&] {
+        ort::release_status(std::exchange(failure, call_marked(run, call)));
+        return outcome_of(failure);
+    };
+    inferpool_private_request_run(
+        request.get(), [](void *work) { return (*static_cast<decltype(attempt) *>(work))(); },
+        &attempt);
+    const bool has_verdict = inferpool_private_request_verdict(request.get()) != INFERPOOL_OK;
+    return has_verdict ? with_verdict(failure) : failure;
 }
 
 ort::Status *run_plain(ort::Session *session, const ort::RunOptions *options,
@@ -133,7 +121,7 @@ ort::Status *run_plain(ort::Session *session, const ort::RunOptions *options,
     for (size_t i = 0; i < output_count; i++) {
         run.kind = digest(run.kind, output_names[i] ? output_names[i] : "");
     }
-    return call_in_turn(run, call);
+    return call_as_request(run, call);
 }
 
 Inputs inputs_of(const ort::Binding *binding) {
@@ -149,15 +137,13 @@ ort::Status *run_bound(ort::Session *session, const ort::RunOptions *options,
     if (!facts.is_pooled || !runs_are_watched()) {
         return call();
     }
-    return call_in_turn({options, digest(facts.serial, {}), false, inputs_of(binding)}, call);
+    return call_as_request({options, digest(facts.serial, {}), false, inputs_of(binding)}, call);
 }
 
 ort::Status *bind_input(ort::Binding *binding, ort::Text name, const ort::Value *value) {
     ort::Status *failure = ort::bind_input(binding, name, value);
     if (!failure && runs_are_watched()) {
         Input input = describe_input(value);
-        // The caller may change a bound input's values before each run.
-        input.contents = INFERPOOL_PRIVATE_CONTENTS_UNKNOWABLE;
         const auto lock = lock_records();
         lasting<Bindings>()[binding][name] = std::move(input);
     }

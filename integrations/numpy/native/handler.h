@@ -3,7 +3,7 @@
 #define INFERPOOL_NUMPY_HANDLER_H
 
 #include "callers.h"
-#include "kit/requests.h"
+#include "kit/allocation.h"
 #include "numpy_abi.h"
 
 /* Smaller arrays stay with NumPy and libc, which recycle them well without page faults. */

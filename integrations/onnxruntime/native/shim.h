@@ -2,7 +2,7 @@
 #ifndef INFERPOOL_ORT_SHIM_H
 #define INFERPOOL_ORT_SHIM_H
 
-#include "kit/requests.h"
+#include "kit/allocation.h"
 #include "ort.h"
 
 #define SHIM_EXPORT extern "C" __attribute__((visibility("default")))

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "kernel_guard.h"
-#include "kit/requests.h"
+#include "kit/allocation.h"
 #include "xla.h"
 
 namespace {

@@ -5,9 +5,9 @@
  * deepcopy, a resize_ of an older tensor), and needs the layout of classes that change between
  * versions. The three functions used here carry their parameter types in their symbols. */
 #include "inferpool_private.h"
+#include "kit/allocation.h"
 #include "kit/catching.h"
 #include "kit/patching.h"
-#include "kit/requests.h"
 #include "mappings.h"
 #include "resizing.h"
 

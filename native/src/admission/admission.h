@@ -1,35 +1,55 @@
-/* The queue in which the default pool's requests wait until what they need is there.
+/* Admission: under a limit, the default pool's requests wait until the memory that they need is
+ * free. This is what the pool calls. The folder's other files, lowest first:
  *
- * Whichever thread comes by lets in all whose turn it is, so a waiting request needs no thread. */
+ *   policy    decides, from a snapshot of the claims and the time
+ *   needs     remembers what requests have used, and estimates from that
+ *   baseline  tells weights from requests' inputs and results
+ *   group     shows the claims to the other processes
+ *   queue     holds the requests, and applies the decisions
+ *   meter     counts what each request allocates, and blocks one that outgrows its reservation
+ *   request   takes a request from its arrival to its end
+ *   verdict   says why one has failed */
 #ifndef ADMISSION_ADMISSION_H
 #define ADMISSION_ADMISSION_H
 
-#include "admission/gauge.h"
+#include "budget/budget.h"
 
-void admission_init(Meter meter);
-void admission_set_wait(uint64_t wait_ns);
+void admission_init(Budget *of_default_pool);
+void admission_set_timeout(uint64_t timeout_ns);
 bool admission_is_on(void);
-
-/* `request` is zeroed but for its order. */
-void admission_enter(inferpool_request *request);
-/* Its thread is about to start the work. */
-void admission_take_up(inferpool_request *request);
-Stage admission_leave(inferpool_request *request, RequestEnding ending);
-/* Takes it off the lists, whatever its stage and its parts. */
-void admission_forget(inferpool_request *request);
-void admission_set_contents(inferpool_request *request, uint64_t contents);
-void admission_set_awaited(inferpool_request *request, bool awaited);
-bool admission_begin_part(inferpool_request *request);
-void admission_end_part(inferpool_request *request);
-bool admission_thread_is_inside(void);
-
-/* Returns the ledger's count of changes from before it looked. */
-uint32_t admission_review(void);
-
 /* Takes no lock. */
 void admission_add_stats(const Budget *budget, inferpool_stats *stats);
-
 void admission_before_fork(void);
 void admission_after_fork(bool in_child);
+
+/* The budget whose allocations must be reported, or NULL while no request is about. */
+extern _Atomic(const Budget *) metered_budget;
+
+static inline bool meter_is_on(const Budget *budget) {
+    return atomic_load_explicit(&metered_budget, memory_order_relaxed) == budget;
+}
+
+/* Counts a change of live bytes for the calling thread's request. It takes no lock. */
+void meter_add(ptrdiff_t bytes);
+
+/* Call the rest with no lock held. */
+
+/* Like meter_add, and passes a large change on to those who wait. */
+void meter_report(ptrdiff_t bytes);
+/* Whether the thread's request can take so much more without asking. */
+bool meter_covers(size_t bytes);
+/* Waits until the thread's request may take so much more. False if it is to be refused as busy. */
+bool meter_reserve(size_t bytes);
+
+/* One allocation's attempts at the limit. Start from {0}. */
+typedef struct Attempts {
+    size_t count;
+    bool was_alone; /* nothing that could be waited for was live before the latest */
+    bool is_busy;   /* the verdict, after the last */
+} Attempts;
+
+/* For a block that the limit has refused. Waits for other requests to free memory, if that may
+ * help and `may_wait` is set. Returns whether to try again. */
+bool meter_await_room(const Budget *budget, size_t bytes, bool may_wait, Attempts *attempts);
 
 #endif

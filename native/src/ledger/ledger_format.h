@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #define LEDGER_MAGIC UINT64_C(0x726764656c706669) /* "ifpledgr" */
-#define LEDGER_VERSION 1
+#define LEDGER_VERSION 2
 #define LEDGER_SLOTS 256
 #define LEDGER_AREA_WORDS 512
 

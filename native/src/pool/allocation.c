@@ -1,5 +1,6 @@
 /* The path of an allocation, in the order of its steps:
  *
+ *   admit   wait, if this block takes the thread's request past its reservation;
  *   reuse   take memory that is resident and charged already, if some fits;
  *   charge  otherwise open a credit, which says how much new memory the limit allows;
  *   place   have a heap choose the addresses, and
@@ -22,6 +23,7 @@
 #define MAX_ALIGNMENT ((size_t)1 << 30)
 #define KNOWN_OPTIONS (INFERPOOL_ZEROED | INFERPOOL_OVERDRAW | INFERPOOL_PRIVATE_HUGE)
 
+static inferpool_status admit(inferpool_pool *pool, const Allocation *allocation);
 static bool reuse(inferpool_pool *pool, Allocation *allocation);
 static void check_untouched_memory(inferpool_pool *pool, Allocation *allocation);
 static inferpool_status place_and_back(inferpool_pool *pool, Allocation *allocation);
@@ -38,6 +40,7 @@ inferpool_status pool_allocate(inferpool_pool *pool, size_t size, size_t alignme
         return fail(INFERPOOL_ERROR_ARGUMENT, "tag %u is not from inferpool_tag_named", tag);
     Allocation allocation = {.spec = {.size = size, .alignment = alignment, .tag = tag}};
     TRY(allocation_begin(pool, &allocation, options));
+    allocation.may_wait = allocation.policy == POLICY_REFUSE;
     inferpool_status status = allocation_make_block(pool, &allocation);
     if (status != INFERPOOL_OK)
         return allocation_report_failure(pool, &allocation, status);
@@ -53,10 +56,18 @@ inferpool_status allocation_make_block(inferpool_pool *pool, Allocation *allocat
     spec->guarded = atomic_load_explicit(&pool->debug, memory_order_acquire);
     allocation->shard = is_small(spec) ? &pool->small.shards[own_shard()] : NULL;
     allocation->resized = 0;
+    TRY(admit(pool, allocation));
     if (allocation->shard || !reuse(pool, allocation))
         TRY(allocation_charge_and_place(pool, allocation));
     record(pool, allocation);
     return INFERPOOL_OK;
+}
+
+static inferpool_status admit(inferpool_pool *pool, const Allocation *allocation) {
+    if (allocation->shard || !allocation->may_wait || !meter_is_on(&pool->budget) ||
+        meter_reserve(allocation->spec.size))
+        return INFERPOOL_OK;
+    return shortage_refuse(pool, &allocation->spec, true);
 }
 
 /* Whether a large block may go on a free list when it is freed. Call under one of the large heap's
@@ -83,8 +94,7 @@ static bool reuse(inferpool_pool *pool, Allocation *allocation) {
     return served;
 }
 
-inferpool_status allocation_charge_and_place(inferpool_pool *pool, Allocation *allocation) {
-    KEEP_ERRNO();
+static inferpool_status charge_and_place(inferpool_pool *pool, Allocation *allocation) {
     allocation->credit = budget_open(&pool->budget);
     allocation->failed_offers = 0;
     inferpool_status status = INFERPOOL_ERROR_LIMIT;
@@ -106,6 +116,18 @@ inferpool_status allocation_charge_and_place(inferpool_pool *pool, Allocation *a
         offset_growth(pool, allocation);
     else if (!allocation->shard)
         release_thread_watch(pool);
+    return status;
+}
+
+/* Waiting for other requests comes after all other ways to make room, and holds no lock. */
+inferpool_status allocation_charge_and_place(inferpool_pool *pool, Allocation *allocation) {
+    KEEP_ERRNO();
+    Attempts attempts = {0};
+    inferpool_status status;
+    while ((status = charge_and_place(pool, allocation)) == INFERPOOL_ERROR_LIMIT)
+        if (!meter_await_room(&pool->budget, allocation->spec.size, allocation->may_wait,
+                              &attempts))
+            return shortage_refuse(pool, &allocation->spec, attempts.is_busy);
     return status;
 }
 
@@ -177,6 +199,8 @@ static void record(const inferpool_pool *pool, Allocation *allocation) {
         debug_write_guard(made->start, spec->size);
         made->capacity = spec->size;
     }
+    if (!allocation->shard)
+        pool_meter(pool, (ptrdiff_t)spec->size);
     if (pool_is_traced(pool))
         trace_event(TRACE_ALLOCATE, (void *)made->start, spec->size, spec->tag);
 }
@@ -213,10 +237,10 @@ inferpool_status allocation_begin(inferpool_pool *pool, Allocation *allocation, 
     bool refused = allocation->policy == POLICY_REFUSE &&
                    (impossible ? pool->budget.limited : is_refused_for_test(pool));
     if (refused) {
-        budget_lock(&pool->budget);
-        shortage_explain_refusal(pool, &allocation->spec);
-        budget_unlock(&pool->budget);
-        return allocation_report_failure(pool, allocation, INFERPOOL_ERROR_LIMIT);
+        Attempts attempts = {.was_alone = true};
+        meter_await_room(&pool->budget, allocation->spec.size, false, &attempts);
+        return allocation_report_failure(
+            pool, allocation, shortage_refuse(pool, &allocation->spec, attempts.is_busy));
     }
     return impossible ? allocation_report_failure(pool, allocation, INFERPOOL_ERROR_NO_MEMORY)
                       : INFERPOOL_OK;

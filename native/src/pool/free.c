@@ -62,8 +62,14 @@ static bool free_block(inferpool_pool *pool, uintptr_t address) {
     if (slab)
         return free_small(pool, slab, address);
     Extent *block = large_block_near(&pool->large, address);
-    return block && (free_list_put_back(pool->large.free_lists, block, address) ||
-                     free_large(pool, address));
+    if (!block)
+        return false;
+    size_t size = block->asked_size;
+    bool was_live =
+        free_list_put_back(pool->large.free_lists, block, address) || free_large(pool, address);
+    if (was_live)
+        pool_meter(pool, -(ptrdiff_t)size);
+    return was_live;
 }
 
 STAGE inferpool_status pool_free(inferpool_pool *pool, void *block) {

@@ -169,9 +169,8 @@ static inferpool_status create_default(const char *const *pairs) {
         destroy(pool);
         return status;
     }
-    admission_set_wait(pool->settings.wait_ns);
-    admission_init((Meter){pool, &pool->budget, pool_live, pool_start_interim_peak,
-                           pool_interim_peak, pool_stop_interim_peak});
+    admission_set_timeout(pool->settings.wait_ns);
+    admission_init(&pool->budget);
     default_pool = pool;
     return INFERPOOL_OK;
 }
@@ -212,7 +211,7 @@ static inferpool_status reconfigure(inferpool_pool *pool, const char *const *pai
     if (status != INFERPOOL_OK)
         apply(pool, &before);
     else if (pool == default_pool)
-        admission_set_wait(next.wait_ns);
+        admission_set_timeout(next.wait_ns);
     stats_page_show_settings(pool);
     return status;
 }

@@ -2,6 +2,7 @@
 #ifndef POOL_POOL_H
 #define POOL_POOL_H
 
+#include "admission/admission.h"
 #include "large/large.h"
 #include "settings/settings.h"
 #include "small/small.h"
@@ -21,8 +22,7 @@ struct inferpool_pool {
     _Atomic double oversize;
 
     _Alignas(CACHE_LINE) atomic_size_t small_live; /* within LIVE_DRIFT a shard of the truth */
-    atomic_size_t peak_live; /* since the latest reset, or the start of an interim peak */
-    atomic_size_t peak_before_interim, interim_before_reset;
+    atomic_size_t peak_live;
     atomic_size_t refusals;
     atomic_size_t making_room;  /* that are making room: no other may take it from them */
     atomic_size_t small_growth; /* since cached frames were last given up for it */
@@ -49,7 +49,8 @@ typedef struct Allocation {
     Policy policy;
     uintptr_t resized; /* the block to resize without a copy, or 0 for a new block */
     bool shrinks;
-    Shard *shard; /* for a small block, else NULL */
+    bool may_wait; /* for other requests. A resize never does: its owner relies on the GIL */
+    Shard *shard;  /* for a small block, else NULL */
     Credit credit;
     unsigned failed_offers; /* see shortage.c */
     NewBlock made;
@@ -70,6 +71,12 @@ static inline void pool_unlock(inferpool_pool *pool) {
 
 static inline bool pool_is_traced(const inferpool_pool *pool) {
     return atomic_load_explicit(&traced_pool, memory_order_acquire) == pool;
+}
+
+/* Tells admission that the calling thread has taken or freed large blocks. With no lock held. */
+static inline void pool_meter(const inferpool_pool *pool, ptrdiff_t bytes) {
+    if (meter_is_on(&pool->budget))
+        meter_report(bytes);
 }
 
 /* Under pool_lock, after a change to what calls must look at. */

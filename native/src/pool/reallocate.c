@@ -36,6 +36,8 @@ static inferpool_status resize_without_copy(inferpool_pool *pool, const BlockInf
     allocation->shrinks = size <= old->capacity;
     inferpool_status status =
         slab ? resize_small(pool, slab, allocation) : allocation_charge_and_place(pool, allocation);
+    if (status == INFERPOOL_OK && !slab)
+        pool_meter(pool, (ptrdiff_t)(size - old->size));
     if (pool_is_traced(pool)) {
         bool done = status == INFERPOOL_OK;
         trace_event(TRACE_ALLOCATE, (void *)(done ? allocation->made.start : old->start),

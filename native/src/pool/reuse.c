@@ -47,6 +47,8 @@ STAGE inferpool_status pool_allocate_warm(inferpool_pool *pool, size_t size, siz
         return pool_allocate(pool, size, alignment, tag, options, block, capacity);
     if (size < LARGE_MIN)
         return allocate_small(pool, size, alignment, tag, options, block, capacity);
+    if (meter_is_on(&pool->budget) && !meter_covers(size))
+        return pool_allocate(pool, size, alignment, tag, options, block, capacity);
     size_t shard_index = own_shard();
     const Extent *idle = pool_peak_covers(pool, shard_drift(&pool->small.shards[shard_index]))
                              ? free_list_take(&pool->large.free_lists[shard_index], size, tag)
@@ -54,5 +56,6 @@ STAGE inferpool_status pool_allocate_warm(inferpool_pool *pool, size_t size, siz
     if (!idle)
         return pool_allocate(pool, size, alignment, tag, options, block, capacity);
     NewBlock made = {.start = idle->start, .capacity = idle->size};
+    pool_meter(pool, (ptrdiff_t)size);
     return deliver(pool, made, size, tag, block, capacity);
 }

@@ -1,6 +1,5 @@
 #include "pool/shortage.h"
 
-#include "admission/crowding.h"
 #include "pool/cache.h"
 #include "pool/stats.h"
 
@@ -65,7 +64,6 @@ bool shortage_make_room(inferpool_pool *pool, Allocation *allocation) {
     if (overdraw(pool, allocation))
         return true;
     pool_evict_unlocked(pool, SIZE_MAX, true);
-    shortage_explain_refusal(pool, &allocation->spec);
     return false;
 }
 
@@ -81,11 +79,12 @@ bool shortage_is_past_limit(inferpool_pool *pool, Allocation *allocation) {
     return false;
 }
 
-void shortage_explain_refusal(inferpool_pool *pool, const BlockSpec *spec) {
-    size_t live = pool_live(pool);
-    bool busy = crowding_note_refusal(&pool->budget, live, spec->size);
+inferpool_status shortage_refuse(inferpool_pool *pool, const BlockSpec *spec, bool is_busy) {
+    budget_lock(&pool->budget);
     fail(INFERPOOL_ERROR_LIMIT, "refused %s (%zu bytes) for %s with %s live%s: %s",
          format_size(spec->size).text, spec->size, inferpool_tag_name(spec->tag),
-         format_size(live).text, busy ? " (busy: it may fit later)" : "",
+         format_size(pool_live(pool)).text, is_busy ? " (busy: it may fit later)" : "",
          budget_describe(&pool->budget).text);
+    budget_unlock(&pool->budget);
+    return INFERPOOL_ERROR_LIMIT;
 }

@@ -9,9 +9,9 @@
  * refused, even a block that needs no new memory. */
 bool shortage_is_past_limit(inferpool_pool *pool, Allocation *allocation);
 /* Takes the cheapest step that can help. Returns true if the heap is to try again, and false if
- * the allocation is refused; the error message is then set. */
+ * the allocation is refused. */
 bool shortage_make_room(inferpool_pool *pool, Allocation *allocation);
-/* Sets that message. */
-void shortage_explain_refusal(inferpool_pool *pool, const BlockSpec *spec);
+/* With no lock held: sets the message, and returns INFERPOOL_ERROR_LIMIT. */
+inferpool_status shortage_refuse(inferpool_pool *pool, const BlockSpec *spec, bool is_busy);
 
 #endif

@@ -50,6 +50,8 @@ static size_t publish_drift(inferpool_pool *pool, Shard *shard) {
     bump(&shard->live_published, change);
     shard->publish_below = at_rest ? 0 : larger(excess_over(live, LIVE_DRIFT), LIVE_DRIFT / 2);
     pool->small_live += change;
+    if (meter_is_on(&pool->budget))
+        meter_add((ptrdiff_t)change);
     StatsPage *stats_page = pool->budget.stats_page;
     if (stats_page)
         page_store(&stats_page->shards[shard - pool->small.shards].small_live, published + change);
@@ -92,7 +94,7 @@ static inferpool_stats snapshot(inferpool_pool *pool, uint64_t *live_by_tag) {
     stats.resident_bytes = smaller(charged, pool->budget.covered);
     stats.overdrawn_bytes = charged - stats.resident_bytes;
     stats.cached_bytes = charged - stats.capacity_bytes;
-    stats.peak_live_bytes = larger(pool->peak_live, pool->peak_before_interim);
+    stats.peak_live_bytes = pool->peak_live;
     stats.peak_resident_bytes = larger(pool->budget.peak_resident, stats.resident_bytes);
     stats.limit_bytes = budget_limit(&pool->budget);
     stats.moved_bytes = pool->large.frames.moved_bytes;
@@ -126,27 +128,9 @@ inferpool_status inferpool_get_stats(inferpool_pool *pool, inferpool_stats *stat
 
 void inferpool_reset_peak(inferpool_pool *pool) {
     pool_lock(pool);
-    raise_to(&pool->interim_before_reset, atomic_exchange(&pool->peak_live, pool_live(pool)));
-    pool->peak_before_interim = 0;
+    pool->peak_live = pool_live(pool);
     pool->budget.peak_resident = budget_resident(&pool->budget);
     pool_unlock(pool);
-}
-
-void pool_start_interim_peak(inferpool_pool *pool) {
-    large_lock_blocks(&pool->large);
-    raise_to(&pool->peak_before_interim, atomic_exchange(&pool->peak_live, pool_live(pool)));
-    pool->interim_before_reset = 0;
-    large_unlock_blocks(&pool->large);
-}
-
-size_t pool_interim_peak(const inferpool_pool *pool) {
-    return larger(pool->peak_live, pool->interim_before_reset);
-}
-
-void pool_stop_interim_peak(inferpool_pool *pool) {
-    large_lock_blocks(&pool->large);
-    raise_to(&pool->peak_live, pool->peak_before_interim);
-    large_unlock_blocks(&pool->large);
 }
 
 void inferpool_private_time_lock(inferpool_pool *pool, inferpool_private_lock_times *times) {

@@ -29,11 +29,6 @@ static inline bool pool_peak_covers(const inferpool_pool *pool, size_t drift) {
 }
 
 /* With no lock held. */
-/* The peak of live bytes over a stretch. It borrows the counter that allocations keep anyway. */
-void pool_start_interim_peak(inferpool_pool *pool);
-size_t pool_interim_peak(const inferpool_pool *pool);
-void pool_stop_interim_peak(inferpool_pool *pool);
-
 void pool_print_summary(inferpool_pool *pool);
 
 #endif

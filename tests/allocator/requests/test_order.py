@@ -1,6 +1,8 @@
 """Who waits, and who goes first."""
 
 import asyncio
+import contextlib
+import gc
 import os
 import queue
 import signal
@@ -11,8 +13,8 @@ import pytest
 
 import inferpool
 from support import run_python
+from support.admission import Held, in_background, serve, take, teach, until_waiting
 from support.hooked import error_of, in_new_process
-from support.turns import Held, in_background, serve, take, teach, until_waiting
 
 
 @in_new_process
@@ -32,35 +34,6 @@ def test_requests_run_together_as_far_as_their_needs_fit():
 
 
 @in_new_process
-def test_a_request_of_unknown_need_or_larger_than_any_seen_runs_alone():
-    inferpool.configure(limit="100MiB")
-    teach(small=1)
-    serve("sized", 1, size=10)
-    for name, size in (("new", None), ("sized", 11)):
-        before, stranger = Held("small", 1), Held(name, 1, size)
-        after = Held("small", 1)
-        assert (before.runs, stranger.runs, after.runs) == (True, False, False)
-        before.end()
-        stranger.until_running()
-        assert inferpool.stats().requests_waiting == 1
-        stranger.end(), after.end()
-
-
-@in_new_process
-def test_a_request_passes_only_if_that_cannot_delay_the_head():
-    inferpool.configure(limit="100MiB")
-    teach(running=40, head=70, middling=35, small=10)
-    running, head = Held("running", 40), Held("head", 70)
-    middling, small = Held("middling", 35), Held("small", 10)
-    assert (head.runs, middling.runs) == (False, False)
-    small.until_running()
-    running.end()
-    head.until_running()
-    for each in (head, small, middling):
-        each.end()
-
-
-@in_new_process
 def test_with_no_limit_or_no_wait_nothing_waits():
     for settings in ({"limit": None}, {"limit": "100MiB", "wait": 0}):
         inferpool.configure(**settings)
@@ -74,7 +47,8 @@ def test_with_no_limit_or_no_wait_nothing_waits():
 @in_new_process
 def test_lifting_the_limit_ends_the_waiting():
     inferpool.configure(limit="100MiB")
-    first, second = Held("a"), Held("a")
+    teach(a=60)
+    first, second = Held("a", 60), Held("a", 60)
     assert not second.runs
     inferpool.configure(limit=None)
     second.until_running()
@@ -91,7 +65,7 @@ def test_a_request_that_waits_too_long_is_busy_and_says_who_held_the_rest():
     first.end()
     assert isinstance(error, inferpool.PoolLimitError)
     assert inferpool.is_busy_error(error)
-    for fact in ("'a'", "INFERPOOL_WAIT", "needs about 67.0 MiB", "90.0 MiB", "10.0 MiB", "1 here"):
+    for fact in ("'a'", "INFERPOOL_WAIT", "about 67.2 MiB", "90.0 MiB", "10.0 MiB", "1 other"):
         assert fact in str(error)
     stats = inferpool.stats()
     assert (stats.busy_refusals, stats.too_large_refusals, stats.refusals) == (1, 0, 1)
@@ -99,21 +73,7 @@ def test_a_request_that_waits_too_long_is_busy_and_says_who_held_the_rest():
 
 
 @in_new_process
-def test_an_overdrawn_process_admits_nothing():
-    from inferpool._ffi import ffi, lib
-
-    inferpool.configure(limit="8MiB")
-    pool, block = inferpool.default_pool()._handle, ffi.new("void **")
-    lib.inferpool_allocate_with(pool, 16 << 20, 0, 0, lib.INFERPOOL_OVERDRAW, block, ffi.NULL)
-    held = Held("a", 1)
-    assert not held.runs
-    lib.inferpool_free(pool, block[0])
-    held.until_running()
-    held.end()
-
-
-@in_new_process
-def test_work_inside_a_request_is_part_of_it_on_any_thread():
+def test_work_inside_a_request_is_served_on_any_thread():
     inferpool.configure(limit="100MiB", wait="5s")
     executor = ThreadPoolExecutor(1)
     executor.submit(int).result()
@@ -121,15 +81,15 @@ def test_work_inside_a_request_is_part_of_it_on_any_thread():
     async def outer():
         async with inferpool.request("outer"):
             serve("inner", 10)
-            await asyncio.to_thread(serve, "inner", 20)
+            await asyncio.to_thread(serve, "inner", 60)
+            assert inferpool.stats().waited_ns == 0
             await asyncio.get_running_loop().run_in_executor(executor, serve, "inner", 30)
             thread = threading.Thread(target=serve, args=("inner", 60))
             thread.start()
             await asyncio.to_thread(thread.join)
 
     asyncio.run(outer())
-    assert inferpool.stats().waited_ns == 0
-    first, second = Held("outer"), Held("outer")
+    first, second = Held("outer", 60), Held("outer", 60)
     assert not second.runs  # the parts' need is the request's
     first.end(), second.end()
 
@@ -183,7 +143,8 @@ def test_a_thread_does_not_wait_for_its_own_coroutine():
 @in_new_process
 def test_a_coroutine_waits_without_blocking_its_loop_and_can_be_cancelled():
     inferpool.configure(limit="100MiB")
-    holder = Held("a")
+    teach(a=60)
+    holder = Held("a", 60)
 
     @inferpool.request("a")
     async def work():
@@ -230,7 +191,8 @@ def test_a_cancelled_request_keeps_its_place_while_its_thread_works_on():
 def test_ctrl_c_ends_a_wait_and_leaks_no_place():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     inferpool.configure(limit="100MiB")
-    holder = Held("a")
+    teach(a=60)
+    holder = Held("a", 60)
     in_background(lambda: (until_waiting(1), os.kill(os.getpid(), signal.SIGINT)))
     with pytest.raises(KeyboardInterrupt) as kept:
         serve("a", 1)
@@ -290,3 +252,124 @@ def test_the_first_request_may_come_after_the_main_thread_has_ended():
 def test_misuse(misuse, error_type):
     with pytest.raises(error_type, match=r"^inferpool: "):
         misuse()
+
+
+@in_new_process
+def test_unknown_requests_never_wait_under_an_ample_limit():
+    inferpool.configure(limit="16GiB")
+    running = [Held(f"new {number}", 1) for number in range(8)]
+    assert all(each.runs for each in running)
+    for each in running:
+        each.end()
+
+
+@pytest.mark.parametrize("known", [False, True])
+@in_new_process
+def test_requests_that_wait_for_each_other_all_start_while_the_room_is_free(known):
+    inferpool.configure(limit="100MiB")
+    if known:
+        teach(a=80)
+    barrier = threading.Barrier(8)
+    meet = inferpool.request("a")(lambda: (take(0.25), barrier.wait(20)))
+    for each in [in_background(meet) for _ in range(8)]:
+        each.result()
+
+
+@in_new_process
+def test_small_requests_pass_a_large_one_and_others_do_not():
+    inferpool.configure(limit="100MiB")
+    teach(running=55, head=70, middling=25, small=4)
+    running, head = Held("running", 55), Held("head", 70)
+    middling, small = Held("middling", 25), Held("small", 4)
+    assert (head.runs, middling.runs, small.runs) == (False, False, True)
+    running.end()
+    head.until_running()
+    for each in (head, small, middling):
+        each.end()
+
+
+@in_new_process
+def test_a_request_that_outgrows_its_estimate_waits_in_the_allocation():
+    inferpool.configure(limit="100MiB")
+    teach(other=55, greedy=10)
+    other, greedy = Held("other", 55), Held("greedy", 80)
+    assert (greedy.runs, inferpool.stats().requests_waiting) == (False, 1)
+    other.end(), greedy.end()
+    assert inferpool.stats().refusals == 0
+
+
+@in_new_process
+def test_an_allocation_outside_requests_waits_for_one_that_runs():
+    inferpool.configure(limit="100MiB")
+    other = Held("other", 70)
+    result = in_background(take, 70)
+    other.end()
+    assert result.result().nbytes == 70 << 20
+
+
+@in_new_process
+def test_tasks_may_share_one_request_object_through_exit_stacks():
+    inferpool.configure(limit="100MiB")
+    teach(a=1)
+    shared = inferpool.request("a")
+
+    async def hold(done):
+        async with contextlib.AsyncExitStack() as stack:
+            await stack.enter_async_context(shared)
+            await done.wait()
+            with inferpool.request("inner"):  # a part, unless this task's request has ended
+                return inferpool.stats().requests_running
+
+    async def main():
+        events = asyncio.Event(), asyncio.Event()
+        tasks = [asyncio.create_task(hold(event)) for event in events]
+        await asyncio.sleep(0)
+        for running, event, task in zip((2, 1), events, tasks, strict=True):
+            event.set()
+            assert await task == running
+
+    asyncio.run(main())
+    assert inferpool.stats().requests_running == 0
+
+
+@in_new_process
+def test_an_abandoned_stream_gives_its_room_to_one_that_waits():
+    inferpool.configure(limit="100MiB")
+    teach(stream=60)
+    gc.set_threshold(1 << 30)
+
+    def stream():
+        with inferpool.request("stream"):
+            cache = take(60)
+            yield cache.nbytes
+
+    cycle = [stream()]
+    cycle.append(cycle)
+    in_background(next, cycle[0]).result()
+    del cycle
+    serve("stream", 60)
+
+
+@in_new_process
+def test_needs_are_kept_for_a_thousand_names():
+    inferpool.configure(limit="100MiB")
+    teach(**{f"model {number}": 1 for number in range(1000)})
+    running = [Held(f"model {number}", 1) for number in range(4)]
+    assert inferpool.stats().waited_ns == 0
+    for each in running:
+        each.end()
+
+
+@pytest.mark.large
+def test_a_request_may_wait_for_one_in_a_thread_pool_of_gevent():
+    done = run_python("""
+        from gevent import get_hub, monkey
+        monkey.patch_all()
+        import inferpool
+        inferpool.configure(limit="100MiB", wait="20s")
+        inner = inferpool.request("inner")(lambda: inferpool.default_pool().empty(1 << 20, "uint8").nbytes)
+        for _ in range(2):
+            with inferpool.request("outer"):
+                print(get_hub().threadpool.apply(inner))
+    """)
+    assert done.stdout.split() == [str(1 << 20)] * 2, done.stderr

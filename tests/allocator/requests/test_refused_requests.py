@@ -3,12 +3,14 @@
 import asyncio
 import gc
 import pickle
+import threading
 import traceback
+
+import pytest
 
 import inferpool
 from support import MIB
-from support.hooked import error_of, in_new_process
-from support.turns import (
+from support.admission import (
     Held,
     in_background,
     is_too_large,
@@ -18,85 +20,11 @@ from support.turns import (
     until,
     until_waiting,
 )
+from support.hooked import error_of, in_new_process
 
 
 @in_new_process
-def test_a_low_estimate_fails_as_busy_and_the_next_such_request_runs_alone():
-    inferpool.configure(limit="100MiB")
-    teach(other=40, greedy=10)
-    other = Held("other", 40)
-    error = error_of(serve, "greedy", 80)
-    wrappers = [RuntimeError(error), RuntimeError("failed")]
-    wrappers[1].__cause__ = error
-    for each in (error, *wrappers, pickle.loads(pickle.dumps(error))):
-        assert inferpool.is_limit_error(each)
-        assert inferpool.is_busy_error(each)
-    assert not inferpool.is_busy_error(RuntimeError("the server is (busy: yes)"))
-    again = Held("greedy", 80)
-    assert not again.runs
-    other.end(), again.end()
-
-
-@in_new_process
-def test_a_rerun_is_alone_first_in_line_and_free_of_the_first_attempt():
-    inferpool.configure(limit="100MiB")
-    teach(other=40)
-    seen = []
-
-    @inferpool.request("greedy", rerun=True)
-    def greedy(mib):
-        stats = inferpool.stats()
-        seen.append((stats.requests_running, stats.live_bytes // MIB))
-        return len([take(mib / 2), take(mib / 2)])
-
-    greedy(10)
-    other = Held("other", 40)
-    result = in_background(greedy, 80)
-    until_waiting(1)
-    later = Held("other", 40)
-    assert not later.runs
-    other.end()
-    assert result.result() == 2
-    later.end()
-    assert seen == [(1, 0), (2, 40), (1, 0)]
-    stats = inferpool.stats()
-    assert (stats.reruns, stats.busy_refusals) == (1, 0)
-
-
-@in_new_process
-def test_a_coroutine_is_rerun_and_is_too_large_if_refused_again():
-    inferpool.configure(limit="100MiB")
-    teach(other=10, greedy=10)
-    other, calls = Held("other", 10), []
-
-    @inferpool.request("greedy", rerun=True)
-    async def greedy():
-        calls.append(None)
-        return [take(60), take(60)]
-
-    in_background(lambda: (until_waiting(1), other.end()))
-    assert is_too_large(error_of(asyncio.run, greedy()))
-    assert len(calls) == 2
-
-
-@in_new_process
-def test_what_is_known_to_be_too_large_is_told_at_once_and_spoils_nothing():
-    inferpool.configure(limit="100MiB", wait="5s")
-    serve("a", 10, size=10)
-    first = error_of(serve, "a", 200, 200)
-    assert is_too_large(first)
-    assert "needs at least 200.0 MiB" in str(first)
-    running = [Held("a", 10, 10) for _ in range(8)]
-    assert all(each.runs for each in running)
-    assert is_too_large(error_of(serve, "a", 0, 300))
-    stats = inferpool.stats()
-    assert (stats.too_large_refusals, stats.waited_ns) == (2, 0)
-    for each in running:
-        each.end()
-
-
-@in_new_process
-def test_too_large_is_forgotten_once_there_is_more_room():
+def test_too_large_follows_the_room():
     inferpool.configure(limit="100MiB")
     results = take(60)
     assert is_too_large(error_of(serve, "a", 60, 60))
@@ -105,16 +33,6 @@ def test_too_large_is_forgotten_once_there_is_more_room():
     assert is_too_large(error_of(serve, "a", 150, 150))
     inferpool.configure(limit="200MiB")
     serve("a", 150, 150)
-
-
-@in_new_process
-def test_too_large_is_not_remembered_where_size_does_not_tell():
-    inferpool.configure(limit="100MiB")
-    assert is_too_large(error_of(serve, "no size", 200))
-    serve("no size", 1)
-    serve("poor size", 1, 5)
-    assert is_too_large(error_of(serve, "poor size", 200, 5))
-    serve("poor size", 1, 5)
 
 
 @in_new_process
@@ -146,17 +64,6 @@ def test_a_need_that_was_high_once_comes_down():
     assert all(each.runs for each in both)
     for each in both:
         each.end()
-
-
-@in_new_process
-def test_measuring_leaves_the_reported_peak_as_it_is():
-    inferpool.configure(limit="100MiB")
-    take(50)
-    with inferpool.request("a"):
-        take(10)
-        assert inferpool.stats().peak_live_bytes == 50 * MIB
-        inferpool.reset_peak()
-    assert inferpool.stats().peak_live_bytes == 0
 
 
 @in_new_process
@@ -228,7 +135,7 @@ def test_kept_refusals_keep_no_inputs_of_their_callers():
         inputs = take(20)
         model(inputs)
 
-    errors = [error_of(handler) for _ in range(8)]  # all but the first are turned away unstarted
+    errors = [error_of(handler) for _ in range(8)]
     assert all("'model'" in str(error) for error in errors)
     serve("next", 95)
 
@@ -253,15 +160,99 @@ def test_a_dropped_refusal_needs_no_collector_to_free_its_callers():
     assert inferpool.stats().live_bytes == 0
 
 
+def deadlock(greedy):
+    """Runs `greedy` beside an older request, when each holds 40 MiB and wants 30 more."""
+    has_first_half = threading.Event()
+    with inferpool.request("older"):
+        held = [take(40)]
+        result = in_background(greedy, has_first_half)
+        assert has_first_half.wait(20)
+        until_waiting(1)
+        held.append(take(30))
+        del held
+    return result
+
+
+def grow(has_first_half):
+    first = take(40)
+    has_first_half.set()
+    return first.nbytes + take(30).nbytes
+
+
 @in_new_process
-def test_a_request_waits_a_moment_for_the_results_of_the_one_before():
+def test_of_two_that_block_each_other_the_younger_is_busy():
+    inferpool.configure(limit="100MiB")
+    teach(older=40, greedy=40)
+    error = deadlock(inferpool.request("greedy")(grow)).exception()
+    for each in (error, RuntimeError(error), pickle.loads(pickle.dumps(error))):
+        assert inferpool.is_busy_error(each)
+    for fact in ("other requests hold the room", "at least 70.0 MiB", "1 other request has"):
+        assert fact in str(error)
+    assert inferpool.stats().busy_refusals == 1
+
+
+@in_new_process
+def test_one_that_can_be_rerun_is_served_instead():
+    inferpool.configure(limit="100MiB")
+    teach(older=40, greedy=40)
+    assert deadlock(inferpool.request("greedy", rerun=True)(grow)).result() == 70 * MIB
+    stats = inferpool.stats()
+    assert (stats.reruns, stats.busy_refusals) == (1, 0)
+
+
+@in_new_process
+def test_a_coroutine_never_waits_in_an_allocation_and_is_rerun():
+    inferpool.configure(limit="100MiB")
+    teach(other=55, greedy=10)
+    other, calls = Held("other", 55), []
+
+    @inferpool.request("greedy", rerun=True)
+    async def greedy():
+        calls.append(None)
+        return take(60).nbytes
+
+    in_background(lambda: (until_waiting(1), other.end()))
+    assert asyncio.run(greedy()) == 60 * MIB
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize("where", ["own thread", "another thread"])
+@in_new_process
+def test_a_request_that_grows_past_the_room_is_too_large(where):
+    inferpool.configure(limit="100MiB")
+
+    def work():
+        return [take(30) for _ in range(4)]
+
+    call = work if where == "own thread" else lambda: in_background(work).result()
+    error = error_of(inferpool.request("a")(call))
+    assert is_too_large(error)
+    assert "it needs at least 120.0 MiB" in str(error)
+
+
+@in_new_process
+def test_a_block_larger_than_the_room_is_too_large_in_any_company_and_spoils_nothing():
+    inferpool.configure(limit="100MiB")
+    serve("a", 10, size=10)
+    running = [Held("a", 10, 10) for _ in range(4)]
+    error = error_of(serve, "a", 200, 10)
+    assert is_too_large(error)
+    assert "needs at least 200.0 MiB" in str(error)
+    serve("a", 10, size=10)
+    stats = inferpool.stats()
+    assert (stats.too_large_refusals, stats.waited_ns) == (1, 0)
+    for each in running:
+        each.end()
+
+
+@in_new_process
+def test_results_are_waited_for_and_never_make_a_request_too_large():
     inferpool.configure(limit="100MiB")
     model = inferpool.request("model", size=1)(lambda: take(70))
     results = model()
-    # Results that stay: the wait ends, and what has fitted before is not called too large.
-    assert inferpool.is_busy_error(in_background(model).exception())
-    del results
-    results = model()
+    error = error_of(model)
+    assert inferpool.is_busy_error(error)
+    assert "earlier results" in str(error)
     later = in_background(model)
     until(lambda: later.done() or inferpool.stats().requests_waiting)
     del results

@@ -11,10 +11,10 @@ import pytest
 
 import inferpool
 from support import MIB, run_cli, run_python
+from support.admission import PATIENCE_SECONDS, in_background, until_waiting
 from support.isolation import fresh_interpreter, isolated
 from support.preload import LIBRARY
 from support.profiles import report_of
-from support.turns import PATIENCE_SECONDS, in_background, until_waiting
 
 
 def in_new_process(test):

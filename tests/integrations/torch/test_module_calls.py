@@ -1,7 +1,9 @@
 """Under a limit, the outermost call of a module is a request."""
 
 import asyncio
+import collections
 import copy
+import dataclasses
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,8 +11,8 @@ import pytest
 
 import inferpool
 from support import MIB
+from support.admission import Held, in_background, is_too_large, until_waiting
 from support.hooked import error_of, in_new_process_with_torch
-from support.turns import Held, in_background, is_too_large, teach
 
 pytestmark = pytest.mark.large
 
@@ -157,48 +159,11 @@ def test_compiling_exporting_tracing_and_training(compiler_first):
     assert limited == outcomes()
 
 
-@in_new_process_with_torch
-def test_a_call_that_lacks_room_for_the_inputs_of_those_waiting_is_busy():
-    torch, started = start(), threading.Event()
-
-    def forward(x):
-        if not started.is_set():
-            started.set()
-            while not inferpool.stats().requests_waiting:
-                pass
-        return torch.empty(70 * MIB, dtype=torch.uint8).shape
-
-    model = module_of(torch, forward)
-    first = in_background(model, torch.empty(5 * MIB))
-    started.wait()
-    second = in_background(model, torch.empty(5 * MIB))
-    assert inferpool.is_busy_error(first.exception())
-    second.exception()
-
-
-@in_new_process_with_torch
-def test_a_module_that_was_too_large_may_be_changed_and_tried_again():
-    torch = start()
-    model = module_of(torch, lambda x: torch.empty(model.mib * MIB, dtype=torch.uint8).shape)
-    model.mib, x = 200, torch.ones(64)
-    teach(other=1)
-    assert is_too_large(error_of(model, x))
-    other = Held("other")
-    assert is_too_large(error_of(model, x))
-    assert inferpool.stats().requests_running == 1  # it was told at once
-    other.end()
-    model.mib = 10
-    model(x)
-    other = Held("other")
-    model(x)
-    other.end()
-
-
 @pytest.mark.parametrize("mib", [1, 70])
 @in_new_process_with_torch
 def test_a_long_first_call_fails_another_only_if_room_is_short(mib):
     torch, started, may_end = start(), threading.Event(), threading.Event()
-    inferpool.configure(wait="50ms")
+    inferpool.configure(wait="400ms")
     torch.set_num_threads(1)
 
     def forward():
@@ -209,7 +174,8 @@ def test_a_long_first_call_fails_another_only_if_room_is_short(mib):
 
     long = in_background(module_of(torch, forward))
     started.wait()
-    error = in_background(module_of(torch, int)).exception()
+    other = module_of(torch, lambda: torch.empty(40 * MIB, dtype=torch.uint8).shape)
+    error = in_background(other).exception()
     may_end.set()
     long.result()
     assert error is None if mib == 1 else inferpool.is_busy_error(error)
@@ -222,3 +188,61 @@ def test_sizing_a_call_adds_nothing_to_a_graph_that_is_being_built():
     tracer = torch.fx.proxy.GraphAppendingTracer(graph)
     torch.nn.ReLU()(torch.fx.Proxy(graph.placeholder("x"), tracer))
     assert [node.name for node in graph.nodes] == ["x", "relu"]
+
+
+@in_new_process_with_torch
+def test_the_inputs_of_a_call_that_waits_do_not_make_another_too_large():
+    torch = start()
+    model = module_of(torch, lambda x: torch.empty(70 * MIB, dtype=torch.uint8).shape)
+    model(torch.empty(5 * MIB))
+    other = Held("other", 55)
+    calls = [in_background(model, torch.empty(5 * MIB)) for _ in range(2)]
+    until_waiting(2)
+    other.end()
+    errors = [call.exception() for call in calls]
+    assert any(errors)
+    assert not any(error and is_too_large(error) for error in errors)
+
+
+@dataclasses.dataclass
+class Batch:
+    ids: object
+
+
+@in_new_process_with_torch
+def test_tensors_are_found_in_any_container_and_models_built_alike_share_needs():
+    torch = start()
+    from inferpool._admission import estimate
+    from inferpool.integrations.torch._requests import kind_of
+
+    with torch.inference_mode():
+        torch.nn.Linear(8, 1 << 16)(torch.ones(40, 8))
+        kind, x = kind_of(torch.nn.Linear(8, 1 << 16), "Linear"), torch.ones(20, 8)
+        assert estimate(kind_of(torch.nn.Linear(8, 4), "Linear"), x).need == 0
+    for inputs in (x, collections.UserDict(ids=x), collections.deque([x]), [Batch({"ids": x})]):
+        assert estimate(kind, inputs).need == pytest.approx(5.25 * MIB, rel=0.05)
+
+
+@in_new_process_with_torch
+def test_generate_is_one_request():
+    torch = start()
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    config = GPT2Config(
+        n_layer=1, n_embd=8, n_head=1, vocab_size=16, bos_token_id=0, eos_token_id=0
+    )
+    model, between_steps = GPT2LMHeadModel(config).eval(), []
+
+    def note(ids, scores):
+        between_steps.append(inferpool.stats().requests_running)
+        return scores
+
+    def generate():
+        ids = torch.ones(1, 4, dtype=torch.long)
+        options = {"min_new_tokens": 3, "max_new_tokens": 3, "logits_processor": [note]}
+        return model.generate(ids, attention_mask=ids, pad_token_id=0, **options).tolist()
+
+    limited = generate()
+    inferpool.configure(limit=None)
+    assert limited == generate()
+    assert between_steps == [1, 1, 1, 0, 0, 0]

@@ -150,11 +150,14 @@ void refuse_each_in_turn(size_t rows) {
     inferpool_private_refuse_nth(pool, 0, false);
 }
 
-// Around `work`, this thread has a request of unknown need, which keeps all others waiting.
-void in_request(const std::function<void()> &work) {
+// Around `work`, this thread has a request that holds so many MiB.
+void in_request(size_t mib, const std::function<void()> &work) {
     inferpool_request *request = nullptr;
     inferpool_request_begin("outer", 0, &request);
+    void *held = nullptr;
+    inferpool_allocate(pool, mib << 20, 0, INFERPOOL_UNTAGGED, &held);
     work();
+    inferpool_free(pool, held);
     inferpool_request_end(request, INFERPOOL_OK);
 }
 
@@ -164,9 +167,6 @@ void terminate_a_waiting_run(size_t rows) {
         std::this_thread::yield();
     }
     check(ort::set_terminate(run_options));
-    while (snapshot().stats.requests_waiting != 0) { // asleep, it would be taken to need the waiter
-        std::this_thread::yield();
-    }
     waiter.join();
     check(ort::unset_terminate(run_options));
 }
@@ -256,7 +256,7 @@ void take(const std::string &step, const std::string &value) {
     const std::string key = value.substr(0, value.find('='));
     const std::string entry = value.substr(value.find('=') + 1);
     auto refused_beside_another = [&] {
-        in_request([&] {
+        in_request(2, [&] {
             inferpool_private_refuse_nth(pool, 2, false);
             std::thread(run, rows, false).join();
         });
@@ -280,8 +280,8 @@ void take(const std::string &step, const std::string &value) {
         {"crowd-bound", [&] { crowd(rows, true); }},
         {"refuse-each", [&] { refuse_each_in_turn(rows); }},
         {"refuse-beside-another", refused_beside_another},
-        {"run-in-request", [&] { in_request([&] { run(rows); }); }},
-        {"terminate", [&] { in_request([&] { terminate_a_waiting_run(rows); }); }},
+        {"run-in-request", [&] { in_request(0, [&] { run(rows); }); }},
+        {"terminate", [&] { in_request(24, [&] { terminate_a_waiting_run(rows); }); }},
         {"copy", [&] { compare_with_copy(value); }},
         {"stats", print_stats},
     };

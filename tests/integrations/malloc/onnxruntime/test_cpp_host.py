@@ -143,18 +143,17 @@ def test_a_run_may_ask_to_shrink_the_arena(host, model, digest):
 
 
 @pytest.mark.parametrize("crowd", ["crowd", "crowd-bound"])
-def test_a_crowd_takes_turns(host, model, digest, crowd):
+def test_concurrent_runs_wait_for_room(host, model, digest, crowd):
     *runs, stats = results_of([host, f"load={model}", f"{crowd}={ROWS}", "stats"], env=ROOM_FOR_TWO)
     assert [each.get("digest") for each in runs] == [digest] * 16
     assert stats["waited_ns"] > 0
 
 
 def test_a_run_that_is_too_large_fails_alone(host, model, digest):
-    steps = [f"load={model}", *[f"run={ROWS * 5}"] * 2, f"run={ROWS}"]
-    refused, turned_away, after = results_of([host, *steps], env=ROOM_FOR_TWO)
+    steps = [f"load={model}", f"run={ROWS * 5}", f"run={ROWS}"]
+    refused, after = results_of([host, *steps], env=ROOM_FOR_TWO)
     assert "INFERPOOL_LIMIT is 32.0 MiB" in refused["error"]
     assert "(too large: " in refused["error"]
-    assert turned_away["error"].startswith("inferpool: refused the request 'onnxruntime run' (too")
     assert after["digest"] == digest
 
 

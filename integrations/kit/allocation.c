@@ -1,4 +1,4 @@
-#include "requests.h"
+#include "allocation.h"
 
 const char *kit_open_account(kit_account *account, const char *runtime) {
     if (!account->pool && (inferpool_tag_named(runtime, &account->tag) != INFERPOOL_OK ||

@@ -6,19 +6,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from inferpool._admission import run_request
 from inferpool._errors import is_limit_error
 from inferpool._model_serials import serial_of
-from inferpool._turn import Turn
 from inferpool.integrations.onnxruntime._native import extension
 
 _NAME = b"onnxruntime run"
 _SEQUENCES = (list, tuple)
 
-# A run that is turned away fails with the type that the latest refused run had.
+# A run whose wait times out fails with the type that the latest refused run had.
 _refusal_type: type[Exception] = extension.Fail
 
 
-def run_in_turn(
+def run_as_request(
     run: Callable[[], Any],
     session: object,
     inputs: object,
@@ -30,20 +30,17 @@ def run_in_turn(
     global _refusal_type
     names = repr(outputs) if isinstance(outputs, _SEQUENCES) else None
     is_terminated = None if options is None else partial(getattr, options, "terminate", False)
-    turn = Turn(
-        _NAME, hash((serial_of(session), names)), 0, may_rerun, inputs, _refusal_type, is_terminated
-    )
     try:
-        while True:
-            with turn:
-                try:
-                    return run()
-                except Exception as error:
-                    if type(error).__module__ == extension.Fail.__module__ and is_limit_error(
-                        error
-                    ):
-                        _refusal_type = type(error)
-                    raise
-    except BaseException:
-        turn.drop()
+        return run_request(
+            run,
+            _NAME,
+            hash((serial_of(session), names)),
+            inputs,
+            rerun=may_rerun,
+            refusal=_refusal_type,
+            is_cancelled=is_terminated,
+        )
+    except Exception as error:
+        if type(error).__module__ == extension.Fail.__module__ and is_limit_error(error):
+            _refusal_type = type(error)
         raise

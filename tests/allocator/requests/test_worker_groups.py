@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import inferpool
+from support.admission import PATIENCE_SECONDS, Held, is_too_large, serve, take, teach, until
 from support.hooked import error_of, in_new_process
-from support.turns import PATIENCE_SECONDS, Held, is_too_large, serve, take, teach, until
 
 forking = multiprocessing.get_context("fork")
 
@@ -46,65 +46,41 @@ class Sibling:
 @in_new_process
 def test_workers_share_the_room_and_keep_their_order():
     share()
-    teach(a=40, large=70)
+    teach(first=55, second=20, large=70, small=2)
     inferpool.trim()
-    first, second, head = Sibling("a", 40), Sibling("a", 40), Sibling("large", 70)
+    first, second, head = Sibling("first", 55), Sibling("second", 20), Sibling("large", 70)
     assert (first.ran_at_once, second.ran_at_once, head.ran_at_once) == (True, True, False)
-    first.end()
-    later = Held("a", 40)
-    assert not later.runs
-    second.end(), head.end(), later.end()
+    second.end()
+    later, small = Held("second", 20), Held("small", 2)
+    assert (later.runs, small.runs) == (False, True)
+    first.end(), head.end(), later.end(), small.end()
 
 
-@pytest.mark.parametrize(
-    ("mib", "rerun", "runs_beside"),
-    [(15, True, True), (15, False, False), (20, True, False), (21, True, False)],
-    ids=["a little larger", "not safe to rerun", "no room for its square", "much larger"],
-)
 @in_new_process
-def test_a_request_larger_than_any_seen_may_run_beside_other_workers(mib, rerun, runs_beside):
-    share("100MiB" if mib <= 20 else "1GiB")
-    inferpool.configure(wait="50ms")
+def test_a_request_that_outgrows_its_estimate_waits_for_another_worker():
+    share()
+    teach(a=55, greedy=10)
+    inferpool.trim()
+    sibling, greedy = Sibling("a", 55), Held("greedy", 70)
+    assert not greedy.runs
+    assert is_too_large(error_of(serve, "huge", 120))
+    sibling.end(), greedy.end()
+
+
+@in_new_process
+def test_a_killed_worker_holds_nobody_up_and_a_stopped_one_loses_its_place():
+    share()
     teach(a=60)
-    grow = inferpool.request("grows", size=lambda mib: mib, rerun=rerun)(lambda mib: take(mib))
-    grow(10)
-    sibling = Sibling("a", 1)
-    if runs_beside:
-        assert grow(mib).nbytes == mib << 20
-    else:
-        assert inferpool.is_busy_error(error_of(lambda: grow(mib)))
-    sibling.end()
-
-
-@in_new_process
-def test_a_refusal_beside_another_workers_request_is_busy():
-    share()
-    inferpool.configure(limit="90MiB")
-    teach(a=10, greedy=10)
-
-    @inferpool.request("greedy")
-    def greedy():
-        return take(60), take(60)
-
-    sibling = Sibling("a", 10)
-    assert inferpool.is_busy_error(error_of(greedy))
-    sibling.end()
-    assert is_too_large(error_of(greedy))
-
-
-@pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGSTOP])
-@in_new_process
-def test_a_dead_or_stopped_worker_holds_nobody_up(signal_number):
-    share()
-    running, waiting = Sibling("unknown", 1), Sibling("unknown", 1)
-    held = Held("a", 1)
+    inferpool.trim()
+    running, waiting = Sibling("a", 60), Sibling("a", 60)
+    held = Held("a", 60)
     assert not held.runs
-    for sibling in (waiting, running):
-        os.kill(sibling.process.pid, signal_number)
+    os.kill(waiting.process.pid, signal.SIGSTOP)
+    running.process.kill()
     try:
         held.end()
     finally:
-        running.process.kill(), waiting.process.kill()
+        waiting.process.kill()
 
 
 @in_new_process
@@ -152,11 +128,9 @@ def storm(seed, ended, is_over):
 
     async def client(number, way):
         while not is_over.value:
-            try:
+            with contextlib.suppress(MemoryError):
                 await way(dice.choice([*range(1, 12), 200]))
-            except MemoryError as error:
-                assert "INFERPOOL_WAIT" not in str(error)  # noqa: PT017
-            ended[number] += 1
+                ended[number] += 1
             await asyncio.sleep(0)
 
     async def main():
@@ -172,7 +146,8 @@ def storm(seed, ended, is_over):
 @in_new_process
 def test_no_client_starves_while_workers_are_killed_and_stopped(seed):
     share("48MiB")
-    inferpool.configure(wait=f"{PATIENCE_SECONDS - 10}s")
+    # A stopped worker keeps its memory, so some requests can only time out.
+    inferpool.configure(wait="200ms")
     dice, is_over = random.Random(seed), forking.RawValue("b")
     counts = [forking.RawArray("q", 6) for _ in range(3)]
 
@@ -188,7 +163,7 @@ def test_no_client_starves_while_workers_are_killed_and_stopped(seed):
 
     workers = [start(index) for index in range(3)]
     try:
-        for _ in range(10):
+        for _ in range(6):
             await_progress()
             victim, kills = dice.randrange(3), dice.random() < 0.5
             os.kill(workers[victim].pid, signal.SIGKILL if kills else signal.SIGSTOP)

@@ -4,13 +4,14 @@ import queue
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 from onnx import TensorProto, helper
 
 import inferpool
 from support import MIB, onnx_models
+from support.admission import Held, in_background, is_too_large, teach, until_waiting
 from support.hooked import error_of
 from support.onnx_sessions import in_fresh_process, new_session
-from support.turns import Held, in_background, is_too_large, teach, until_waiting
 
 
 def session_that_fills():
@@ -63,60 +64,11 @@ def test_every_run_that_fits_alone_is_served():
 
 
 @in_fresh_process
-def test_too_large_is_remembered_by_shape_and_not_by_the_count_of_elements():
-    start()
-    session = session_with_attention()
-    first = error_of(session.run, None, tokens(1, 8192))
-    allocations = inferpool.stats().allocations
-    second = error_of(session.run, None, tokens(2, 8192))
-    assert is_too_large(second)
-    assert type(second) is type(first)
-    assert inferpool.stats().allocations == allocations
-    session.run(None, tokens(128, 128))
-
-
-@in_fresh_process
 def test_an_oversized_value_does_not_condemn_its_shape():
     start()
     session = session_that_fills()
     assert is_too_large(error_of(session.run, None, floats_in(200)))
     session.run(None, floats_in(1))
-
-
-@in_fresh_process
-def test_only_a_plain_run_is_rerun():
-    start()
-    teach(other=40)
-    plain, bound = session_that_fills(), session_that_fills()
-
-    def run_bound(mib):
-        binding = bound.io_binding()
-        binding.bind_cpu_input("x", floats_in(mib)["x"])
-        binding.bind_output("y")
-        bound.run_with_iobinding(binding)
-
-    plain.run(None, floats_in(1)), run_bound(1)
-    other = Held("other", 40)
-    assert inferpool.is_busy_error(error_of(run_bound, 80))
-    result = in_background(plain.run, None, floats_in(80))
-    until_waiting(1)
-    other.end()
-    assert result.result()[0].item() == 0
-    assert inferpool.stats().reruns == 1
-
-
-@in_fresh_process
-def test_terminate_ends_a_wait():
-    import onnxruntime
-
-    start()
-    session, options = session_that_fills(), onnxruntime.RunOptions()
-    other = Held("other")
-    result = in_background(session.run, None, floats_in(1), options)
-    until_waiting(1)
-    options.terminate = True
-    assert "terminate" in str(result.exception())
-    other.end()
 
 
 @in_fresh_process
@@ -138,3 +90,42 @@ def test_a_request_may_wait_for_a_thread_that_batches_runs():
             assert done.wait(20)
     jobs.put(None)
     finished.result()
+
+
+@in_fresh_process
+def test_a_run_whose_estimate_is_low_waits_for_the_rest():
+    start()
+    teach(other=55)
+    session = session_that_fills()
+    binding = session.io_binding()
+
+    def run_bound(mib):
+        binding.bind_cpu_input("x", floats_in(mib)["x"])
+        binding.bind_output("y")
+        session.run_with_iobinding(binding)
+
+    run_bound(1)
+    other = Held("other", 55)
+    result = in_background(run_bound, 80)
+    until_waiting(1)
+    other.end()
+    result.result()
+    assert inferpool.stats().refusals == 0
+
+
+@pytest.mark.parametrize("measured_mib", [1, 80], ids=["in an allocation", "before it starts"])
+@in_fresh_process
+def test_terminate_ends_a_wait(measured_mib):
+    import onnxruntime
+
+    start()
+    session, options = session_that_fills(), onnxruntime.RunOptions()
+    session.run(None, floats_in(measured_mib))
+    other = Held("other", 55)
+    result = in_background(session.run, None, floats_in(80), options)
+    until_waiting(1)
+    options.terminate = True
+    assert result.exception(20)
+    assert measured_mib == 1 or "terminate" in str(result.exception())
+    assert inferpool.stats().reruns == 0
+    other.end()

@@ -1,7 +1,7 @@
 /* Asking the default pool for a runtime's blocks. A refusal is passed on only to a caller that is
  * known to survive it; any other is served past the limit. */
-#ifndef INFERPOOL_KIT_REQUESTS_H
-#define INFERPOOL_KIT_REQUESTS_H
+#ifndef INFERPOOL_KIT_ALLOCATION_H
+#define INFERPOOL_KIT_ALLOCATION_H
 
 #include "inferpool.h"
 
@@ -17,7 +17,7 @@ typedef struct kit_account {
 /* Does nothing to an open account. Returns NULL, or the reason why it cannot. */
 const char *kit_open_account(kit_account *account, const char *runtime);
 
-/* Whether whoever made the current request survives a refusal. Asked only when one is due. */
+/* Whether whoever made the current allocation survives a refusal. Asked only when one is due. */
 typedef bool kit_survives(void);
 
 /* `capacity` may be NULL. */

@@ -1,0 +1,122 @@
+"""Running work as a request: in one call, or step by step for a block or a coroutine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from inferpool import _request_core as core
+from inferpool._dead_frames import clear_frames, clear_frames_ended_since, unfinished
+from inferpool._errors import PoolLimitError, is_limit_error, set_verdict
+from inferpool._request_core import RequestHandle
+
+_Result = TypeVar("_Result")
+
+# The latest request begun in this context. While it runs, later ones are parts of it.
+_outer: ContextVar[RequestHandle | None] = ContextVar("inferpool_request", default=None)
+
+
+class Estimate(NamedTuple):
+    need: int  # 0 if nothing is known
+    room: int  # what the limit leaves to requests
+    is_guess: bool  # scaled up from much smaller requests
+
+
+def estimate(kind: int, inputs: object) -> Estimate:
+    return Estimate(*core.estimate(kind, inputs))
+
+
+def run_request(
+    call: Callable[[], _Result],
+    name: bytes,
+    kind: int,
+    inputs: object,
+    *,
+    size: float = 0.0,
+    rerun: bool = False,
+    has_fallback: bool = False,
+    refusal: Callable[[str], BaseException] = PoolLimitError,
+    is_cancelled: Callable[[], bool] | None = None,
+) -> _Result:
+    """Waits for room, calls `call`, and with `rerun` calls it again after a refusal as busy.
+
+    Requests of one `kind` share what is learned. A hook gives `inputs`, and a program `size`.
+    `refusal` makes the exception for a wait that times out. If `is_cancelled` ends the wait, `call`
+    is made all the same and must report that. With `has_fallback`, too large is not counted.
+    """
+    flags = core.RERUN * rerun | core.HAS_FALLBACK * has_fallback
+    handle = open_request(name, kind, size, inputs, flags, is_cancelled)
+    try:
+        if handle.is_waiting():
+            call = partial(_call_after_wait, call)
+        return handle.run(call, _note_failure, refusal)
+    except BaseException as error:
+        handle.finish(core.FAILED)
+        _add_verdict(handle, error)
+        del call, inputs  # the traceback keeps this frame
+        raise
+
+
+def _call_after_wait(call: Callable[[], _Result]) -> _Result:
+    clear_frames_ended_since()
+    return call()
+
+
+def open_request(
+    name: bytes,
+    kind: int,
+    size: float,
+    inputs: object,
+    flags: int,
+    is_cancelled: Callable[[], bool] | None = None,
+) -> RequestHandle:
+    """Joins the queue, or the request that this context is in."""
+    if unfinished:
+        clear_frames_ended_since()
+    handle = RequestHandle(name, kind, size, inputs, flags, _outer.get(), is_cancelled)
+    if not handle.is_part():
+        _outer.set(handle)
+    return handle
+
+
+def start_request(handle: RequestHandle) -> None:
+    has_started = handle.start()
+    if unfinished:
+        clear_frames_ended_since()
+    if not has_started:
+        error = PoolLimitError((handle.verdict() or (True, ""))[1])
+        try:
+            raise error
+        finally:
+            _add_verdict(handle, error)
+            del error  # or it would hold itself, through this frame
+
+
+def finish_request(handle: RequestHandle, error: BaseException | None) -> bool:
+    """Returns whether the request has joined the queue again, for a rerun."""
+    if error is None:
+        return handle.finish(core.SERVED)
+    outcome = core.FAILED
+    try:
+        outcome = core.REFUSED if _note_failure(error) else core.FAILED
+    finally:
+        reruns = handle.finish(outcome)
+    _add_verdict(handle, error)
+    return reruns
+
+
+def _note_failure(error: BaseException) -> bool:
+    """Returns whether it is a refusal, and if so frees its tensors for the next request."""
+    is_refusal = isinstance(error, Exception) and is_limit_error(error)
+    if is_refusal:
+        clear_frames(error)
+    return is_refusal
+
+
+def _add_verdict(handle: RequestHandle, error: BaseException) -> None:
+    if isinstance(error, Exception) and (verdict := handle.verdict()):
+        busy, details = verdict
+        set_verdict(error, busy=busy, details=details)
+        clear_frames(error)

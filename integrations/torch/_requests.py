@@ -1,0 +1,40 @@
+"""Running a call of a PyTorch model as a request."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+from weakref import finalize
+
+import torch
+
+from inferpool._admission import run_request
+
+# By identity, since a model may define equality or refuse to be hashed.
+_architectures: dict[int, int] = {}
+
+
+def run_as_request(run: Callable[[], Any], model: Any, name: str, inputs: object) -> Any:
+    return run_request(run, name.encode(), kind_of(model, name), inputs, refusal=refusal)
+
+
+def kind_of(model: Any, name: str) -> int:
+    """Models that are built alike share what is learned, so one may be made anew for each call."""
+    architecture = _architectures.get(id(model))
+    if architecture is None:
+        architecture = _architectures[id(model)] = _architecture_of(model)
+        finalize(model, _architectures.pop, id(model), None).atexit = False
+    return hash((architecture, name, torch.is_grad_enabled(), vars(model).get("training")))
+
+
+def _architecture_of(model: Any) -> int:
+    # Not through the parameters' shapes: reading those can have effects while a graph is traced.
+    with suppress(Exception):  # `extra_repr` is the program's own code
+        return hash(tuple((id(type(layer)), layer.extra_repr()) for layer in model.modules()))
+    return id(type(model))
+
+
+def refusal(message: str) -> RuntimeError:
+    """Libraries that retry with a smaller batch look for torch's own type and first words."""
+    return RuntimeError(f"DefaultCPUAllocator: can't allocate memory: {message}")

@@ -1,0 +1,254 @@
+#include "admission/meter.h"
+
+#include "ledger/ledger.h"
+
+/* A request that allocates tells the queue so this often, which is well within TRUST_NS. */
+#define REPORT_GAP (20 * MILLISECOND)
+/* Gaps between blocks count against the limit too, so a block can be refused although the figures
+ * have room for it. Each such refusal asks for a further sixteenth of the room. */
+#define GAP_SHARE 16
+#define NEGLIGIBLE_SHARE 64
+
+static _Thread_local Binding bound;
+
+static Request *bound_request(void) {
+    Binding binding = bound;
+    return binding.request && binding.request->binding == binding.serial ? binding.request : NULL;
+}
+
+Request *meter_request(void) {
+    Request *request = bound_request();
+    return request ? request->root : NULL;
+}
+
+void meter_bind(Request *request) {
+    static uint64_t serials;
+    request->binding = ++serials;
+    request->entry.replaced = bound;
+    bound = (Binding){request, serials};
+}
+
+void meter_unbind(Request *request) {
+    if (bound.request == request && bound.serial == request->binding)
+        bound = request->entry.replaced;
+    request->binding = 0;
+}
+
+/* Counting. */
+
+static Meter *meter_of(Request *request) {
+    return request ? &request->meter : &queue.outside;
+}
+
+/* Never below 0: a thread may free what was there before its request began. */
+static void count(Meter *meter, ptrdiff_t bytes) {
+    size_t before = peek(&meter->used), after;
+    do
+        after = bytes < 0 ? excess_over(before, -(size_t)bytes) : before + (size_t)bytes;
+    while (!atomic_compare_exchange_weak(&meter->used, &before, after));
+    raise_to(&meter->peak, after);
+}
+
+/* A part has a count of its own too, so that its need is learned. */
+static Meter *count_for_thread(ptrdiff_t bytes) {
+    Request *request = bound_request(), *root = request ? request->root : NULL;
+    if (request != root)
+        count(&request->meter, bytes);
+    count(meter_of(root), bytes);
+    return meter_of(root);
+}
+
+void meter_add(ptrdiff_t bytes) {
+    count_for_thread(bytes);
+}
+
+/* NULL if the thread's request has left the queue. With the lock, the answer stays true. */
+static Request *queued_request(void) {
+    Request *request = meter_request();
+    return request && request->entry.is_queued ? request : NULL;
+}
+
+static void note_activity(Request *request, uint64_t now) {
+    meter_of(request)->due_ns = now + REPORT_GAP;
+    if (!request) {
+        const Request *oldest = queue.started.first;
+        queue.outside_idle_ns = policy_idle_from(oldest ? oldest->entry.started_ns : now, now);
+        return;
+    }
+    Claim *claim = &request->entry.claim;
+    claim->idle_ns = policy_idle_from(request->entry.started_ns, now);
+    claim->peak = larger(claim->peak, request->meter.peak);
+    /* This must still hold once the estimate is no longer trusted. */
+    request->meter.allowed = policy_allowance(claim, larger(now, claim->trusted_until_ns));
+}
+
+void meter_report(ptrdiff_t bytes) {
+    Meter *meter = count_for_thread(bytes);
+    size_t used = peek(&meter->used), published = peek(&meter->published);
+    size_t change = larger(used, published) - smaller(used, published);
+    size_t size = bytes < 0 ? -(size_t)bytes : (size_t)bytes;
+    if (larger(change, size) < peek(&queue.report_step) && os_now_ns() < meter->due_ns)
+        return;
+    KEEP_ERRNO();
+    uint64_t now = queue_lock();
+    if (bytes > 0)
+        note_activity(queued_request(), now);
+    queue_review(now);
+    queue_unlock();
+}
+
+bool meter_covers(size_t bytes) {
+    Request *request = meter_request();
+    return !request || (peek(&request->meter.used) + bytes <= peek(&request->meter.allowed) &&
+                        os_now_ns() < request->meter.due_ns);
+}
+
+/* Blocking. */
+
+static void learn_need(const Request *request) {
+    const Entry *entry = &request->entry;
+    size_t own = request->meter.peak, all = own + (entry->spec.automatic ? 0 : queue.outside.peak);
+    /* In company, what other threads allocated may have been another request's work. */
+    needs_learn(&entry->spec, entry->had_company ? own : all, all);
+}
+
+void meter_release(Request *request, uint64_t now) {
+    Entry *entry = &request->entry;
+    if (--entry->members)
+        return;
+    if (entry->is_served)
+        learn_need(request);
+    entry->is_served = false;
+    if (entry->is_queued) {
+        queue_remove(request, now);
+        queue_review(now);
+    }
+    if (entry->is_closed) {
+        entry->next = queue.unused;
+        queue.unused = request;
+    }
+}
+
+/* Waits for the decision on a blocked claim, without the lock. Returns the time. */
+static uint64_t await_decision(Request *request, uint64_t now) {
+    queue_review(now);
+    if (!request->is_waiting)
+        return now;
+    /* Another thread may end the request, and whatever the spec points to, unless this is its own.
+     */
+    RequestSpec spec =
+        request->entry.thread == pthread_self() ? request->entry.spec : (RequestSpec){0};
+    queue_unlock();
+    bool is_decided = queue_await(request, &spec, true);
+    now = queue_lock();
+    if (!is_decided && request->is_waiting) {
+        request->entry.has_given_up = true;
+        request->entry.claim.flags &= ~(uint64_t)CLAIM_RERUNNABLE;
+        queue_unblock(request, now);
+    }
+    return now;
+}
+
+/* Returns whether the request may go on to use `least`. */
+static bool block_request(Request *request, size_t least, uint64_t now) {
+    Entry *entry = &request->entry;
+    /* Another of its threads is blocked, and will allocate too. */
+    if (request->is_waiting)
+        least += excess_over(entry->claim.least, request->meter.used);
+    size_t wanted = policy_next_reservation(&entry->claim, entry->estimate.bytes, least);
+    queue_block(request, wanted, least, now);
+    entry->members++;
+    now = await_decision(request, now);
+    /* A cancelled request goes on if it can, so that its runtime reports the cancellation. */
+    bool may_go_on = !entry->has_given_up || entry->refusal.cause == CAUSE_NONE;
+    note_activity(request, now);
+    meter_release(request, now);
+    return may_go_on;
+}
+
+static bool block_outside(size_t bytes, uint64_t now) {
+    uint64_t flags = CLAIM_OUTSIDE | (queue.running_count ? CLAIM_MAYBE_HELPER : 0);
+    Request waiter = {.entry.claim = {ledger_take_ticket(), CLAIM_BLOCKED, flags, .least = bytes}};
+    queue_add(&waiter, now);
+    now = await_decision(&waiter, now);
+    if (waiter.entry.is_queued)
+        queue_remove(&waiter, now);
+    queue_review(now);
+    queue.outside_has_given_up |= waiter.entry.has_given_up;
+    return !waiter.entry.has_given_up;
+}
+
+/* After one wait has failed, a runtime that serves its caller past the limit would wait again for
+ * each further block. */
+static bool can_wait(const Request *request) {
+    bool has_given_up = request ? request->entry.has_given_up : queue.outside_has_given_up;
+    return admission_is_on() && !has_given_up && !queue_thread_is_shared(pthread_self(), request);
+}
+
+bool meter_reserve(size_t bytes) {
+    if (meter_covers(bytes))
+        return true;
+    KEEP_ERRNO();
+    uint64_t now = queue_lock();
+    Request *request = queued_request();
+    bool may_go_on = true;
+    if (request) {
+        size_t least = request->meter.used + bytes;
+        bool must_ask = least > policy_allowance(&request->entry.claim, now) && can_wait(request);
+        /* A block that could never fit is left to the limit, which refuses it at once. */
+        if (must_ask && least <= queue_details(request, now).room) {
+            may_go_on = block_request(request, least, now);
+        } else if (now >= request->meter.due_ns) {
+            note_activity(request, now);
+            queue_review(now);
+        }
+    }
+    queue_unlock();
+    return may_go_on;
+}
+
+static void record_refusal(Request *request, Refusal refusal) {
+    if (!request) {
+        queue.outside_refusals++;
+        queue.outside_refusal = refusal;
+        queue.in_use_at_refusal = queue_bytes_in_use();
+    } else if (refusal.cause == CAUSE_TOO_LARGE || request->entry.refusal.cause != CAUSE_TIMEOUT) {
+        request->entry.refusal = refusal;
+    }
+}
+
+bool meter_is_alone(const RoomDetails *details) {
+    return details->used + details->held <= details->room / NEGLIGIBLE_SHARE;
+}
+
+bool meter_await_room(const Budget *budget, size_t bytes, bool may_wait, Attempts *attempts) {
+    if (budget != queue.budget || !admission_is_on())
+        return false;
+    KEEP_ERRNO();
+    uint64_t now = queue_lock();
+    static const Request nobody;
+    Request *request = queued_request();
+    RoomDetails details = queue_details(request ? request : &nobody, now);
+    /* Its own inputs stay for as long as it runs. */
+    size_t inputs = request ? smaller(request->entry.spec.input_bytes, details.held) : 0;
+    size_t room = details.room = excess_over(details.room, inputs);
+    details.held -= inputs;
+    details.baseline += inputs;
+    size_t needed = (request ? request->entry.claim.used : 0) + smaller(bytes, SIZE_MAX / 2);
+    /* Others may have ended since the refusal. It is final if they were gone before it too. */
+    bool is_alone = meter_is_alone(&details);
+    bool is_too_large = needed > room || (is_alone && attempts->was_alone);
+    bool tries_again = !is_too_large && is_alone;
+    if (!is_too_large && may_wait && !is_alone && can_wait(request)) {
+        size_t least = smaller(needed + attempts->count++ * (room / GAP_SHARE), room);
+        tries_again = request ? block_request(request, least, now) : block_outside(least, now);
+        request = queued_request();
+    }
+    attempts->was_alone = is_alone;
+    attempts->is_busy = !is_too_large;
+    Cause cause = is_too_large ? CAUSE_TOO_LARGE : CAUSE_CROWDED;
+    if (!tries_again)
+        record_refusal(request, (Refusal){cause, needed, details});
+    queue_unlock();
+    return tries_again;
+}

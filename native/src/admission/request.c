@@ -1,0 +1,212 @@
+#include "admission/request.h"
+
+#include "admission/group.h"
+#include "admission/meter.h"
+#include "ledger/ledger.h"
+
+#include <stdlib.h>
+
+#define MOST_RERUNS 3
+
+static bool is_part(const Request *request) {
+    return request->root != request;
+}
+
+static void reset_meter(Request *request) {
+    request->meter.used = request->meter.peak = request->meter.allowed = request->meter.due_ns = 0;
+    request->entry.outside_refusals = queue.outside_refusals;
+}
+
+static void join_queue(Request *request, uint64_t now) {
+    Entry *entry = &request->entry;
+    bool may_rerun = entry->spec.rerun && entry->reruns < MOST_RERUNS;
+    entry->claim =
+        (Claim){entry->claim.ticket, CLAIM_WAITING,
+                (may_rerun ? CLAIM_RERUNNABLE : 0) | (entry->spec.on_thread ? CLAIM_ON_THREAD : 0) |
+                    (entry->spec.automatic ? CLAIM_AUTOMATIC : 0),
+                .wanted = entry->estimate.bytes};
+    entry->refusal.cause = CAUSE_NONE;
+    entry->has_given_up = false;
+    queue_add(request, now);
+    queue_review(now);
+}
+
+Request *inferpool_private_request_open(const RequestSpec *spec, Request *outer) {
+    uint64_t now = queue_lock();
+    Request *request = queue.unused;
+    if (request)
+        queue.unused = request->entry.next;
+    else
+        request = calloc(1, sizeof *request);
+    if (request) {
+        Request *root = outer ? outer->root : NULL;
+        /* One that has finished is kept only by its parts, and takes no more from elsewhere. */
+        bool joins =
+            root && root->entry.is_queued && (!root->entry.is_finished || meter_request() == root);
+        request->entry = (Entry){.spec = *spec, .thread = pthread_self(), .members = 1};
+        request->root = joins ? root : request;
+        reset_meter(request);
+        if (joins) {
+            root->entry.members++;
+        } else {
+            request->entry.claim.ticket = ledger_take_ticket();
+            join_queue(request, now);
+        }
+    }
+    queue_unlock();
+    return request;
+}
+
+/* Ends the request's own share of its work. It stays in the queue while it has parts. */
+static void leave(Request *request, uint64_t now) {
+    Entry *entry = &request->entry;
+    if (entry->is_finished)
+        return;
+    entry->is_finished = true;
+    entry->thread = 0;
+    meter_unbind(request);
+    if (is_part(request))
+        meter_release(request->root, now);
+    meter_release(request, now);
+}
+
+void inferpool_private_request_close(Request *request) {
+    uint64_t now = queue_lock();
+    leave(request, now);
+    request->entry.is_closed = true;
+    request->entry.members++;
+    meter_release(request, now);
+    queue_unlock();
+}
+
+void inferpool_private_request_detach(Request *request) {
+    uint64_t now = queue_lock();
+    meter_unbind(request);
+    request->entry.thread = 0;
+    request->entry.is_detached = true;
+    queue_review(now);
+    queue_unlock();
+}
+
+bool inferpool_private_request_is_waiting(const Request *request) {
+    return request->is_waiting;
+}
+
+static void fail_with(Request *request, Refusal verdict) {
+    request->entry.verdict = verdict;
+    if (is_part(request))
+        return;
+    if (verdict.cause != CAUSE_TOO_LARGE)
+        queue.busy++;
+    else if (!request->entry.spec.has_fallback)
+        queue.too_large++;
+}
+
+bool request_start(Request *request) {
+    Entry *entry = &request->entry;
+    bool is_decided = queue_await(request, &entry->spec, false);
+    uint64_t now = queue_lock();
+    bool has_timed_out = entry->refusal.cause == CAUSE_TIMEOUT && !entry->is_queued;
+    if (has_timed_out) {
+        fail_with(request, entry->refusal);
+        queue.timed_out_unstarted++;
+        if (queue.budget->stats_page)
+            queue.budget->stats_page->refusals++;
+    }
+    if (has_timed_out || !is_decided)
+        leave(request, now);
+    else if (entry->spec.on_thread)
+        meter_bind(request);
+    queue_unlock();
+    return !has_timed_out;
+}
+
+/* For a block that was refused on a thread outside requests. Now that the request's work has
+ * unwound, what has been freed since shows how much of the memory was its own. */
+static Refusal judge_outside_refusal(const Request *request, uint64_t now) {
+    Refusal refusal = queue.outside_refusal;
+    /* That thread took this request for one of the others. */
+    refusal.details.others = excess_over(refusal.details.others, 1);
+    refusal.details.claimed = excess_over(refusal.details.claimed, request->entry.claim.reserved);
+    if (refusal.cause == CAUSE_TOO_LARGE || request->entry.had_company)
+        return refusal;
+    refusal.needed += excess_over(queue.in_use_at_refusal, queue_bytes_in_use());
+    bool had_no_rival = !refusal.details.others_elsewhere;
+    RoomDetails details = queue_details(request, now);
+    if (refusal.needed > details.room || (had_no_rival && meter_is_alone(&details)))
+        return (Refusal){CAUSE_TOO_LARGE, refusal.needed, details};
+    return refusal;
+}
+
+/* CAUSE_NONE if this process's default pool has refused it nothing. */
+static Refusal judge(const Request *request, uint64_t now) {
+    const Request *root = request->root;
+    if (root->entry.refusal.cause == CAUSE_NONE &&
+        request->entry.outside_refusals != queue.outside_refusals)
+        return judge_outside_refusal(root, now);
+    return root->entry.refusal;
+}
+
+/* It keeps its place in line, and asks for all that a request can have. */
+static void rerun(Request *request, uint64_t now) {
+    meter_unbind(request);
+    queue_remove(request, now);
+    reset_meter(request);
+    request->entry.reruns++;
+    request->entry.estimate = (Estimate){ALL_THE_ROOM, true, false};
+    queue.reruns++;
+    join_queue(request, now);
+}
+
+bool request_finish(Request *request, inferpool_status outcome) {
+    Entry *entry = &request->entry;
+    uint64_t now = queue_lock();
+    bool is_running = !entry->is_finished && request->root->entry.is_queued;
+    bool is_refused = outcome == INFERPOOL_ERROR_LIMIT || outcome == INFERPOOL_ERROR_BUSY;
+    Refusal verdict = is_running && is_refused ? judge(request, now) : (Refusal){0};
+    bool reruns = verdict.cause == CAUSE_CROWDED && verdict.details.others &&
+                  entry->claim.flags & CLAIM_RERUNNABLE && entry->members == 1;
+    if (reruns) {
+        rerun(request, now);
+    } else if (is_running) {
+        /* A model's need follows from its inputs' shapes, so this holds for the next call too. */
+        if (verdict.cause == CAUSE_TOO_LARGE && entry->spec.automatic && !is_part(request))
+            needs_learn(&entry->spec, verdict.needed, verdict.needed);
+        if (verdict.cause != CAUSE_NONE)
+            fail_with(request, verdict);
+        entry->is_served = outcome == INFERPOOL_OK;
+    }
+    if (!reruns)
+        leave(request, now);
+    queue_unlock();
+    return reruns;
+}
+
+uint64_t request_take_wait_ns(Request *request) {
+    queue_lock();
+    uint64_t waited_ns = request->entry.waited_ns - request->entry.reported_wait_ns;
+    request->entry.reported_wait_ns = request->entry.waited_ns;
+    queue_unlock();
+    return waited_ns;
+}
+
+bool inferpool_private_request_is_part(const Request *request) {
+    return is_part(request);
+}
+
+bool inferpool_private_any_request_waits(void) {
+    return queue.waiting_count || group_has_waiters();
+}
+
+inferpool_private_estimate inferpool_private_request_estimate(const RequestSpec *spec) {
+    queue_lock();
+    Estimate estimate = needs_estimate(spec);
+    RequestRoom room = budget_request_room(queue.budget);
+    queue_unlock();
+    return (inferpool_private_estimate){estimate.bytes, smaller(room.own, room.group),
+                                        estimate.is_guess};
+}
+
+Request *inferpool_private_request_of_thread(void) {
+    return meter_request();
+}
