@@ -367,7 +367,8 @@ def test_a_request_may_wait_for_one_in_a_thread_pool_of_gevent():
         monkey.patch_all()
         import inferpool
         inferpool.configure(limit="100MiB", wait="20s")
-        inner = inferpool.request("inner")(lambda: inferpool.default_pool().empty(1 << 20, "uint8").nbytes)
+        pool = inferpool.default_pool()
+        inner = inferpool.request("inner")(lambda: pool.empty(1 << 20, "uint8").nbytes)
         for _ in range(2):
             with inferpool.request("outer"):
                 print(get_hub().threadpool.apply(inner))
