@@ -18,6 +18,7 @@ Size = int | float | str
 class Settings(TypedDict, total=False):
     """The INFERPOOL_* variables in lower case. None stands for the built-in default."""
 
+    memory: Size | None
     limit: Size | None
     shared_limit: Size | None
     group: str | None

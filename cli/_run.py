@@ -24,6 +24,7 @@ def _names_a_store(text: str) -> bool:
     is_flag=True,
     help="Map weights from one copy for all processes, kept unencrypted on disk.",
 )
+@click.option("--memory", metavar="SIZE", help="All that the command and its workers may hold.")
 @click.option("--limit", metavar="SIZE", help="Hard cap on each process's pool, or auto.")
 @click.option("--shared-limit", metavar="SIZE", help="Hard cap on all the group's pools together.")
 @click.option("--group", metavar="NAME", help="Which processes share a ledger.")

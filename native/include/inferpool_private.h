@@ -10,7 +10,7 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 #define INFERPOOL_PRIVATE_MAX_TAGS 32
-#define INFERPOOL_PRIVATE_SETTING_COUNT 18
+#define INFERPOOL_PRIVATE_SETTING_COUNT 19
 /* An inferpool_option: the runtime's own allocator would ask for huge pages for this block. */
 #define INFERPOOL_PRIVATE_HUGE 256
 

@@ -11,6 +11,8 @@
 #include <string.h>
 
 #define NO_BOUND "none unlimited off"
+/* No process fits in less, so a smaller INFERPOOL_MEMORY has lost its unit. */
+#define LEAST_MEMORY (UINT64_C(1) << 20)
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-@:"
 
 static bool parse_bound(const Settings *settings, const char *text, uint64_t *bytes) {
@@ -34,6 +36,10 @@ static bool read_limit(Settings *settings, const char *text) {
 
 static bool read_shared_limit(Settings *settings, const char *text) {
     return parse_bound(settings, text, &settings->shared_limit) && settings->shared_limit > 0;
+}
+
+static bool read_memory(Settings *settings, const char *text) {
+    return parse_bound(settings, text, &settings->memory) && settings->memory >= LEAST_MEMORY;
 }
 
 /* The group's name becomes part of the ledger's file name, so only a few characters are allowed. */
@@ -139,6 +145,8 @@ typedef struct Setting {
 } Setting;
 
 static const Setting table[SETTING_COUNT] = {
+    {"memory", "INFERPOOL_MEMORY", "none", read_memory,
+     "a size with its unit, such as 2GiB, 1500MB or 90% (1MiB or more), or none"},
     {"limit", "INFERPOOL_LIMIT", "none", read_limit, SIZE_FORMS " (above 0), auto or none"},
     {"shared_limit", "INFERPOOL_SHARED_LIMIT", "none", read_shared_limit,
      SIZE_FORMS " (above 0), or none"},

@@ -12,6 +12,7 @@ typedef struct Settings {
     uint64_t limit; /* or UNBOUNDED */
     bool limit_auto;
     uint64_t shared_limit; /* or UNBOUNDED */
+    uint64_t memory;       /* or UNBOUNDED */
     char group[65];        /* or "" */
     uint64_t wait_ns;      /* or UNBOUNDED */
     uint64_t split_bytes;  /* 0 unless it is a size */
