@@ -52,7 +52,7 @@ const char *attach(const ort::ApiBase *base) {
     ort::table = originals.data();
     hook_options(version);
     hook_shared_allocator(version);
-    hook_run_options();
+    hook_run_options(version);
     hook_sessions();
     hook_runs();
     attached = base;

@@ -67,7 +67,9 @@ void hook_sessions();
 SessionFacts facts_of(const ort::Session *session);
 
 // run_options.cpp
-void hook_run_options();
+void hook_run_options(uint32_t version);
+// What to pass to the runtime in place of `given`.
+const ort::RunOptions *run_options_for(const SessionFacts &session, const ort::RunOptions *given);
 bool is_terminated(const ort::RunOptions *options);
 
 // runs.cpp

@@ -102,11 +102,11 @@ ort::Status *run_plain(ort::Session *session, const ort::RunOptions *options,
                        const ort::Text *input_names, const ort::Value *const *inputs,
                        size_t input_count, const ort::Text *output_names, size_t output_count,
                        ort::Value **outputs) {
-    auto call = [&] {
-        return ort::run(session, options, input_names, inputs, input_count, output_names,
-                        output_count, outputs);
-    };
     const SessionFacts facts = facts_of(session);
+    auto call = [&] {
+        return ort::run(session, run_options_for(facts, options), input_names, inputs, input_count,
+                        output_names, output_count, outputs);
+    };
     if (!facts.is_pooled || !runs_are_watched()) {
         return call();
     }
@@ -132,8 +132,8 @@ Inputs inputs_of(const ort::Binding *binding) {
 
 ort::Status *run_bound(ort::Session *session, const ort::RunOptions *options,
                        const ort::Binding *binding) {
-    auto call = [&] { return ort::run_bound(session, options, binding); };
     const SessionFacts facts = facts_of(session);
+    auto call = [&] { return ort::run_bound(session, run_options_for(facts, options), binding); };
     if (!facts.is_pooled || !runs_are_watched()) {
         return call();
     }

@@ -101,7 +101,6 @@ constexpr Function<259, Status *, Env *, Text, const MemoryInfo *, Opaque, Opaqu
 constexpr uint32_t device_allocators_since = 23;
 constexpr Function<375, Status *, Env *, Opaque, int, int, Opaque, Allocator **>
     register_device_allocator{};
-constexpr size_t last_slot = register_device_allocator.slot;
 
 // Operators.
 constexpr Function<26, Status *, Text, OperatorDomain **> create_domain{};
@@ -156,10 +155,24 @@ constexpr Function<133, Status *, Session *, const RunOptions *, const Binding *
 constexpr Function<136, Status *, Binding *, Text, const Value *> bind_input{};
 constexpr Function<141, void, Binding *> clear_inputs{};
 constexpr Function<135, void, Binding *> release_binding{};
+constexpr Function<260, Status *, Session *, const RunOptions *, Opaque, Opaque, size_t, Opaque,
+                   size_t, Opaque, Opaque, Opaque>
+    run_async{};
+
+// A run's options.
+constexpr Function<39, Status *, RunOptions **> create_run_options{};
+constexpr Function<40, Status *, RunOptions *, int> set_run_verbosity{};
+constexpr Function<41, Status *, RunOptions *, int> set_run_log_level{};
+constexpr Function<42, Status *, RunOptions *, Text> set_run_tag{};
 constexpr Function<165, Status *, RunOptions *, Text, Text> add_run_entry{};
 constexpr Function<46, Status *, RunOptions *> set_terminate{};
 constexpr Function<47, Status *, RunOptions *> unset_terminate{};
 constexpr Function<97, void, RunOptions *> release_run_options{};
+constexpr uint32_t adapters_since = 20;
+constexpr Function<283, Status *, RunOptions *, Opaque> add_run_adapter{};
+constexpr uint32_t run_streams_since = 24;
+constexpr Function<413, void, RunOptions *, Opaque> set_run_stream{};
+constexpr size_t last_slot = set_run_stream.slot;
 
 // Values.
 constexpr Function<49, Status *, const MemoryInfo *, void *, size_t, const int64_t *, size_t, int,

@@ -28,7 +28,6 @@ extern "C" [[gnu::weak]] Append OrtSessionOptionsAppendExecutionProvider_CPU,
 namespace {
 
 constexpr int64_t width = 64;
-constexpr ort::Function<39, ort::Status *, ort::RunOptions **> create_run_options{};
 constexpr ort::Function<134, ort::Status *, ort::Session *, ort::Binding **> create_binding{};
 constexpr ort::Function<137, ort::Status *, ort::Binding *, ort::Text, ort::Value *> bind_output{};
 constexpr ort::Function<166, ort::Status *, void **> create_weights{};
@@ -272,6 +271,8 @@ void take(const std::string &step, const std::string &value) {
         {"linked-provider", [&] { add_linked_provider(value); }},
         {"found-provider", [&] { add_found_provider(value); }},
         {"first-device", add_first_device},
+        {"no-arena", [&] { check(ort::disable_arena(options)); }},
+        {"set-terminate", [&] { check(ort::set_terminate(run_options)); }},
         {"shared-arena", [&] { check(ort::register_arena(env, arena_memory(), nullptr)); }},
         {"own-allocator", register_own_allocator},
         {"run", [&] { run(rows); }},
@@ -298,7 +299,7 @@ int main(int count, char **arguments) {
     check(ort::create_options(&options));
     check(ort::set_threads(options, 2));
     check(ort::add_entry(options, "session.intra_op.allow_spinning", "0"));
-    check(create_run_options(&run_options));
+    check(ort::create_run_options(&run_options));
     for (int i = 1; i < count; i++) {
         const std::string argument = arguments[i];
         take(argument.substr(0, argument.find('=')), argument.substr(argument.find('=') + 1));

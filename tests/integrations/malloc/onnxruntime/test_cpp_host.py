@@ -137,9 +137,14 @@ def test_a_shared_arena_gives_way(host, model):
     assert [each["held"] for each in results] == [OUTPUT_BYTES] * 2
 
 
-def test_a_run_may_ask_to_shrink_the_arena(host, model, digest):
-    (result,) = results_of([host, f"load={model}", f"run-entry={SHRINK}=cpu:0", f"run={ROWS}"])
-    assert result["digest"] == digest
+def test_only_pooled_sessions_ignore_a_wish_to_shrink_the_arena(host, model, digest):
+    work = [f"load={model}", f"run={ROWS}"]
+    # The error of a session that has no arena shows that the entry reached it.
+    steps = [f"run-entry={SHRINK}=cpu:0", *work, f"{USE_SHARED}=0", "no-arena", *work]
+    pooled, left_alone = results_of([host, *steps])
+    assert (pooled["digest"], "arena" in left_alone["error"]) == (digest, True)
+    (result,) = results_of([host, f"run-entry={SHRINK}=cpu:0", "set-terminate", *work])
+    assert "terminate" in result["error"]
 
 
 @pytest.mark.parametrize("crowd", ["crowd", "crowd-bound"])
