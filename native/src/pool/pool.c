@@ -67,7 +67,8 @@ static inferpool_status apply(inferpool_pool *pool, const Settings *next) {
     budget_unlock(&pool->budget);
     mutex_unlock(&registry_lock, LOCK_REGISTRY);
     TRY(status);
-    /* Woken even if it is watching, since the window may be shorter now. */
+    /* Wake the release thread even if it is watching this pool, since `release_after` may be
+     * shorter now. */
     if ((has_cache && pool->needs_release_thread) ||
         (pool->budget.is_member && pool->budget.charged))
         release_thread_wake_for(pool);
@@ -159,7 +160,7 @@ inferpool_status inferpool_create(const char *const *pairs, inferpool_pool **poo
 }
 
 static inferpool_status create_default(const char *const *pairs) {
-    /* Under the set-up lock. A malloc on a small stack may be what makes the pool. */
+    /* Static, under the set-up lock: a malloc on a small stack may be what makes the pool. */
     static Settings loaded;
     inferpool_pool *pool = NULL;
     TRY(load(&loaded, pairs));

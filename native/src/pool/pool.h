@@ -12,23 +12,24 @@ struct inferpool_pool {
     /* Copies of settings, read on every call without a lock. */
     atomic_size_t cache_cap, prealloc;
     atomic_bool debug, ever_debug, verbose, needs_release_thread;
-    atomic_bool watched;   /* the release thread will come by */
-    atomic_bool polled;    /* often enough to see the process grow */
+    atomic_bool watched;   /* the release thread will visit it */
+    atomic_bool polled;    /* that thread also polls the process's size: see outside.c */
     atomic_bool abandoned; /* its last reference went while blocks were live */
     atomic_bool refuse_persistently;
-    atomic_bool needs_slow_path;   /* from fast_path.c: see pool_choose_path */
-    atomic_size_t unwatched_bytes; /* that may be live before the release thread is first started */
+    atomic_bool needs_slow_path;   /* fast_path.c is skipped: see pool_choose_path */
+    atomic_size_t unwatched_bytes; /* no release thread starts until this much has been live */
     atomic_size_t refusal_countdown;
     _Atomic double oversize;
 
-    _Alignas(CACHE_LINE) atomic_size_t small_live; /* within LIVE_DRIFT a shard of the truth */
+    /* An estimate, off by up to LIVE_DRIFT for each shard. */
+    _Alignas(CACHE_LINE) atomic_size_t small_live;
     atomic_size_t peak_live;
     atomic_size_t refusals;
-    atomic_size_t making_room;  /* that are making room: no other may take it from them */
-    atomic_size_t small_growth; /* since cached frames were last given up for it */
+    atomic_size_t making_room;  /* allocations in shortage.c; others must not take their room */
+    atomic_size_t small_growth; /* since the large heap's cache was last evicted for it */
     atomic_size_t references;
     bool is_default;
-    uint16_t forks_at_start; /* the large heap's, when this process was forked */
+    uint16_t forks_at_start; /* the large heap's `forks` when this process was forked */
 
     Budget budget;
     LargeHeap large;
@@ -40,7 +41,7 @@ struct inferpool_pool {
     inferpool_pool *next;
     uint64_t next_visit_ns, next_tick_ns, next_publish_ns;
     char publish_folder[1024]; /* or "" */
-    char hooked[256];          /* the runtimes that are, with a space between them */
+    char hooked[256];          /* the hooked runtimes, with a space between them */
 };
 
 /* One allocation or reallocation, on its way through the budget and a heap. */
@@ -56,8 +57,8 @@ typedef struct Allocation {
     NewBlock made;
 } Allocation;
 
-/* The large heap's locks and those of all shards: no block comes or goes meanwhile, and none
- * is idle. */
+/* Takes the large heap's locks and those of all shards, and frees all idle blocks. No block comes
+ * or goes until pool_unlock. */
 static inline void pool_lock(inferpool_pool *pool) {
     large_lock(&pool->large);
     free_lists_clear(&pool->large);
@@ -79,7 +80,7 @@ static inline void pool_meter(const inferpool_pool *pool, ptrdiff_t bytes) {
         meter_report(bytes);
 }
 
-/* Under pool_lock, after a change to what calls must look at. */
+/* Call under pool_lock, after a change to anything that fast_path.c does not handle. */
 static inline void pool_choose_path(inferpool_pool *pool) {
     pool->needs_slow_path = checker_present || pool->ever_debug || pool->cache_cap != UNBOUNDED ||
                             pool->abandoned || pool->refusal_countdown;
@@ -91,13 +92,13 @@ static inline bool pool_cache_gives_way(const inferpool_pool *pool) {
     return pool->settings.release_after_ns != UNBOUNDED;
 }
 
-/* Whether each free has to look at the cache. */
+/* Whether each free must check the cache against a cap or the limit. */
 static inline bool pool_is_capped(const inferpool_pool *pool) {
     return peek(&pool->cache_cap) != UNBOUNDED || budget_excess(&pool->budget);
 }
 
-/* Under a heap's lock. In debug mode a block that was handed out just before the change must not
- * be handed out again with no guard. */
+/* Whether freed blocks may be left idle. Not in debug mode, where one from before the change would
+ * be handed out again with no guard. Call under a heap's lock. */
 static inline bool pool_may_keep_idle(const inferpool_pool *pool) {
     return !pool_is_capped(pool) && !atomic_load_explicit(&pool->debug, memory_order_relaxed);
 }

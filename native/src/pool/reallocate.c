@@ -20,15 +20,15 @@ static inferpool_status resize_small(inferpool_pool *pool, Slab *slab, Allocatio
     return live ? INFERPOOL_OK : INFERPOOL_ERROR_ARGUMENT;
 }
 
-/* INFERPOOL_ERROR_NO_MEMORY means that it takes a copy. */
+/* INFERPOOL_ERROR_NO_MEMORY means that the block must be copied. */
 static inferpool_status resize_without_copy(inferpool_pool *pool, const BlockInfo *old,
                                             Allocation *allocation) {
     size_t size = allocation->spec.size;
     Slab *slab = depot_slab_at(&pool->small.depot, old->start);
     if (old->guarded || (slab && (size > old->capacity || size >= LARGE_MIN)))
         return INFERPOOL_ERROR_NO_MEMORY;
-    /* Another thread may take the old address as soon as the block has moved, so the record has
-     * the free first, and the block back if it stayed. */
+    /* Another thread may get the old address as soon as the block has moved. So the profile gets
+     * the free first, and the allocation afterwards even if the block stayed. */
     if (pool_is_traced(pool))
         trace_event(TRACE_FREE, (void *)old->start, 0, 0);
     allocation->resized = old->start;
@@ -55,7 +55,8 @@ static inferpool_status resize_by_copy(inferpool_pool *pool, const BlockInfo *ol
 }
 
 static inferpool_status resize(inferpool_pool *pool, const BlockInfo *old, Allocation *allocation) {
-    /* A much smaller block is worth a copy, but at the limit it must still be able to shrink. */
+    /* A block that shrinks to a small one is copied to save memory. If the limit refuses the copy,
+     * it shrinks in place. */
     size_t size = larger(allocation->spec.size, MIN_ALIGNMENT);
     if (size < LARGE_MIN && size <= old->capacity / 2 && !old->guarded &&
         resize_by_copy(pool, old, allocation) == INFERPOOL_OK)

@@ -38,8 +38,8 @@ STAGE static inferpool_status allocate_small(inferpool_pool *pool, size_t size, 
     return deliver(pool, made, size, tag, block, capacity);
 }
 
-/* No block is idle in debug mode or past the limit: a change of settings or an overdraft frees it.
- */
+/* This need not test for debug mode or an overdraft, since both begin by emptying the free
+ * lists. */
 STAGE inferpool_status pool_allocate_warm(inferpool_pool *pool, size_t size, size_t alignment,
                                           inferpool_tag tag, unsigned options, void **block,
                                           size_t *capacity) {

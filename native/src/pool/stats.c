@@ -38,11 +38,12 @@ static void note_peak(inferpool_pool *pool, size_t drift) {
         raise_peak(pool);
 }
 
-/* Returns the drift that is left. */
+/* Adds the shard's live bytes to the shared estimate if they have drifted far enough. Returns the
+ * drift that is left. */
 static size_t publish_drift(inferpool_pool *pool, Shard *shard) {
     size_t live = peek(&shard->usage.live), published = peek(&shard->live_published);
-    /* A shard at rest claims nothing, or near the peak all others would keep adding up the truth.
-     */
+    /* A nearly empty shard publishes 0. An overestimate would keep the other shards, near the peak,
+     * adding up the exact total on every call. */
     bool at_rest = live < LIVE_DRIFT / 2;
     if (at_rest ? published == 0 : live - published + LIVE_DRIFT <= 2 * LIVE_DRIFT)
         return live - published;
@@ -68,7 +69,8 @@ void pool_note_small_free(inferpool_pool *pool, Shard *shard) {
 
 void pool_note_large_live(inferpool_pool *pool) {
     note_peak(pool, shard_drift(&pool->small.shards[own_shard()]));
-    /* Or what one shard has freed would keep all shards from reusing their blocks. */
+    /* Blocks on free lists count as live in that test. Deduct them, or one shard's frees would keep
+     * all shards from reusing their blocks. */
     if (!pool_peak_covers(pool, 0))
         free_lists_settle(&pool->large);
 }

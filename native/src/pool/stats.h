@@ -19,10 +19,9 @@ static inline size_t shard_drift(const Shard *shard) {
     return peek(&shard->usage.live) - peek(&shard->live_published);
 }
 
-/* Whether the peak of live bytes stands with this drift of the caller's shard, and if the free
- * lists lend out all that they have had back. Only then is an idle block reused, so reuse writes
- * nothing that threads share, and live bytes cannot rise unseen while a new peak is being added up.
- */
+/* Whether the recorded peak of live bytes is at least the current total, with idle large blocks
+ * counted as live and `drift` added for the caller's shard. An idle block is reused only then, so
+ * reuse never has to update the peak, which threads share. */
 static inline bool pool_peak_covers(const inferpool_pool *pool, size_t drift) {
     return peek(&pool->large.usage.live) + peek(&pool->small_live) + drift <=
            peek(&pool->peak_live);
