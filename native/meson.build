@@ -1,5 +1,6 @@
 core_sources = files(
   'src/admission/baseline.c',
+  'src/admission/claim.c',
   'src/admission/group.c',
   'src/admission/meter.c',
   'src/admission/needs.c',

@@ -81,7 +81,8 @@ static void enqueue(Job *job, uint64_t ticket) {
 static void grant(Job *job, Decision decision) {
     if (job->claim.stage == CLAIM_WAITING)
         job->started_ns = now;
-    job->claim = policy_granted(job->claim, decision, job->started_ns, now);
+    job->claim =
+        claim_granted(job->claim, decision.reserved, decision.is_trusted, job->started_ns, now);
     job->due_ns = now;
 }
 
@@ -103,7 +104,7 @@ static void decide(Job *job) {
             continue;
         Claim claim = other->claim;
         if (claim.stage != CLAIM_RUNNING && is_stopped(other))
-            claim = policy_of_stopped_process(&claim);
+            claim = claim_of_stopped_process(&claim);
         claims[queue.count++] = claim;
         ahead += claim.ticket < job->horizon ? claim.ticket : 0;
     }
@@ -131,9 +132,9 @@ static bool allocate_up_to(Job *job, size_t least) {
         job->state = TOO_LARGE;
         return false;
     }
-    if (least <= policy_allowance(claim, now) && used_by_all() - claim->used + least <= ROOM)
+    if (least <= claim_allowance(claim, now) && used_by_all() - claim->used + least <= ROOM)
         return true;
-    claim->wanted = policy_next_reservation(claim, job->estimate, least);
+    claim->wanted = claim_next_reservation(claim, job->estimate, least);
     claim->least = least;
     claim->stage = CLAIM_BLOCKED;
     begin_wait(job);
@@ -154,7 +155,7 @@ static void work(Job *job) {
     if (use > claim->used) {
         if (!allocate_up_to(job, use))
             return;
-        claim->idle_ns = policy_idle_from(job->started_ns, now);
+        claim->idle_ns = claim_idle_from(job->started_ns, now);
     }
     claim->used = use;
     claim->peak = larger(claim->peak, use);
@@ -223,7 +224,7 @@ static Job *add_job(size_t need, uint64_t longest_pause_ms) {
 }
 
 static void make_estimate_wrong(Job *job) {
-    job->estimate = one_in(3) ? policy_first_guess(ROOM) : between(0, one_in(2) ? ROOM : job->need);
+    job->estimate = one_in(3) ? claim_first_guess(ROOM) : between(0, one_in(2) ? ROOM : job->need);
     job->flags |= one_in(2) ? CLAIM_GUESSED : 0;
 }
 
@@ -282,6 +283,21 @@ static void test_small_requests_flow_and_large_ones_do_not_starve(void) {
     }
 }
 
+/* Rule 2, for a small request that is not known to be one. */
+static void test_an_unknown_small_request_does_not_wait_for_a_large_one(void) {
+    FOR_EACH_SCHEDULE () {
+        begin_schedule();
+        Job *large = add_job(between(55, 80) * PERCENT, 60),
+            *job = add_job(between(1, PERCENT), 60);
+        large->arrives_ns = 0;
+        large->pauses[large->steps - 1] = HOUR;
+        job->estimate = claim_first_guess(ROOM);
+        job->flags |= CLAIM_GUESSED;
+        simulate();
+        CHECK(job->state == SERVED && job->waited_ns <= TRUST_NS + TICK);
+    }
+}
+
 /* Rule 2, for requests that are not small but could pass a larger one for ever. */
 static void test_the_oldest_gathers_room(void) {
     FOR_EACH_SCHEDULE () {
@@ -310,6 +326,27 @@ static void test_a_measured_call_that_fits_alone_is_served(void) {
         simulate();
         FOR_EACH_JOB (job)
             CHECK(job->state == SERVED || job->state == KILLED);
+    }
+}
+
+/* Rule 3, for a call that a running request waits for, when that one holds most of the room. */
+static void test_a_dependent_call_that_fits_is_served(void) {
+    FOR_EACH_SCHEDULE () {
+        begin_schedule();
+        Job *outer = add_job(between(50, 65) * PERCENT, 1);
+        outer->estimate = between(65, 87) * PERCENT;
+        outer->steps = 1;
+        outer->uses[0] = outer->need;
+        Job *job = outer->awaited = add_job(between(1, 20) * PERCENT, 60);
+        job->parent = outer;
+        if (one_in(2))
+            make_estimate_wrong(job);
+        if (one_in(2))
+            add_job(between(20, 85) * PERCENT, 60);
+        job->estimate =
+            job->flags & CLAIM_GUESSED ? job->estimate : smaller(job->estimate, job->need);
+        simulate();
+        CHECK(job->state == SERVED && outer->state == SERVED);
     }
 }
 
@@ -380,8 +417,10 @@ int main(int count, char **arguments) {
         schedules = strtoull(arguments[2], NULL, 10);
     RUN(test_room_that_is_there_is_used);
     RUN(test_small_requests_flow_and_large_ones_do_not_starve);
+    RUN(test_an_unknown_small_request_does_not_wait_for_a_large_one);
     RUN(test_the_oldest_gathers_room);
     RUN(test_a_measured_call_that_fits_alone_is_served);
+    RUN(test_a_dependent_call_that_fits_is_served);
     RUN(test_wrong_estimates_cost_only_reruns);
     RUN(test_every_wait_ends);
     RUN(test_a_long_request_keeps_its_room);

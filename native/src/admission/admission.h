@@ -1,6 +1,7 @@
 /* Admission: under a limit, the default pool's requests wait until the memory that they need is
  * free. This is what the pool calls. The folder's other files, lowest first:
  *
+ *   claim     says how much of a reservation a request is expected to use
  *   policy    decides, from a snapshot of the claims and the time
  *   needs     remembers what requests have used, and estimates from that
  *   baseline  tells weights from requests' inputs and results

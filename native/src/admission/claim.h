@@ -2,8 +2,12 @@
 #ifndef ADMISSION_CLAIM_H
 #define ADMISSION_CLAIM_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "base/os.h"
+
+#include <stdbool.h>
+
+/* How long an estimate is trusted over what a request is seen to use. */
+#define TRUST_NS (100 * MILLISECOND)
 
 typedef enum ClaimStage {
     CLAIM_WAITING, /* to start */
@@ -32,5 +36,23 @@ typedef struct Claim {
     uint64_t trusted_until_ns;
     uint64_t idle_ns; /* from when it counts as idle, unless it allocates again */
 } Claim;
+
+/* The part of its reservation that a claim is expected to use. The rest may be lent. */
+size_t claim_expected(const Claim *claim, uint64_t now);
+/* The same, going only by what it has been seen to use. */
+size_t claim_expected_from_use(const Claim *claim, uint64_t now);
+/* The claim after a grant. */
+Claim claim_granted(Claim claim, size_t reserved, bool is_trusted, uint64_t started_ns,
+                    uint64_t now);
+/* What a running request may come to use without asking. */
+size_t claim_allowance(const Claim *claim, uint64_t now);
+/* For a claim that waits in a stopped process: it keeps its memory, but loses its place in line. */
+Claim claim_of_stopped_process(const Claim *claim);
+/* When a request that has just allocated will count as idle. */
+uint64_t claim_idle_from(uint64_t started_ns, uint64_t now);
+/* What a request of which nothing is known asks for. */
+size_t claim_first_guess(size_t room);
+/* What a running request asks for when it is about to use `least`. */
+size_t claim_next_reservation(const Claim *claim, size_t estimate, size_t least);
 
 #endif

@@ -102,7 +102,7 @@ size_t group_read(ClaimList *list, uint64_t now) {
         for (Claim *claim = claims; claim < claims + count; claim++) {
             cap_figures(claim);
             if (is_stopped && claim->stage != CLAIM_RUNNING)
-                *claim = policy_of_stopped_process(claim);
+                *claim = claim_of_stopped_process(claim);
             claim_list_add(list, claim);
         }
     }

@@ -72,14 +72,14 @@ static void note_activity(Request *request, uint64_t now) {
     meter_of(request)->due_ns = now + REPORT_GAP;
     if (!request) {
         const Request *oldest = queue.started.first;
-        queue.outside_idle_ns = policy_idle_from(oldest ? oldest->entry.started_ns : now, now);
+        queue.outside_idle_ns = claim_idle_from(oldest ? oldest->entry.started_ns : now, now);
         return;
     }
     Claim *claim = &request->entry.claim;
-    claim->idle_ns = policy_idle_from(request->entry.started_ns, now);
+    claim->idle_ns = claim_idle_from(request->entry.started_ns, now);
     claim->peak = larger(claim->peak, request->meter.peak);
     /* This must still hold once the estimate is no longer trusted. */
-    request->meter.allowed = policy_allowance(claim, larger(now, claim->trusted_until_ns));
+    request->meter.allowed = claim_allowance(claim, larger(now, claim->trusted_until_ns));
 }
 
 void meter_report(ptrdiff_t bytes) {
@@ -155,7 +155,7 @@ static bool block_request(Request *request, size_t least, uint64_t now) {
     /* Another of its threads is blocked, and will allocate too. */
     if (request->is_waiting)
         least += excess_over(entry->claim.least, request->meter.used);
-    size_t wanted = policy_next_reservation(&entry->claim, entry->estimate.bytes, least);
+    size_t wanted = claim_next_reservation(&entry->claim, entry->estimate.bytes, least);
     queue_block(request, wanted, least, now);
     entry->members++;
     now = await_decision(request, now);
@@ -194,7 +194,7 @@ bool meter_reserve(size_t bytes) {
     bool may_go_on = true;
     if (request) {
         size_t least = request->meter.used + bytes;
-        bool must_ask = least > policy_allowance(&request->entry.claim, now) && can_wait(request);
+        bool must_ask = least > claim_allowance(&request->entry.claim, now) && can_wait(request);
         /* A block that could never fit is left to the limit, which refuses it at once. */
         if (must_ask && least <= queue_details(request, now).room) {
             may_go_on = block_request(request, least, now);

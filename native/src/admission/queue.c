@@ -295,13 +295,13 @@ static void update_estimate(Request *request) {
     entry->estimate = needs_estimate(&entry->spec);
     if (!entry->estimate.is_known)
         entry->estimate.bytes =
-            policy_first_guess(smaller(views[0].room, views[view_count - 1].room));
+            claim_first_guess(smaller(views[0].room, views[view_count - 1].room));
     Claim *claim = &entry->claim;
     claim->flags =
         (claim->flags & ~(uint64_t)CLAIM_GUESSED) | (entry->estimate.is_guess ? CLAIM_GUESSED : 0);
     claim->wanted = claim->stage == CLAIM_WAITING
                         ? entry->estimate.bytes
-                        : policy_next_reservation(claim, entry->estimate.bytes, claim->least);
+                        : claim_next_reservation(claim, entry->estimate.bytes, claim->least);
 }
 
 /* An automatic request's timeout starts anew whenever one that it found there ends. */
@@ -342,7 +342,7 @@ static void grant(Request *request, Decision decision, RequestRoom room, uint64_
     Entry *entry = &request->entry;
     Claim asking = entry->claim;
     uint64_t started_ns = asking.stage == CLAIM_WAITING ? now : entry->started_ns;
-    Claim granted = policy_granted(asking, decision, started_ns, now);
+    Claim granted = claim_granted(asking, decision.reserved, decision.is_trusted, started_ns, now);
     set_claim(request, granted);
     if (room.group != NO_CEILING) {
         publish(now);
