@@ -269,6 +269,21 @@ static void test_room_that_is_there_is_used(void) {
     }
 }
 
+/* Rule 1, for a request that is not small, but far smaller than its guess. */
+static void test_a_high_guess_costs_no_long_wait(void) {
+    FOR_EACH_SCHEDULE () {
+        begin_schedule();
+        Job *other = add_job(between(15, 25) * PERCENT, 60);
+        Job *job = add_job(between(4, 10) * PERCENT, 60);
+        other->arrives_ns = 0;
+        other->pauses[other->steps - 1] = HOUR;
+        job->estimate = between(70, 400) * PERCENT;
+        job->flags |= CLAIM_GUESSED;
+        simulate();
+        CHECK(job->state == SERVED && job->waited_ns <= TRUST_NS + TICK);
+    }
+}
+
 /* Rule 2. */
 static void test_small_requests_flow_and_large_ones_do_not_starve(void) {
     FOR_EACH_SCHEDULE () {
@@ -416,6 +431,7 @@ int main(int count, char **arguments) {
     if (count > 2)
         schedules = strtoull(arguments[2], NULL, 10);
     RUN(test_room_that_is_there_is_used);
+    RUN(test_a_high_guess_costs_no_long_wait);
     RUN(test_small_requests_flow_and_large_ones_do_not_starve);
     RUN(test_an_unknown_small_request_does_not_wait_for_a_large_one);
     RUN(test_the_oldest_gathers_room);

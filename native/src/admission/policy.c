@@ -131,7 +131,6 @@ static bool may_pass(const View *view, size_t bytes) {
     size_t gathered = asked_by(view, view->head);
     /* Where the head cannot go anyway, holding others back would gain it nothing. */
     if (view->self == view->head || (view->borrows && view->older_runs) ||
-        (view->is_overdue && !view->large_is_active) ||
         (all_are_blocked(view) && gathered + view->beside_head > view->space))
         return true;
     /* A head that waits for results to be freed may depend on small requests for that. */
