@@ -13,5 +13,5 @@ def note(text: str, depth: int) -> None:
 
 
 def note_request(size: float) -> None:
-    """The thread's next mark is a request, which can wait for its turn."""
+    """The thread's next mark is a request, which can wait for memory."""
     note(f"{size:.12g}", REQUEST_DEPTH)

@@ -100,7 +100,7 @@ inferpool_status inferpool_request_begin(const char *name, uint64_t size,
 /* From any thread. `outcome` is how the work went: INFERPOOL_ERROR_LIMIT if it was refused a block.
  * Returns `outcome`, or INFERPOOL_ERROR_BUSY if other requests may have been the cause. */
 inferpool_status inferpool_request_end(inferpool_request *request, inferpool_status outcome);
-/* Both, around `work`. If that is refused beside other requests, it is called again, alone. */
+/* Both, around `work`. If that is refused as busy, it is called again when there is more room. */
 inferpool_status inferpool_request_run(const char *name, uint64_t size,
                                        inferpool_status (*work)(void *context), void *context);
 
