@@ -14,6 +14,15 @@ PROGRAMS = sorted(Path(__file__).with_name("programs").glob("*.py"))
 
 # The others take minutes, and run under --malloc in `make test-matrix`.
 QUICK_UNDER_MALLOC = ("forked_workers", "jax_staging_buffer", "pages_protected", "signal_waiter")
+# Likewise under a limit. One forks, and the others make calls that are requests.
+QUICK_UNDER_A_LIMIT = ("forked_workers", "onnxruntime_sessions", "torch_inference")
+
+
+def programs_with(quick):
+    return [
+        pytest.param(each, marks=() if each.stem in quick else pytest.mark.matrix, id=each.stem)
+        for each in PROGRAMS
+    ]
 
 
 def check_harmless(program, **env):
@@ -30,16 +39,14 @@ def test_the_pool_does_no_harm(program):
     check_harmless(program)
 
 
-@pytest.mark.parametrize(
-    "program",
-    [
-        pytest.param(each, marks=() if each.stem in QUICK_UNDER_MALLOC else pytest.mark.matrix)
-        for each in PROGRAMS
-    ],
-    ids=lambda program: program.stem,
-)
+@pytest.mark.parametrize("program", programs_with(QUICK_UNDER_MALLOC))
 def test_nor_does_it_under_malloc(program):
     check_harmless(program, **PRELOADED)
+
+
+@pytest.mark.parametrize("program", programs_with(QUICK_UNDER_A_LIMIT))
+def test_nor_does_an_ample_limit(program):
+    check_harmless(program, INFERPOOL_LIMIT="16GiB")
 
 
 @pytest.mark.parametrize("name", ["onnxruntime_monte_carlo_dropout", "torch_random_search"])
