@@ -2,7 +2,7 @@ project(
   'inferpool',
   'c',
   'cpp',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>=1.6',
   default_options: ['c_std=c11', 'cpp_std=c++17', 'warning_level=2'],
 )

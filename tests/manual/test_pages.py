@@ -5,7 +5,7 @@ import re
 import pytest
 
 from support import PROJECT
-from support.manual import PAGES, blocks_of, prose_of
+from support.manual import PAGES, README, blocks_of, prose_of
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
@@ -26,7 +26,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose_of(PAGES[0])]
+    links = [f"({page.relative_to(PROJECT)})" for page in PAGES if page != README]
+    assert not [link for link in links if link not in prose_of(README)]
 
 
 @each_page
