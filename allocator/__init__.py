@@ -21,13 +21,14 @@ __all__ = [
     "profile",
     "request",
     "reset_peak",
+    "splittable",
     "stats",
     "trim",
     "uninstall",
 ]
 
 # Names load on first use: the start-up hook imports this package before sys.path is complete,
-# when cffi may not be on it yet. The last two entries are the only references to higher layers.
+# when cffi may not be on it yet. The last three entries are the only references to higher layers.
 _NAMES_BY_MODULE = {
     "_errors": (
         "CapacityError",
@@ -45,6 +46,7 @@ _NAMES_BY_MODULE = {
     "_tensor": ("Tensor",),
     "profiler._recording": ("profile",),
     "integrations._activation": ("install", "uninstall"),
+    "integrations.splitting._splittable": ("splittable",),
 }
 
 
@@ -68,6 +70,7 @@ if TYPE_CHECKING:
     from inferpool._stats import Stats
     from inferpool._tensor import Tensor
     from inferpool.integrations._activation import install, uninstall
+    from inferpool.integrations.splitting._splittable import splittable
     from inferpool.profiler._recording import profile
 else:
 

@@ -44,7 +44,7 @@ def run_request(
 
     Requests of one `kind` share what is learned. A hook gives `inputs`, and a program `size`.
     `refusal` makes the exception for a wait that times out. If `is_cancelled` ends the wait, `call`
-    is made all the same and must report that. With `has_fallback`, too large is not counted.
+    is made all the same and must report that. With `has_fallback`, a refusal is not counted.
     """
     flags = core.RERUN * rerun | core.HAS_FALLBACK * has_fallback
     handle = open_request(name, kind, size, inputs, flags, is_cancelled)

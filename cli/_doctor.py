@@ -12,6 +12,7 @@ import click
 from inferpool._units import format_size
 from inferpool.cli._census import take_census
 from inferpool.cli._diagnosis import diagnose
+from inferpool.cli._model_diagnosis import diagnose_model, model_lines
 
 _MOST_ROWS = 8
 
@@ -82,16 +83,21 @@ def _census_lines(found: dict[str, Any]) -> Iterator[str]:
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 @click.option("--malloc", is_flag=True, help="Run the command as `run --malloc` does.")
-@click.argument("program", metavar="[COMMAND]...", nargs=-1, type=click.UNPROCESSED)
+@click.argument("program", metavar="[MODEL.onnx | COMMAND...]", nargs=-1, type=click.UNPROCESSED)
 @click.pass_context
 def command(context: click.Context, as_json: bool, malloc: bool, program: tuple[str, ...]) -> None:
     """Check that each installed runtime can be hooked, and show the settings in force.
 
     With a command, run that with the pool on, and show what share of its large allocations arrived.
+    With an ONNX model, tell whether its batches can be split, or what stands in the way.
     """
     if malloc and not program:
         raise click.UsageError("--malloc needs a command to run")
-    found = take_census(program, malloc=malloc, quiet=as_json) if program else diagnose()
-    lines = _census_lines if program else _lines
+    if len(program) == 1 and program[0].lower().endswith((".onnx", ".ort")) and not malloc:
+        found, lines = diagnose_model(program[0]), model_lines
+    elif program:
+        found, lines = take_census(program, malloc=malloc, quiet=as_json), _census_lines
+    else:
+        found, lines = diagnose(), _lines
     click.echo(json.dumps(found, indent=2) if as_json else "\n".join(lines(found)))
     context.exit(0 if found["ok"] else 1)

@@ -44,7 +44,7 @@ _PATCHES: dict[object, dict[str, Method]] = {
     extension.RunOptions: {
         "__init__": _run_options.construct,
         "__setattr__": _run_options.set_attribute,
-        "add_active_adapter": _run_options.change_both,
+        "add_active_adapter": _run_options.add_adapter,
         "add_run_config_entry": _run_options.add_entry,
     },
     extension.SessionIOBinding: {

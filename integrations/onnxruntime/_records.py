@@ -29,6 +29,11 @@ class OptionsRecord:
     def may_have_custom_operators(self) -> bool:
         return self.calls is None or Call("register_custom_ops_library", None) in self.calls
 
+    @property
+    def overrides_the_model(self) -> bool:
+        methods = (call.method for call in self.calls or ())
+        return any("initializer" in name or "dimension_override" in name for name in methods)
+
 
 @dataclass
 class SessionRecord:
@@ -36,10 +41,14 @@ class SessionRecord:
     is_pooled: bool = False
     # A custom operator may have side effects, so its run must not be repeated.
     may_have_custom_operators: bool = True
+    # Whether its options replace initializers or fix dimensions, which the file does not show.
+    overrides_the_model: bool = False
     # The absolute path that the program gave, also if the session was loaded from the weight store,
     # and that file's status just before the load. The file may have been replaced since.
     model_path: str | None = None
     model_status: os.stat_result | None = None
+    # The model without its weights, once a split has been wanted, or why it cannot be read.
+    graph: Any = None
     # A weak reference to the public InferenceSession, if there is one.
     owner: Callable[[], Any] = lambda: None
     # Removes the folder of the operators' profile, which the first run reads.

@@ -1,4 +1,4 @@
-"""Under a limit, each synchronous run is a request."""
+"""Under a limit, each synchronous run is a request, or one for each piece."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from inferpool._admission import run_request
 from inferpool._errors import is_limit_error
 from inferpool._model_serials import serial_of
 from inferpool.integrations.onnxruntime._native import extension
+from inferpool.integrations.splitting._batch import Batch
+from inferpool.integrations.splitting._pieces import run_or_split
 
 _NAME = b"onnxruntime run"
 _SEQUENCES = (list, tuple)
@@ -19,7 +20,8 @@ _refusal_type: type[Exception] = extension.Fail
 
 
 def run_as_request(
-    run: Callable[[], Any],
+    run: Callable[[Any], Any],
+    cut: Callable[[Any], Batch],
     session: object,
     inputs: object,
     outputs: object,
@@ -31,15 +33,8 @@ def run_as_request(
     names = repr(outputs) if isinstance(outputs, _SEQUENCES) else None
     is_terminated = None if options is None else partial(getattr, options, "terminate", False)
     try:
-        return run_request(
-            run,
-            _NAME,
-            hash((serial_of(session), names)),
-            inputs,
-            rerun=may_rerun,
-            refusal=_refusal_type,
-            is_cancelled=is_terminated,
-        )
+        kind = hash((serial_of(session), names))
+        return run_or_split(run, cut, _NAME, kind, inputs, may_rerun, _refusal_type, is_terminated)
     except Exception as error:
         if type(error).__module__ == extension.Fail.__module__ and is_limit_error(error):
             _refusal_type = type(error)

@@ -9,11 +9,13 @@ from weakref import WeakKeyDictionary
 
 from inferpool._request_core import admission_is_on
 from inferpool.integrations._activation import is_hooked
-from inferpool.integrations.onnxruntime import _operators, _requests, _runs
+from inferpool.integrations.onnxruntime import _operators, _requests, _runs, _splitting
 from inferpool.integrations.onnxruntime._native import Method, extension
 from inferpool.integrations.onnxruntime._records import SessionRecord, sessions
 from inferpool.integrations.onnxruntime._run_options import without_cpu_shrinkage
 from inferpool.integrations.onnxruntime._runs import shapes_of
+from inferpool.integrations.splitting._batch import Batch, NotSplitError
+from inferpool.integrations.splitting._setting import Setting
 
 
 class _Bound:
@@ -51,25 +53,36 @@ def run(
 ) -> Any:
     record = sessions.get(session) or SessionRecord()
     options_at = signature.options_at
-    options = arguments[options_at] if options_at < len(arguments) else None
+    options = given = arguments[options_at] if options_at < len(arguments) else None
     if isinstance(options, extension.RunOptions) and record.is_pooled:
         options = without_cpu_shrinkage(options)
         arguments = (*arguments[:options_at], options, *arguments[options_at + 1 :])
     is_marked = _runs.are_marked()
-    is_request = admission_is_on() and record.is_pooled and is_hooked("onnxruntime")
+    is_request = (
+        (Setting.is_active or admission_is_on()) and record.is_pooled and is_hooked("onnxruntime")
+    )
     if not (is_marked or is_request) or signature.inputs is None or options_at >= len(arguments):
         return original(session, *arguments, **named)
     inputs = signature.inputs(*arguments)
-    call: Callable[[], Any] = partial(original, session, *arguments, **named)
-    if is_marked:
-        call = partial(
-            _runs.call_marked, shapes_of(inputs), _operators.noting(session, record, call)
-        )
-    if not is_request:
-        return call()
     outputs = None if signature.outputs_at is None else arguments[signature.outputs_at]
+
+    def call(feed: Any) -> Any:
+        """`feed` is `inputs`, or a piece of them."""
+        fed = arguments if feed is inputs else (outputs, feed, *arguments[2:])
+        if not is_marked:
+            return original(session, *fed, **named)
+        native = partial(original, session, *fed, **named)
+        return _runs.call_marked(shapes_of(feed), _operators.noting(session, record, native))
+
+    def cut(feed: Any) -> Batch:
+        if signature is not SIGNATURES["run"]:
+            raise NotSplitError("only `run` is split")
+        return _splitting.batch_of(session, record, outputs or (), given, feed)
+
+    if not is_request:
+        return call(inputs)
     may_rerun = signature.may_rerun and not record.may_have_custom_operators
-    return _requests.run_as_request(call, session, inputs, outputs, options, may_rerun)
+    return _requests.run_as_request(call, cut, session, inputs, outputs, options, may_rerun)
 
 
 def bind_input(original: Method, binding: object, name: str, *source: Any) -> None:

@@ -19,6 +19,7 @@ _SHRINK = "memory.enable_memory_arena_shrinkage"
 class _Record:
     copy: Any
     shrinks: bool = False
+    has_adapter: bool = False
 
 
 _records: WeakKeyDictionary[object, _Record] = WeakKeyDictionary()
@@ -33,6 +34,10 @@ def without_cpu_shrinkage(options: Any) -> Any:
     if devices and devices != _without_cpu(devices):
         options.add_run_config_entry(_SHRINK, _without_cpu(devices))
     return options
+
+
+def may_have_adapters(options: object) -> bool:
+    return options not in _records or _records[options].has_adapter
 
 
 def _without_cpu(devices: str) -> str:
@@ -53,14 +58,20 @@ def add_entry(original: Method, options: object, key: str, value: str) -> None:
         record.shrinks |= key == _SHRINK
 
 
-def change_both(original: Method, options: object, *arguments: object) -> None:
+def _change_both(original: Method, options: object, *arguments: object) -> None:
     original(options, *arguments)
     if record := _records.get(options):
         original(record.copy, *arguments)
 
 
+def add_adapter(original: Method, options: object, adapter: object) -> None:
+    _change_both(original, options, adapter)
+    if record := _records.get(options):
+        record.has_adapter = True
+
+
 def set_attribute(original: Method, options: object, name: str, value: object) -> None:
     if hasattr(extension.RunOptions, name):
-        change_both(original, options, name, value)
+        _change_both(original, options, name, value)
     else:  # an attribute of a subclass
         original(options, name, value)

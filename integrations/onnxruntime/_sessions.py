@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,7 +20,7 @@ from typing import Any
 from inferpool._ffi import lib
 from inferpool._pool import default_pool
 from inferpool.integrations import _notices
-from inferpool.integrations.onnxruntime import _denormals, _native, _operators, _sharing
+from inferpool.integrations.onnxruntime import _denormals, _native, _operators, _sharing, _splitting
 from inferpool.integrations.onnxruntime._native import Method, entry_or_none, extension
 from inferpool.integrations.onnxruntime._records import SessionRecord, of_options, sessions
 from inferpool.integrations.onnxruntime._session_options import (
@@ -42,11 +43,14 @@ def create(original: Method, owner: Any, *arguments: Any, **named: Any) -> None:
         with suppress(OSError, ValueError):  # for ONNX Runtime to report
             path = str(Path(os.fsdecode(path)).absolute())
             status = Path(path).stat()
+    load_time = time.time()
     load = partial(_load, original, owner, *arguments, **named)
     if not (enabled and _sharing.load_from_store(owner, load, *arguments, **named)):
         load()
     record = sessions.setdefault(owner._sess, SessionRecord())
     record.model_path, record.model_status, record.owner = path, status, weakref.ref(owner)
+    record.overrides_the_model = bool(given) and of_options(given).overrides_the_model
+    _splitting.read_graph_if_fresh(record, load_time)
     # The program may make another session from `get_session_options()`.
     of_options(owner._sess_options).calls = of_options(given).calls if given else ()
 

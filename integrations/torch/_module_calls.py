@@ -1,6 +1,6 @@
 """The outermost call of a module is a request under a limit, and a mark in a recording.
 
-With neither, torch is left as it is.
+With neither, and no size for splitting, torch is left as it is.
 """
 
 from __future__ import annotations
@@ -15,7 +15,10 @@ import torch
 from inferpool._mark_core import is_recording
 from inferpool._pool import on_configure
 from inferpool._request_core import admission_is_on
-from inferpool.integrations.torch import _call_marks, _generate, _requests
+from inferpool.integrations.splitting._setting import Setting
+from inferpool.integrations.splitting._splittable import Arguments, is_marked
+from inferpool.integrations.splitting._transformers import is_listed
+from inferpool.integrations.torch import _call_marks, _generate, _requests, _splitting
 from inferpool.profiler._marking import are_layers_marked
 
 _frames = torch._C._dynamo.eval_frame
@@ -44,7 +47,7 @@ def uninstall() -> None:
 
 
 def _follow_limit() -> None:
-    _put(admission_is_on() or is_recording())
+    _put(admission_is_on() or Setting.is_active or is_recording())
     _generate.set_enabled(admission_is_on())
 
 
@@ -73,27 +76,76 @@ def _wrapper() -> tuple[Callable[..., Any], Callable[..., Any]]:
         if _thread.is_inside:
             with _call_marks.of_layer(self):
                 return original(self, *args, **kwargs)
-        run: Callable[[], Any] = partial(original, self, *args, **kwargs)
         try:
-            _thread.is_inside, _thread.is_quiet = True, not are_layers_marked()
-            if is_recording():
-                run = partial(_call_marked, run, self, args, kwargs)
-            if not admission_is_on():
-                return run()
-            return _requests.run_as_request(run, self, type(self).__name__, (args, kwargs))
+            if Setting.is_active and _leaves_requests_to_parts(self):
+                return original(self, *args, **kwargs)
+            may_split = is_marked(self) and not _splitting.is_compiled(self)
+            return _call_outermost(original, self, (args, kwargs), may_split)
         finally:
-            _thread.is_inside = _thread.is_quiet = False
-            del args, kwargs, run  # a traceback keeps this frame
+            del args, kwargs  # a traceback keeps this frame
 
     _hide_from_compiler(call)
     return original, call
 
 
-def _call_marked(
-    run: Callable[[], Any], model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+def _leaves_requests_to_parts(model: Any) -> bool:
+    """A model that holds a splittable one is no request, so that each piece of that can be one."""
+    classes = _splitting.splittable_classes_in(model)
+    if not classes or is_marked(model) or _splitting.is_compiled(model):
+        return False
+    if torch.is_grad_enabled() and not is_listed(type(model)):
+        return False
+    for kind in classes:
+        _wrap_forward(kind)
+    return True
+
+
+@cache
+def _wrap_forward(kind: Any) -> None:
+    """sentence-transformers calls a model's `forward` directly, so that is where it is split."""
+    if not is_listed(kind):
+        return
+    original = kind.forward
+
+    @wraps(original)
+    def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if _is_compiling() or _thread.is_inside or not _is_wanted or _is_in_compiled_code():
+            return original(self, *args, **kwargs)
+        try:
+            if not Setting.is_active:
+                return original(self, *args, **kwargs)
+            return _call_outermost(original, self, (args, kwargs), type(self) is kind)
+        finally:
+            del args, kwargs  # a traceback keeps this frame
+
+    _hide_from_compiler(forward)
+    kind.forward = forward
+
+
+def _call_outermost(
+    method: Callable[..., Any], model: Any, arguments: Arguments, may_split: bool
 ) -> Any:
-    with _call_marks.of_call(model, args, kwargs):
-        return run()
+    run = partial(_call_marked if is_recording() else _call, method, model)
+    name = type(model).__name__
+    try:
+        _thread.is_inside, _thread.is_quiet = True, not are_layers_marked()
+        if may_split and Setting.is_active:
+            return _requests.run_or_split_call(run, model, name, arguments)
+        if admission_is_on():
+            return _requests.run_as_request(partial(run, arguments), model, name, arguments)
+        return run(arguments)
+    finally:
+        _thread.is_inside = _thread.is_quiet = False
+        del arguments  # a traceback keeps this frame
+
+
+def _call(method: Callable[..., Any], model: Any, arguments: Arguments) -> Any:
+    return method(model, *arguments[0], **arguments[1])
+
+
+def _call_marked(method: Callable[..., Any], model: Any, arguments: Arguments) -> Any:
+    with _call_marks.of_call(model, *arguments):
+        return _call(method, model, arguments)
 
 
 _is_in_compiled_code = getattr(_frames, "get_eval_frame_callback", bool)

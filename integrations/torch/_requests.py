@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from weakref import finalize
 
 import torch
 
 from inferpool._admission import run_request
+from inferpool.integrations.splitting._pieces import run_or_split
+from inferpool.integrations.splitting._splittable import Arguments, is_marked
+from inferpool.integrations.torch._splitting import batch_of
 
 # By identity, since a model may define equality or refuse to be hashed.
 _architectures: dict[int, int] = {}
@@ -17,6 +21,16 @@ _architectures: dict[int, int] = {}
 
 def run_as_request(run: Callable[[], Any], model: Any, name: str, inputs: object) -> Any:
     return run_request(run, name.encode(), kind_of(model, name), inputs, refusal=refusal)
+
+
+def run_or_split_call(
+    run: Callable[[Arguments], Any], model: Any, name: str, arguments: Arguments
+) -> Any:
+    cut, kind = partial(batch_of, model), kind_of(model, name)
+    try:
+        return run_or_split(run, cut, name.encode(), kind, arguments, is_marked(model), refusal)
+    finally:
+        del arguments  # a traceback keeps this frame
 
 
 def kind_of(model: Any, name: str) -> int:

@@ -25,7 +25,7 @@ typedef struct inferpool_private_request_spec {
     bool automatic;    /* a hook made it, in a program that knows nothing of requests */
     bool rerun;        /* it is run again after a refusal as busy */
     bool on_thread;    /* false for a coroutine, which shares its thread with others */
-    bool has_fallback; /* its caller has another way if it is too large, so that is not counted */
+    bool has_fallback; /* its caller may have another way, so a refusal is not counted */
     /* May be NULL. Polled on the thread that waits, and ends the wait by returning true. */
     bool (*is_cancelled)(void *context, bool in_allocation);
     void *context;

@@ -4,7 +4,9 @@ import torch
 import transformers
 
 _SIZES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4}
-_SIZES |= {"intermediate_size": 37}
+# Wide enough for the pool to measure two rows: it counts small blocks only in bulk.
+_WIDE = 2048
+_SIZES |= {"intermediate_size": _WIDE}
 _TEXT = _SIZES | {"vocab_size": 99}
 _IMAGE = _SIZES | {"image_size": 32, "patch_size": 8}
 _SPECIAL_TOKENS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -18,7 +20,7 @@ _SETTINGS = {
         "dim": 32,
         "n_layers": 1,
         "n_heads": 4,
-        "hidden_dim": 37,
+        "hidden_dim": _WIDE,
     },
     "DebertaConfig": _TEXT | {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]},
     "DebertaV2Config": _TEXT
@@ -30,9 +32,9 @@ _SETTINGS = {
     "CLIPVisionConfig": _IMAGE,
     "ViTConfig": _IMAGE,
     "Dinov2Config": _IMAGE,
-    "ResNetConfig": {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]},
+    "ResNetConfig": {"embedding_size": 128, "hidden_sizes": [8, 16], "depths": [1, 1]},
     "WhisperConfig": _SPECIAL_TOKENS
-    | {"d_model": 32, "encoder_layers": 1, "encoder_attention_heads": 4, "encoder_ffn_dim": 37}
+    | {"d_model": 32, "encoder_layers": 1, "encoder_attention_heads": 4, "encoder_ffn_dim": _WIDE}
     | {"num_mel_bins": 8, "max_source_positions": 16},
 }
 

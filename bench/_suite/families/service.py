@@ -99,7 +99,8 @@ def _host_worker(lock_file: Path, job: Job, connections: Sequence[Connection]) -
     answer_calls(worker, connections[0])
 
 
-_limited = partial(pool_in_service, INFERPOOL_GROUP=OWN_GROUP)
+# Splitting would serve the oversized requests, which is more work than the run with no limit does.
+_limited = partial(pool_in_service, INFERPOOL_GROUP=OWN_GROUP, INFERPOOL_SPLIT="off")
 
 
 class Service(Family):

@@ -71,6 +71,12 @@ static bool is_standard(kit_library library) {
     return found && !strchr(found + sizeof folder - 1, '/');
 }
 
+/* The frames through which a request calls the program's function. */
+static bool is_request(kit_library library) {
+    return kit_library_is_named(library, "_request_core.") ||
+           kit_library_is_named(library, "libinferpool.so");
+}
+
 typedef struct inspection {
     bool in_python; /* whether the latest frame was the interpreter's or its standard library's */
     bool breaks_array;
@@ -80,6 +86,9 @@ static kit_verdict inspect_frame(const kit_frame *frame, void *state) {
     inspection *seen = state;
     if (!frame->library.path) {
         return KIT_NO;
+    }
+    if (is_request(frame->library)) {
+        return KIT_GO_ON;
     }
     bool calls_python = seen->in_python;
     seen->in_python = kit_library_holds(interpreter, frame->call) || is_standard(frame->library);

@@ -124,7 +124,7 @@ def combine(operands: Sequence[tuple[Value, Labels]], result: Labels) -> Value:
         for label, size in zip(labels, value.shape, strict=True):
             if sizes.setdefault(label, size) == 1:
                 sizes[label] = size
-            require(size in (1, sizes[label]), MIXES)
+            require(size in (1, sizes[label]), "has inputs whose shapes do not match row by row")
         if value.rows:
             layouts.add((labels[value.rows.axis], value.shape[value.rows.axis], value.rows.outer))
     shape = tuple(sizes[label] for label in result)

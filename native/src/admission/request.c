@@ -2,6 +2,7 @@
 
 #include "admission/group.h"
 #include "admission/meter.h"
+#include "inferpool_private.h"
 #include "ledger/ledger.h"
 
 #include <stdlib.h>
@@ -94,12 +95,15 @@ bool inferpool_private_request_is_waiting(const Request *request) {
 
 static void fail_with(Request *request, Refusal verdict) {
     request->entry.verdict = verdict;
-    if (is_part(request))
-        return;
-    if (verdict.cause != CAUSE_TOO_LARGE)
-        queue.busy++;
-    else if (!request->entry.spec.has_fallback)
-        queue.too_large++;
+    if (!is_part(request) && !request->entry.spec.has_fallback)
+        (*(verdict.cause == CAUSE_TOO_LARGE ? &queue.too_large : &queue.busy))++;
+}
+
+void inferpool_private_count_failed_request(bool busy) {
+    queue_lock();
+    if (admission_is_on() && !meter_request())
+        (*(busy ? &queue.busy : &queue.too_large))++;
+    queue_unlock();
 }
 
 bool request_start(Request *request) {

@@ -57,15 +57,14 @@ static bool read_wait(Settings *settings, const char *text) {
     return is_one_of(text, "off forever inf") || parse_duration(text, &settings->wait_ns);
 }
 
-/* The Python package tells auto from off. */
+/* Splitting is the Python package's, which reads this as text. */
 static bool read_split(Settings *settings, const char *text) {
     bool on;
-    settings->split_bytes = 0;
+    uint64_t bytes;
     if (parse_switch(text, &on))
         return !on;
     return is_one_of(text, "auto none") ||
-           (parse_size(text, settings->available_memory, &settings->split_bytes) &&
-            settings->split_bytes > 0);
+           (parse_size(text, settings->available_memory, &bytes) && bytes > 0);
 }
 
 static bool read_prealloc(Settings *settings, const char *text) {

@@ -15,7 +15,6 @@ typedef struct Settings {
     uint64_t memory;       /* or UNBOUNDED */
     char group[65];        /* or "" */
     uint64_t wait_ns;      /* or UNBOUNDED */
-    uint64_t split_bytes;  /* 0 unless it is a size */
     uint64_t prealloc;
     uint64_t max_cached;       /* or UNBOUNDED */
     uint64_t release_after_ns; /* or UNBOUNDED */

@@ -66,7 +66,7 @@ def test_each_allocation_of_an_operator_that_allocates_on_workers():
 @in_fresh_process
 def test_an_oversized_request_at_a_real_limit():
     expected = hook_after_a_reference_run()
-    inferpool.configure(limit="8MiB")
+    inferpool.configure(limit="8MiB", split="off")
     session = new_session()
     oversized = rows(16 * MIB // (4 * onnx_models.WIDTH))
     for way in WAYS_TO_RUN:

@@ -1,0 +1,251 @@
+"""Deciding whether a call runs whole or in pieces, and running the pieces."""
+
+from __future__ import annotations
+
+import operator
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+from inferpool._admission import Estimate, estimate, run_request
+from inferpool._dead_frames import clear_frames
+from inferpool._errors import PoolLimitError, is_busy_error, is_limit_error, set_verdict
+from inferpool._ffi import lib
+from inferpool._mark import mark
+from inferpool.integrations._notices import print_verbose_line
+from inferpool.integrations.splitting._batch import Batch, NotSplitError, Output, is_array, leaves
+from inferpool.integrations.splitting._setting import Setting
+
+# Kernels for a single row are other ones: slower, and they round differently.
+_FEWEST_ROWS = 2
+_MOST_KINDS = 256
+# The room under `auto` varies a little from one moment to the next.
+_ROOM_TOLERANCE = 1.02
+
+# For each kind of call, the lengths of the inputs that were last too large, and the room then.
+_too_large: dict[int, tuple[list[int], int]] = {}
+
+
+def run_or_split(
+    run: Callable[[Any], Any],
+    cut: Callable[[Any], Batch],
+    name: bytes,
+    kind: int,
+    inputs: Any,
+    rerun: bool,
+    refusal: Callable[[str], BaseException] = PoolLimitError,
+    is_cancelled: Callable[[], bool] | None = None,
+) -> Any:
+    """Makes `run(inputs)` one request, or one for each piece. See `run_request` for the rest.
+
+    `cut(inputs)` may be slow, and raises NotSplitError unless the rows are independent.
+    """
+    call = None
+    try:
+        if Setting.size or (kind in _too_large and Setting.is_on):
+            need, room, is_guess = expected = estimate(kind, inputs)
+            if need > room or 0 < Setting.size < need or (is_guess and not need):
+                call = _Call(run, cut, name, kind, inputs, refusal, is_cancelled)
+                if call.splits_untried(expected):
+                    return call.run_in_pieces(was_refused=False)
+        try:
+            return run_request(
+                partial(run, inputs),
+                name,
+                kind,
+                inputs,
+                rerun=rerun,
+                has_fallback=Setting.is_on,
+                refusal=refusal,
+                is_cancelled=is_cancelled,
+            )
+        except Exception as error:
+            if not (Setting.is_on and is_limit_error(error)):
+                raise
+            call = call or _Call(run, cut, name, kind, inputs, refusal, is_cancelled)
+            if not call.splits_after(error):
+                raise
+        return call.run_in_pieces(was_refused=True)
+    finally:
+        del run, cut, inputs, call  # a traceback keeps this frame
+
+
+@lru_cache(maxsize=_MOST_KINDS)
+def _say_once(line: str) -> None:
+    print_verbose_line(line)
+
+
+def _give_up(refusal: Exception, why: str) -> None:
+    is_busy = is_busy_error(refusal)
+    lib.inferpool_private_count_failed_request(is_busy)
+    set_verdict(refusal, busy=is_busy, details=f"inferpool: {why}")
+    clear_frames(refusal)
+
+
+@dataclass
+class _Call:
+    """A call that may need to be split."""
+
+    run: Callable[[Any], Any]
+    cut: Callable[[Any], Batch]
+    name: bytes
+    kind: int
+    inputs: Any
+    refusal: Callable[[str], BaseException]
+    is_cancelled: Callable[[], bool] | None
+    obstacle: str = ""
+    row_bytes: int = 0  # 0 until something is known
+    has_started: bool = False  # whether the latest request got past the queue
+
+    @cached_property
+    def batch(self) -> Batch:
+        batch = self.cut(self.inputs)
+        self.row_bytes = batch.row_bytes
+        return batch
+
+    @property
+    def lengths(self) -> list[int]:
+        return [length for leaf in leaves(self.inputs) if is_array(leaf) for length in leaf.shape]
+
+    def splits_untried(self, expected: Estimate) -> bool:
+        """An estimate may be too high, so with `auto` it takes a refusal of no larger a call."""
+        lengths, (refused, room) = self.lengths, _too_large.get(self.kind, ([], 0))
+        is_as_large = len(refused) == len(lengths) and all(map(operator.le, refused, lengths))
+        if is_as_large and expected.need > expected.room <= room * _ROOM_TOLERANCE:
+            return self._is_independent()
+        if not Setting.size or max(lengths, default=0) < 2 * _FEWEST_ROWS:
+            return False
+        if not self._is_independent() or self.batch.rows < 2 * _FEWEST_ROWS:
+            return False
+        if not expected.is_guess:
+            self.row_bytes = expected.need // self.batch.rows
+        elif not self.row_bytes:
+            self._measure_a_small_piece()
+        return self.row_bytes * self.batch.rows > Setting.size
+
+    def splits_after(self, refusal: Exception) -> bool:
+        """Also after one as busy: what holds the room may be the program's own earlier results."""
+        if not self._is_independent():
+            _give_up(refusal, f"it is not split: {self.obstacle}")
+            return False
+        if not is_busy_error(refusal):
+            if len(_too_large) >= _MOST_KINDS:
+                _too_large.clear()
+            _too_large[self.kind] = self.lengths, estimate(self.kind, ()).room
+        return True
+
+    def run_in_pieces(self, was_refused: bool) -> Any:
+        try:
+            with mark(f"split {self.name.decode()} rows={self.batch.rows}"):
+                result = self._join_pieces()
+        except NotSplitError as obstacle:
+            self._note_obstacle(obstacle)
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)
+            if is_limit_error(error):
+                _give_up(error, "it was split, but a piece or the whole result did not fit")
+            elif not was_refused:
+                return self._run_whole_instead_of(error)
+            raise
+        else:
+            lib.inferpool_private_count_split()
+            _say_once(f"a call of {self.name.decode()} was split")
+            return result
+        try:
+            return self._request(self.run, self.inputs, self.kind)
+        except Exception as error:
+            if is_limit_error(error):
+                _give_up(error, f"it is not split: {self.obstacle}")
+            raise
+
+    def _run_whole_instead_of(self, failure: Exception) -> Any:
+        """A piece's error may name the piece's shapes, or a row by its place in the piece."""
+        try:
+            return self._request(self.run, self.inputs, self.kind)
+        except Exception as error:
+            if not is_limit_error(error):
+                error.__context__ = None if error.__context__ is failure else error.__context__
+                raise
+        raise failure
+
+    def _is_independent(self) -> bool:
+        try:
+            return not self.obstacle and bool(self.batch)
+        except NotSplitError as obstacle:
+            self._note_obstacle(obstacle)
+            return False
+
+    def _note_obstacle(self, obstacle: NotSplitError) -> None:
+        self.obstacle = str(obstacle)
+        _say_once(f"a call of {self.name.decode()} is not split: {obstacle}")
+
+    def _request(self, run: Callable[[Any], Any], inputs: Any, kind: int) -> Any:
+        def start() -> Any:
+            self.has_started = True
+            return run(inputs)
+
+        self.has_started = False
+        return run_request(
+            start,
+            self.name,
+            kind,
+            inputs,
+            rerun=True,
+            has_fallback=True,
+            refusal=self.refusal,
+            is_cancelled=self.is_cancelled,
+        )
+
+    def _run_piece(self, rows: slice) -> Any:
+        result = self._request(self.run, self.batch.inputs_of(rows), self.kind)
+        self._recall_need(rows)
+        return result
+
+    def _recall_need(self, rows: slice) -> bool:
+        need, _, is_guess = estimate(self.kind, self.batch.inputs_of(rows))
+        if not is_guess:
+            self.row_bytes = max(1, need // (rows.stop - rows.start))
+        return not is_guess
+
+    def _measure_a_small_piece(self) -> None:
+        """Its result is dropped, so that a call which turns out to be small keeps its bits."""
+        if not self._recall_need(rows := slice(0, _FEWEST_ROWS)):
+            with suppress(Exception):  # the whole call will report it
+                self._run_piece(rows)
+
+    def _join_pieces(self) -> Any:
+        output, piece, done, most = None, None, 0, self.batch.rows
+        try:
+            while done < self.batch.rows:
+                count = min(most, self._rows_for_piece(done, output.nbytes if output else 0))
+                rows = slice(done, done + count)
+                try:
+                    piece = self._run_piece(rows)
+                except Exception as error:
+                    if count == 1 or not (self.has_started and is_limit_error(error)):
+                        raise
+                    most = max(count // 2, min(count - 1, _FEWEST_ROWS))
+                    continue
+                output = output or self._make_output(piece, count)
+                output.write(piece, rows)
+                piece, done = None, rows.stop
+            return output and output.result
+        finally:
+            del output, piece  # a traceback keeps this frame
+
+    def _make_output(self, piece: Any, rows: int) -> Any:
+        """A request of its own, since it may have to wait for room."""
+        kind = hash((self.kind, Output))
+        return self._request(lambda _: Output(self.batch, piece, rows), self.inputs, kind)
+
+    def _rows_for_piece(self, done: int, output_bytes: int) -> int:
+        """Half of the room is left to other requests."""
+        left, room = self.batch.rows - done, estimate(self.kind, ()).room - output_bytes
+        budget = min(Setting.size or room, room // 2)
+        fitting = max(budget // self.row_bytes if self.row_bytes else 0, _FEWEST_ROWS)
+        # Even pieces, so that no single row is left over. The first is never the whole batch.
+        pieces = max(min(-(-left // fitting), left // _FEWEST_ROWS), 1 if done else 2)
+        return left // pieces
