@@ -74,12 +74,24 @@ def _evaluated(call: Call, function: Callable[..., Array] | None) -> Value:
     result, contents = broadcast(*call.given), [value.known for value in call.given]
     if function is None or result.size > MOST_ELEMENTS or any(each is None for each in contents):
         return result
+    if _may_be_rewritten(call.operator, contents):
+        return result
     try:
         return result._replace(terms=Terms(np.asarray(function(*contents))))
     except (
         FloatingPointError
     ):  # what comes of an overflow, or of no number, is the runtime's affair
         return result
+
+
+def _may_be_rewritten(operator: str, contents: list[Array]) -> bool:
+    """Whether the runtime's optimizer may give another result than the operator does.
+
+    It turns 1 / x * y into y / x, and drops an operand that is 0 or 1 in single precision.
+    """
+    numbers = [float(each.item()) if each.size == 1 else None for each in contents]
+    gaps = (abs(number - neutral) for number in numbers if number for neutral in (0, 1))
+    return (operator == "Div" and numbers[0] == 1) or any(0 < gap < 2**-23 for gap in gaps)
 
 
 @rule("Mod")
@@ -179,7 +191,15 @@ def _cast(call: Call) -> Value:
     return value.unknown()
 
 
-@rule("PRelu", "BiasGelu FastGelu QLinearLeakyRelu QLinearSigmoid")
+@rule(microsoft="BiasGelu FastGelu")
+def _with_bias(call: Call) -> Value:
+    """The bias is as long as the last axis, and is not broadcast along it."""
+    require(not (call.optional(1) and call[0].has_rows_on(call[0].rank - 1)), MIXES)
+    call.only_rows_in(0)
+    return broadcast_to(call[0], *call.given[1:])
+
+
+@rule("PRelu", "QLinearLeakyRelu QLinearSigmoid")
 def _with_parameters(call: Call) -> Value:
     call.only_rows_in(0)
     return broadcast_to(call[0], *call.given[1:])

@@ -72,10 +72,13 @@ def _graph(graph: Message, depth: int) -> Graph:
     nodes = [_node(each, depth) for each in graph.children(1)]
     constants = [(sys.intern(each.text(8)), _tensor(each)) for each in graph.children(5)]
     inputs, outputs, inner = ([_declared(each) for each in graph.children(n)] for n in (11, 12, 13))
+    read: set[str] = set().union(*map(names_read_by, nodes))
     declared: dict[str, list[Declared]] = {}
     for name, shape in (*inputs, *outputs, *inner):
         if shape is not None:
-            declared.setdefault(name, []).append(shape)
+            # People often misname an output's dimensions, which matters only if a node reads it.
+            sizes = tuple(each if isinstance(each, int) else None for each in shape)
+            declared.setdefault(name, []).append(shape if depth or name in read else sizes)
 
     given = {name for name, _ in (*constants, *inputs)}
     made = [name for node in nodes for name in node.outputs if name]
@@ -83,7 +86,7 @@ def _graph(graph: Message, depth: int) -> Graph:
     if len(defined) < len(given) + len(made) or len(dict(constants)) < len(constants):
         raise UnreadableError("it gives two values the same name")
     results = [name for name, _ in outputs]
-    captured = set(results).union(*map(names_read_by, nodes)) - defined
+    captured = read.union(results) - defined
     return Graph(_sorted(nodes), dict(constants), dict(inputs), results, declared, captured)
 
 
@@ -119,7 +122,7 @@ def _node(node: Message, depth: int) -> Node:
 def _attribute(attribute: Message, depth: int) -> Any:
     match attribute.integer(20):
         case 1:
-            return [0.0, *_floats(attribute, 2, "<f4")][-1]
+            return [0.0, *_array(attribute.fixed(2, 4), "<f4")][-1]
         case 2:
             return attribute.integer(3)
         case 3:
@@ -132,11 +135,13 @@ def _attribute(attribute: Message, depth: int) -> Any:
             return _floats(attribute, 7, "<f4")
         case 7:
             return attribute.integers(8)
-    return NotImplemented  # a rule that uses it fails, and that blocks the proof
+        case 8:
+            return tuple(attribute.texts(9))
+    return None  # which blocks the proof
 
 
 def _floats(message: Message, number: int, dtype: str) -> Any:
-    return _array(b"".join(message.chunks(number)), dtype)
+    return _array(message.fixed(number, np.dtype(dtype).itemsize, may_be_packed=True), dtype)
 
 
 def _array(data: bytes, dtype: str) -> Any:
@@ -149,7 +154,7 @@ def _tensor(tensor: Message) -> Value:
     shape, kind = tuple(tensor.integers(1)), tensor.integer(2)
     if len(shape) > 32 or min(shape, default=0) < 0:
         raise damaged()
-    is_external = tensor.integer(14) == 1
+    is_external = any(tensor.integers(14))
     if kind not in DTYPES or is_external:
         return Value(shape)
     dtype = DTYPES[kind]
@@ -157,7 +162,7 @@ def _tensor(tensor: Message) -> Value:
     if max((math.prod(shape), *shape)) > (_MOST_FLOATS if is_float else MOST_ELEMENTS):
         return Value(shape)
     if tensor.has(9):
-        elements = _array(tensor.chunks(9)[-1] if tensor.size(9) else b"", dtype)
+        elements = _array(tensor.chunks(9)[-1], dtype)
     elif is_float:
         elements = _floats(tensor, _LIST_FIELDS[kind], dtype)
     else:
@@ -175,6 +180,8 @@ def _declared(info: Message) -> tuple[str, Declared | None]:
 
 
 def _dimension(dimension: Message) -> int | str | None:
+    if dimension.has(1) and dimension.has(2):
+        raise damaged()
     if dimension.has(1) and dimension.integer(1) >= 0:
         return dimension.integer(1)
     return sys.intern(dimension.text(2)) or None

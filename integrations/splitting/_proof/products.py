@@ -10,6 +10,8 @@ from inferpool.integrations.splitting._proof.values import MIXES, UNSUPPORTED, V
 
 def _product(call: Call, right_at: int) -> Value:
     left, right = call[0], call[right_at]
+    # With a vector on the right, the kernel ignores a Transpose that the optimizer folds into it.
+    require(right.rank > 1 or not left.has_rows_on(left.rank - 2, left.rank - 1), UNSUPPORTED)
 
     def labels(value: Value, matrix: str, is_transposed: bool) -> list[Hashable]:
         if value.rank == 1:

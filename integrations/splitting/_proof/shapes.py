@@ -30,10 +30,12 @@ def _identity(call: Call) -> Value:
 
 @rule("Constant")
 def _constant(call: Call) -> Value:
-    ((name, contents),) = call.attributes.items()
+    """The runtime goes by the attribute's type, whatever its name."""
+    (contents,) = call.attributes.values()
     if isinstance(contents, Value):
         return contents
-    return constant(contents, {"value_int": "i8", "value_float": "f4"}[name.removesuffix("s")])
+    require(not isinstance(contents, str | tuple), UNSUPPORTED)
+    return constant(contents, "i8" if isinstance(contents, int | list) else "f4")
 
 
 def _sizes_of(value: Value) -> list[tuple[int, int]]:

@@ -102,7 +102,8 @@ class _Walk:
         self._model, self._inputs, self._axes = model, inputs, axes
         self._batch = next(inputs[name][axis] for name, axis in axes.items())
         declared = [(model.graph.inputs[name], axis) for name, axis in axes.items()]
-        self._batch_names = {dims[axis] for dims, axis in declared if dims} - {None}
+        # For each named dimension, how much it grows with each row.
+        self._growth = {dims[axis]: 1 for dims, axis in declared if dims}
         self._followed = 0
         self._scratch: dict[int, int] = {}
 
@@ -131,28 +132,31 @@ class _Walk:
         return Proof(self._axes, self._batch, results, self._peak(scope) * _ELEMENT_BYTES)
 
     def _visit(self, graph: Graph, scope: Scope) -> None:
+        self._check_declared(graph, scope, [name for name in graph.declared if name in scope])
         for node in graph.nodes:
-            inputs = [self._read(graph, scope, name) if name else None for name in node.inputs]
+            inputs = [_read(scope, name) if name else None for name in node.inputs]
             results = self._apply(node, inputs, scope)
             for name, result in zip_longest(node.outputs, results[: len(node.outputs)]):
                 scope[name] = result or _Blocked(
                     f"{_label(node)} has no rule for its output {name!r}"
                 )
+            self._check_declared(graph, scope, node.outputs)
 
-    def _read(self, graph: Graph, scope: Scope, name: str) -> Value | _Blocked:
+    def _check_declared(self, graph: Graph, scope: Scope, names: Sequence[str]) -> None:
         """The runtime's optimizer trusts declared shapes, so a false one changes what runs."""
-        value = scope.get(name) or _Blocked(f"nothing defines {name!r}")
-        layout = value.layout if isinstance(value, _Blocked) else value
-        for dims in graph.declared.get(name, ()):
-            if layout and not self._agrees(layout, dims):
-                return _Blocked(f"{name!r} is declared as {list(dims)}, which is not its shape")
-        return value
+        for name in names:
+            layout = value.layout if isinstance(value := scope[name], _Blocked) else value
+            for dims in graph.declared.get(name, ()):
+                if layout and not self._agrees(layout, dims):
+                    reason = f"{name!r} is declared as {list(dims)}, which is not its shape"
+                    scope[name] = _Blocked(reason)
 
     def _agrees(self, value: Value, dims: Sequence[int | str | None]) -> bool:
         for axis, (dim, size) in enumerate(zip(dims, value.shape, strict=False)):
-            if isinstance(dim, int) and (dim != size or value.has_rows_on(axis)):
+            growth = size if value.has_rows_on(axis) else 0
+            if isinstance(dim, int) and (dim != size or growth):
                 return False
-            if dim in self._batch_names and not (size == 1 and value.has_rows_on(axis)):
+            if isinstance(dim, str) and self._growth.setdefault(dim, growth) != growth:
                 return False
         return len(dims) == value.rank
 
@@ -169,6 +173,7 @@ class _Walk:
         call = Call(node.operator, values, node.attributes, count, self._model.opset, self._batch)
         try:
             require(node.operator not in self._model.functions, "is a function of the model's own")
+            require(all(each is not None for each in node.attributes.values()), UNSUPPORTED)
             if node.operator == "If":
                 return self._take_branch(call, scope)
             require(node.operator in RULES, "has no rule")
@@ -205,7 +210,7 @@ class _Walk:
         )
         inner: Scope = ChainMap(dict(branch.constants), scope)
         self._visit(branch, inner)
-        return [self._read(branch, inner, name) for name in branch.outputs]
+        return [_read(inner, name) for name in branch.outputs]
 
     def _peak(self, scope: Scope) -> int:
         """The most elements of one row that are alive at once, if the nodes run in their order."""
@@ -222,6 +227,10 @@ class _Walk:
                 changes[at] += size
                 changes[last + 1] -= size
         return max(accumulate(changes))
+
+
+def _read(scope: Scope, name: str) -> Value | _Blocked:
+    return scope.get(name) or _Blocked(f"nothing defines {name!r}")
 
 
 def _label(node: Node) -> str:

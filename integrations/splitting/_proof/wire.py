@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
+_FIXED_TYPES = {width: wire_type for wire_type, width in _FIXED_BYTES.items()}
 _LONGEST_HEAD_BYTES = 20  # a tag and a length
 # These bound the time and memory that any file can take. BERT has 20,000 fields.
 _MOST_FIELDS = 400_000
@@ -42,11 +43,13 @@ class Reader:
         return self._file.read(len(span))
 
     def field(self, at: int) -> tuple[int, int | range, int]:
-        """The number of the field at this offset, its integer or its bytes' span, and its end."""
+        """The tag of the field at this offset, its integer or its bytes' span, and its end."""
         self.spend(1)
         self._file.seek(at)
         head = self._file.read(_LONGEST_HEAD_BYTES)
         tag, used = _varint(head, 0)
+        if not 8 <= tag < 2**32:  # protobuf would drop the upper bits
+            raise damaged()
         if tag & 7 in _FIXED_BYTES:
             size = _FIXED_BYTES[tag & 7]
         elif tag & 7 in (_VARINT, _SIZED):
@@ -54,10 +57,10 @@ class Reader:
         else:
             raise damaged()
         if tag & 7 == _VARINT:
-            return tag >> 3, size, at + used
-        if tag >> 3 <= 0 or size < 0:
+            return tag, size, at + used
+        if size < 0:
             raise damaged()
-        return tag >> 3, range(at + used, at + used + size), at + used + size
+        return tag, range(at + used, at + used + size), at + used + size
 
 
 class Message:
@@ -67,11 +70,13 @@ class Message:
         self._reader = reader
         self._integers: dict[int, list[int]] = {}
         self._spans: dict[int, list[range]] = {}
+        self._wire_types: dict[int, int] = {}
         for span in spans:
             at = span.start
             while at < span.stop:
-                number, value, at = reader.field(at)
-                if at > span.stop or not number:
+                tag, value, at = reader.field(at)
+                number, wire_type = divmod(tag, 8)
+                if at > span.stop or self._wire_types.setdefault(number, wire_type) != wire_type:
                     raise damaged()
                 if isinstance(value, int):
                     self._integers.setdefault(number, []).append(value)
@@ -79,19 +84,28 @@ class Message:
                     self._spans.setdefault(number, []).append(value)
 
     def has(self, number: int) -> bool:
-        return number in self._spans or number in self._integers
+        return number in self._wire_types
 
-    def size(self, number: int) -> int:
-        return sum(map(len, self._spans.get(number, ())))
+    def _spans_of(self, number: int, wire_type: int = _SIZED) -> list[range]:
+        """Protobuf skips a field of the wrong wire type, so the runtime would not see it."""
+        if self._wire_types.get(number, wire_type) != wire_type:
+            raise damaged()
+        return self._spans.get(number, [])
 
     def child(self, number: int) -> Message:
-        return Message(self._reader, self._spans.get(number, ()))
+        return Message(self._reader, self._spans_of(number))
 
     def children(self, number: int) -> Iterable[Message]:
-        return (Message(self._reader, [span]) for span in self._spans.get(number, ()))
+        return (Message(self._reader, [span]) for span in self._spans_of(number))
 
     def chunks(self, number: int) -> list[bytes]:
-        return [self._reader.read(span) for span in self._spans.get(number, ())]
+        return [self._reader.read(span) for span in self._spans_of(number)]
+
+    def fixed(self, number: int, width: int, may_be_packed: bool = False) -> bytes:
+        """The bytes of numbers that each take `width` of them."""
+        is_packed = may_be_packed and self._wire_types.get(number) == _SIZED
+        spans = self._spans_of(number, _SIZED if is_packed else _FIXED_TYPES[width])
+        return b"".join(map(self._reader.read, spans))
 
     def texts(self, number: int) -> list[str]:
         return [chunk.decode(errors="surrogateescape") for chunk in self.chunks(number)]
@@ -103,9 +117,9 @@ class Message:
         return self._integers.get(number, [0])[-1]
 
     def integers(self, number: int) -> list[int]:
-        found = list(self._integers.get(number, ()))
-        if found and number in self._spans:  # packed and not, in an order that is lost here
-            raise damaged()
+        if number in self._integers:
+            return self._integers[number]
+        found = []
         for chunk in self.chunks(number):
             self._reader.spend(len(chunk))
             at = 0

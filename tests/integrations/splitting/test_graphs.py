@@ -11,6 +11,7 @@ from inferpool.integrations.splitting._proof.wire import UnreadableError
 from support.onnx_models import random_floats
 from support.proofs import assert_holds, model_of, node, proof_of, session_of
 
+F32 = np.float32
 FEED = {"x": random_floats(4, 4)}
 CONSTANTS = {"0": 0, "1": 1, "4": 4, "[0]": [0], "[1]": [1], "[2]": [2], "[4]": [4], "[-1]": [-1]}
 CONSTANTS |= {"one": np.ones((1, 4), "f4"), "square": random_floats(4, 4), "true": True}
@@ -56,6 +57,9 @@ DEPENDENT = {
     "Cast (node 'g') computes with the size": "Cast column g to=1; Add x,g y",
     "takes one scale": "DynamicQuantizeLinear x q,c,z; DequantizeLinear q,c,z y",
     "MatMul": "Transpose x t; MatMul x,t y",
+    "MatMul (node 'y') is used": "Transpose x t; Relu t r; Transpose r u; Squeeze one,[0] v;"
+    " MatMul u,v y",
+    "BiasGelu": "ReduceSum x,[1] r keepdims=0; Cast [1] b to=1; ms.BiasGelu r,b y",
     "Add (node 'y') mixes": "Add x,square y",
     "Mul (node 'y') mixes": "Transpose x t; Mul x,t y",
     "Sub (node 'y') mixes": "ReduceSum x,[1] r keepdims=0; Sub x,r y",
@@ -126,6 +130,81 @@ def test_a_false_declaration_blocks():
     model = graph("Relu x r; Shape r t end=1; Concat t,[-1] u axis=0; Reshape r,u v; Softmax v y")
     model.graph.value_info.append(helper.make_tensor_value_info("r", 1, [1, 4]))
     assert "'r' is declared as [1, 4]" in proof_of(model, FEED)
+
+
+def declare(model, **shapes):
+    model.graph.value_info.extend(helper.make_tensor_value_info(n, 1, s) for n, s in shapes.items())
+    return model
+
+
+def test_a_false_declaration_blocks_what_only_a_branch_reads():
+    def branch(name):
+        nodes = [node("Shape", "r", f"{name}.n", end=1), node("Expand", f"r {name}.n", name)]
+        return helper.make_graph(nodes, name, [], [helper.make_tensor_value_info(name, 1, None)])
+
+    feed = {"x": random_floats(4)}
+    choice = node("If", "true", then_branch=branch("a"), else_branch=branch("b"))
+    model = declare(model_of([node("Relu", "x", "r"), choice], feed, CONSTANTS), r=[4])
+    assert "'r' is declared as [4]" in proof_of(model, feed)
+
+
+def test_an_output_may_be_misnamed_but_not_given_a_false_size():
+    """The runtime merges the two nodes into one that reshapes to the declared sizes."""
+    model = graph("Reshape x,[-1] f; Reshape f,s y", declared={"x": ["n", 4]})
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", 1, ["n", "n"]))
+    assert_holds(proof_of(model, FEED), session_of(model), FEED)
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", 1, [4, 4]))
+    assert "'y' is declared as [4, 4]" in proof_of(model, FEED)
+
+
+def test_one_name_for_a_growing_and_a_fixed_dimension_blocks():
+    """The runtime takes one for the other, in shapes and when it reuses a buffer."""
+    feed = FEED | {"w": random_floats(4, 4)}
+    nodes = [node("Relu", "x", "r"), node("MatMul", "r w")]
+    model = model_of(nodes, feed, declared={"x": ["n", 4], "w": [4, "m"]})
+    assert_holds(proof_of(model, feed), session_of(model), feed)
+    assert "'r' is declared as ['m', 4]" in proof_of(declare(model, r=["m", 4]), feed)
+
+
+@pytest.mark.parametrize(
+    ("text", "constants"),
+    [
+        ("Div a,b d; Mul d,b m; Sub a,m k", {"a": 1, "b": 2}),
+        ("Div a,b d; Mul d,b m; Cast m i to=7; Sub 1,i k", {"a": F32(1), "b": F32(41)}),
+        ("Cast 4 f to=11; Mul f,a m; Ceil m c; Cast c i to=7; Sub i,4 k", {"a": 1 + 1e-10}),
+        ("ReduceProd a p keepdims=0; Sub p,b k", {"a": [2**53 + 1, 1], "b": 2**53}),
+    ],
+    ids=["whole reciprocal", "rounded reciprocal", "almost one", "long product"],
+)
+def test_a_number_that_the_runtime_computes_otherwise_is_not_followed(text, constants):
+    """By the specification k is 1. The runtime can make it 0, the batch axis."""
+    model = graph(f"{text}; CumSum x,k y")
+    for name, value in constants.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+    session_of(model)
+    assert isinstance(proof_of(model, FEED), str)
+
+
+def test_a_constant_has_the_type_of_its_attribute():
+    model = graph("Add c,c d; Cast d i to=7; Sub 1,i k; CumSum x,k y")
+    model.graph.node.append(node("Constant", "", "c", value_int=0.5))
+    assert "CumSum (node 'y') mixes" in proof_of(model, FEED)
+
+
+@pytest.mark.parametrize(
+    ("operator", "more"),
+    [("Softmax", b"\x25Relu"), ("Relu", b"\xa2\x80\x80\x80\x10\x07Softmax")],
+    ids=["wrong wire type", "tag of 33 bits"],
+)
+def test_a_field_that_protobuf_reads_otherwise_is_damage(operator, more):
+    def field(number, data):
+        return bytes([number << 3 | 2, len(data)]) + data
+
+    last = node(operator, "x", axis=0).SerializeToString() + more
+    data = model_of([], FEED, outputs=["y"]).SerializeToString() + field(7, field(1, last))
+    assert np.allclose(session_of(data).run(None, FEED)[0].sum(axis=0), 1)
+    with pytest.raises(UnreadableError, match="damaged"):
+        proof_of(data, FEED)
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,7 @@ def test_what_is_proved_holds(seed):
             blocked += 1
         else:
             proved += 1
-            assert_holds(proof, session_of(needed_part(model), optimize=False), FEED)
+            for optimize in (False, True):
+                assert_holds(proof, session_of(needed_part(model), optimize), FEED)
     assert proved > 0
     assert blocked > 0

@@ -173,6 +173,7 @@ CASES = [
     case("MatMul", CUBE, Fed(VECTOR, None)),
     case("MatMul", Fed(VECTOR, None), CUBE),
     case("ms.FusedMatMul", CUBE, CUBE, transA=1, transB=1),
+    case("ms.FusedMatMul", CUBE, VECTOR, transA=1),
     case("Gemm", SQUARE, Fed(floats(N, N), None), SQUARE, transB=1),
     case("Gemm", Fed(floats(N, N), 1), floats(N, N), Fed(VECTOR, None), transA=1),
     case("ms.FusedGemm", SQUARE, floats(N, N), VECTOR, activation="Relu"),
