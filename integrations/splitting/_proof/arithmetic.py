@@ -116,7 +116,7 @@ def _linear_terms(call: Call, result: Value) -> Terms | None:
     """None if the result is not linear. It is computed in floats, which do not wrap around."""
     terms = [value.terms for value in call.given if value.terms]
     dtype = terms[-1].base.dtype
-    if dtype.kind != "i":
+    if dtype.kind != "i" or len(terms) > 3:
         return None
     operands = [
         np.stack([np.broadcast_to(array, result.shape) for array in each.filled()]).astype(float)

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from inferpool.integrations.splitting._proof.values import MOST_ELEMENTS, Terms, Value
+from inferpool.integrations.splitting._proof.values import MOST_AXES, MOST_ELEMENTS, Terms, Value
 from inferpool.integrations.splitting._proof.wire import Message, Reader, UnreadableError, damaged
 
 # The element types in which shapes and indices are computed.
@@ -152,7 +152,7 @@ def _array(data: bytes, dtype: str) -> Any:
 
 def _tensor(tensor: Message) -> Value:
     shape, kind = tuple(tensor.integers(1)), tensor.integer(2)
-    if len(shape) > 32 or min(shape, default=0) < 0:
+    if len(shape) > MOST_AXES or min(shape, default=0) < 0:
         raise damaged()
     is_external = any(tensor.integers(14))
     if kind not in DTYPES or is_external:

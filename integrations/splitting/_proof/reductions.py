@@ -61,7 +61,7 @@ def _product(call: Call) -> Value:
         return result
     sizes = call.sizes(0)
     growing = [base for base, step in sizes if step]
-    require(growing in ([], [0]) and value.size <= 32, USES_BATCH_SIZE)
+    require(growing in ([], [0]), USES_BATCH_SIZE)
     count = np.full(result.shape, math.prod(base + step for base, step in sizes), "i8")
     require(abs(count.item()) * call.batch < 2**53, UNSUPPORTED)  # the runtime multiplies doubles
     return result._replace(terms=terms_of(count * 0, count) if growing else terms_of(count))

@@ -12,6 +12,7 @@ from typing import Any
 
 from inferpool.integrations.splitting._proof.values import (
     MIXES,
+    MOST_AXES,
     UNKNOWN_SHAPE,
     UNSUPPORTED,
     USES_BATCH_SIZE,
@@ -63,6 +64,7 @@ class Call:
         value = self[index]
         if value.rows or value.terms is None or value.terms.spread is not None:
             raise BlockedError(UNKNOWN_SHAPE)
+        require(value.size <= MOST_AXES, UNSUPPORTED)
         base, step, _ = value.terms.filled()
         return list(zip(base.ravel().tolist(), step.ravel().tolist(), strict=True))
 

@@ -196,6 +196,7 @@ def _split(call: Call) -> list[Value]:
     each = -(-total // count)
     sizes = call.numbers(1, "split") or [*[each] * (count - 1), total - each * (count - 1)]
     require(sum(sizes) == total and len(sizes) == call.get("num_outputs", count), UNSUPPORTED)
+    require(min(sizes) >= 0, UNSUPPORTED)
     ends = np.cumsum(sizes).tolist()
     return [_taken(value, axis, range(end - n, end)) for n, end in zip(sizes, ends, strict=True)]
 

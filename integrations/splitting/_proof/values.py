@@ -22,6 +22,7 @@ import numpy as np
 Shape = tuple[int, ...]
 Array = Any  # NumPy's operations give scalars as well as arrays
 
+MOST_AXES = 32
 MOST_ELEMENTS = 1 << 16  # of a tensor whose contents are followed
 
 
@@ -118,6 +119,8 @@ class Value(NamedTuple):
         if source.terms is None or self.size > MOST_ELEMENTS:
             require(not source.has_step, USES_BATCH_SIZE)
             return self
+        if not self.size:  # on the way to an empty array, NumPy may make a huge one
+            return self._replace(terms=Terms(np.empty(self.shape, source.terms.base.dtype)))
         # A step would change its meaning, from the batch size to a row's number.
         require(not source.has_step or bool(source.rows) == bool(self.rows), USES_BATCH_SIZE)
         return Value(self.shape, self.rows, source.terms.map(move))

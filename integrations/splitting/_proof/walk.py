@@ -21,6 +21,7 @@ from inferpool.integrations.splitting._proof import (  # noqa: F401 (they fill t
 from inferpool.integrations.splitting._proof.graph import Graph, Model, Node, names_read_by
 from inferpool.integrations.splitting._proof.rules import FOLLOW_STEPS, RULES, Call
 from inferpool.integrations.splitting._proof.values import (
+    MOST_AXES,
     UNSUPPORTED,
     USES_BATCH_SIZE,
     BlockedError,
@@ -32,7 +33,7 @@ from inferpool.integrations.splitting._proof.values import (
 
 _OPSETS = range(7, 28)  # a later one may give an operator a new meaning
 _ELEMENT_BYTES = 4
-_MOST_FOLLOWED_ELEMENTS = 1 << 23  # bounds the time and memory of one walk
+_MOST_FOLLOWED_ELEMENTS = 1 << 24  # read or written; bounds the time and memory of one walk
 _MOST_ATTEMPTS = 4
 
 
@@ -102,8 +103,10 @@ class _Walk:
         self._model, self._inputs, self._axes = model, inputs, axes
         self._batch = next(inputs[name][axis] for name, axis in axes.items())
         declared = [(model.graph.inputs[name], axis) for name, axis in axes.items()]
-        # For each named dimension, how much it grows with each row.
-        self._growth = {dims[axis]: 1 for dims, axis in declared if dims}
+        # For each named dimension, its size for one row and whether it grows with the batch.
+        self._named = {dims[axis]: (1, True) for dims, axis in declared if dims}
+        self._confused_sizes: set[int] = set()  # which share a name with another size
+        self._false_declarations: list[str] = []
         self._followed = 0
         self._scratch: dict[int, int] = {}
 
@@ -119,6 +122,8 @@ class _Walk:
                 return f"the input {name!r} is empty"
         with np.errstate(all="raise"):
             self._visit(graph, scope)
+        if self._false_declarations:
+            return self._false_declarations[0]
         results = []
         for name in outputs:
             result = scope.get(name, _Blocked(f"it has no output {name!r}"))
@@ -143,21 +148,28 @@ class _Walk:
             self._check_declared(graph, scope, node.outputs)
 
     def _check_declared(self, graph: Graph, scope: Scope, names: Sequence[str]) -> None:
-        """The runtime's optimizer trusts declared shapes, so a false one changes what runs."""
+        """The runtime's optimizer trusts declared shapes, so a false one changes what runs.
+
+        Even that of a value which is not needed does, since equal nodes are merged.
+        """
         for name in names:
             layout = value.layout if isinstance(value := scope[name], _Blocked) else value
             for dims in graph.declared.get(name, ()):
                 if layout and not self._agrees(layout, dims):
                     reason = f"{name!r} is declared as {list(dims)}, which is not its shape"
-                    scope[name] = _Blocked(reason)
+                    self._false_declarations.append(reason)
 
     def _agrees(self, value: Value, dims: Sequence[int | str | None]) -> bool:
         for axis, (dim, size) in enumerate(zip(dims, value.shape, strict=False)):
-            growth = size if value.has_rows_on(axis) else 0
-            if isinstance(dim, int) and (dim != size or growth):
+            grows = value.has_rows_on(axis)
+            if isinstance(dim, int) and (dim != size or grows):
                 return False
-            if isinstance(dim, str) and self._growth.setdefault(dim, growth) != growth:
-                return False
+            if isinstance(dim, str):
+                first_size, first_grows = self._named.setdefault(dim, (size, grows))
+                if grows != first_grows or (grows and size != first_size):
+                    return False
+                if size != first_size:  # some exporters call both height and width "?"
+                    self._confused_sizes |= {size, first_size}
         return len(dims) == value.rank
 
     def _apply(
@@ -179,10 +191,13 @@ class _Walk:
             require(node.operator in RULES, "has no rule")
             has_step = any(value.has_step for value in call.given)
             require(not has_step or node.operator in FOLLOW_STEPS, USES_BATCH_SIZE)
+            self._count_followed(call.given)
             found = RULES[node.operator](call)
             results: Sequence[Value | None] = [found] if isinstance(found, Value) else found
             for result in filter(None, results):
                 self._check(result)
+                if node.operator == "Reshape":
+                    self._check_reshape(call[0], result)
         except BlockedError as obstacle:
             return [_Blocked(f"{_label(node)} {obstacle}", obstacle.layout)] * count
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
@@ -192,12 +207,22 @@ class _Walk:
         return results
 
     def _check(self, value: Value) -> None:
-        require(value.rank <= 32 and all(0 <= size < 2**62 for size in value.shape), UNSUPPORTED)
+        require(value.rank <= MOST_AXES, UNSUPPORTED)
+        require(all(0 <= size < 2**62 for size in value.shape), UNSUPPORTED)
         require(value.size or not value.rows, "makes an empty tensor")
         if value.terms:
             require(value.terms.base.shape == value.shape, UNSUPPORTED)
-            self._followed += value.size
-            require(self._followed <= _MOST_FOLLOWED_ELEMENTS, "computes too much to follow")
+            self._count_followed([value])
+
+    def _count_followed(self, values: Sequence[Value]) -> None:
+        self._followed += sum(value.size for value in values if value.terms)
+        require(self._followed <= _MOST_FOLLOWED_ELEMENTS, "computes too much to follow")
+
+    def _check_reshape(self, old: Value, new: Value) -> None:
+        """The optimizer keeps a dimension's size if the new one comes from one of the same name."""
+        for before, after in zip(old.shape, new.shape, strict=False):
+            is_confused = before != after and {before, after} <= self._confused_sizes
+            require(not is_confused, "may confuse two dimensions that are declared with one name")
 
     def _take_branch(self, call: Call, scope: Scope) -> list[Value | _Blocked]:
         """Exporters write `squeeze` as a branch on a size, which is known here."""

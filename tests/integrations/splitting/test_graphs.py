@@ -1,6 +1,7 @@
 """The proof on whole graphs: what exporters write, and what only looks independent."""
 
 import io
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -148,6 +149,28 @@ def test_a_false_declaration_blocks_what_only_a_branch_reads():
     assert "'r' is declared as [4]" in proof_of(model, feed)
 
 
+def test_a_false_declaration_blocks_though_its_value_is_not_needed():
+    """The runtime merges `r` with its twin, and then takes its shape for a constant."""
+    text = (
+        "Relu x r; Shape r t end=1; Concat t,[-1] u axis=0; Reshape r,u y; Relu x twin; Neg twin z"
+    )
+    model = declare(graph(text, declared={"x": ["n", 4]}), twin=[1, 4])
+    assert session_of(model).run(None, FEED)[0].shape == (1, 16)
+    assert "'twin' is declared as [1, 4]" in proof_of(model, FEED)
+
+
+def test_one_name_for_two_sizes_blocks_a_reshape_from_one_to_the_other():
+    feed = {"x": random_floats(4, 2, 2), "w": random_floats(4, 4)}
+    declared = {"x": ["n", "?", 2], "w": ["n", "?"]}
+    nodes = [node("Shape", "w", "s"), node("Gather", "s 1", "g"), node("Unsqueeze", "g [0]", "u")]
+    nodes += [node("Concat", "[0] u [-1]", "t", axis=0), node("Reshape", "x t")]
+    model = model_of(nodes, feed, CONSTANTS, declared=declared)
+    assert session_of(model).run(None, feed)[0].shape == (4, 2, 2)  # rather than (4, 4, 1)
+    assert "declared with one name" in proof_of(model, feed)
+    model = model_of([node("Reshape", "x [-1]")], feed, CONSTANTS, declared=declared)
+    assert_holds(proof_of(model, feed), session_of(model), feed)
+
+
 def test_an_output_may_be_misnamed_but_not_given_a_false_size():
     """The runtime merges the two nodes into one that reshapes to the declared sizes."""
     model = graph("Reshape x,[-1] f; Reshape f,s y", declared={"x": ["n", 4]})
@@ -270,6 +293,32 @@ def test_weights_are_not_read():
     file = Counted(model_of(nodes, FEED, {"w": weights}).SerializeToString())
     assert read_model(file).graph.constants["w"].shape == (1024, 1024)
     assert file.total < 4096
+
+
+@pytest.mark.parametrize(
+    ("last", "constants"),
+    [
+        (node("Tile", "long times"), {"long": [[1] * 4096], "times": [4096, 0]}),
+        (node("Max", "long place" + " 1" * 99), {"long": [1] * 60_000}),
+        (node("Split", "long n", "y" + " _" * 400), {"long": [1] * 2**15}),
+    ],
+    ids=["empty result", "many inputs", "negative sizes"],
+)
+def test_a_small_file_takes_little_memory(last, constants):
+    constants = constants | {"1": 1, "n": [2**15, -(2**15)] * 200 + [2**15], "v": random_floats(4)}
+    data = model_of([node("ArgMax", "v", "place"), last], FEED, constants).SerializeToString()
+    tracemalloc.start()
+    try:
+        assert isinstance(proof_of(data, FEED), str)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 16 << 20
+
+
+def test_nodes_that_are_blocked_count_toward_the_work_allowed():
+    nodes = [node("Reshape", "x long", f"y{at}") for at in range(300)]
+    assert "too much to follow" in proof_of(model_of(nodes, FEED, {"long": [2] * 2**16}), FEED)
 
 
 def test_a_damaged_model_gets_an_answer():

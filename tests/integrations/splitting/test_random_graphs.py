@@ -14,6 +14,8 @@ from support.proofs import assert_holds, model_of, node, proof_of, session_of
 
 N = 4
 FEED = {"x": random_floats(N, N), "cube": random_floats(N, 2, N, seed=1)}
+# With shapes to infer from, the optimizer rewrites much more.
+DECLARED = {"x": ["n", N], "cube": ["n", 2, N]}
 # In a template, f is a tensor of floats, i of integers, and s a list of sizes. Other inputs are
 # new constants: a is an axis, k a small number, and in brackets each is a list of one.
 TEMPLATES = """
@@ -68,7 +70,7 @@ def grow(seed, attempts):
             continue
         new = node(operator, " ".join(inputs), name := f"v{step}", **chosen)
         used = {k: v for k, v in constants.items() if any(k in n.input for n in [*nodes, new])}
-        model = model_of([*nodes, new], FEED, used)
+        model = model_of([*nodes, new], FEED, used, declared=DECLARED if seed % 2 else None)
         try:
             session = session_of(model, optimize=False)
             (result,) = session.run(None, FEED)
