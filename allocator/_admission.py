@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from inferpool import _request_core as core
 from inferpool._dead_frames import clear_frames, clear_frames_ended_since, unfinished
-from inferpool._errors import PoolLimitError, is_limit_error, set_verdict
+from inferpool._errors import PoolLimitError, is_busy_error, is_limit_error, set_verdict
 from inferpool._request_core import RequestHandle
 
 _Result = TypeVar("_Result")
@@ -100,19 +100,19 @@ def finish_request(handle: RequestHandle, error: BaseException | None) -> bool:
         return handle.finish(core.SERVED)
     outcome = core.FAILED
     try:
-        outcome = core.REFUSED if _note_failure(error) else core.FAILED
+        outcome = _note_failure(error)
     finally:
         reruns = handle.finish(outcome)
     _add_verdict(handle, error)
     return reruns
 
 
-def _note_failure(error: BaseException) -> bool:
-    """Returns whether it is a refusal, and if so frees its tensors for the next request."""
-    is_refusal = isinstance(error, Exception) and is_limit_error(error)
-    if is_refusal:
-        clear_frames(error)
-    return is_refusal
+def _note_failure(error: BaseException) -> int:
+    """Returns the outcome. A refusal's tensors are freed for the next request."""
+    if not (isinstance(error, Exception) and is_limit_error(error)):
+        return core.FAILED
+    clear_frames(error)
+    return core.BUSY if is_busy_error(error) else core.TOO_LARGE
 
 
 def _add_verdict(handle: RequestHandle, error: BaseException) -> None:

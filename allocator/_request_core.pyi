@@ -9,7 +9,8 @@ COROUTINE: int
 HAS_FALLBACK: int
 # Outcomes.
 SERVED: int
-REFUSED: int
+BUSY: int
+TOO_LARGE: int
 FAILED: int
 
 class RequestHandle:
@@ -21,13 +22,13 @@ class RequestHandle:
         inputs: object,
         flags: int,
         outer: RequestHandle | None,
-        is_cancelled: Callable[[], bool] | None,
+        is_cancelled: Callable[[], bool] | None,  # the caller keeps it alive
         /,
     ) -> None: ...
     def run(
         self,
         function: Callable[[], _Result],
-        is_refusal: Callable[[BaseException], bool],
+        outcome_of: Callable[[BaseException], int],
         make_refusal: Callable[[str], BaseException],
         /,
     ) -> _Result: ...

@@ -44,10 +44,16 @@ python.extension_module(
   subdir: 'inferpool',
 )
 
+gil = declare_dependency(
+  sources: files('native/gil.c'),
+  include_directories: 'native',
+  dependencies: dependency('dl'),
+)
+
 python.extension_module(
   '_request_core',
-  files('native/gil.c', 'native/input_shapes.c', 'native/request.c'),
-  dependencies: core,
+  files('native/input_shapes.c', 'native/request.c'),
+  dependencies: [core, gil],
   limited_api: '3.10',
   install: true,
   install_rpath: '$ORIGIN/lib',

@@ -1,8 +1,11 @@
-/* Letting Python's other threads run while one sleeps in the core. */
-#ifndef INFERPOOL_GIL_H
-#define INFERPOOL_GIL_H
+/* Whether a thread holds the GIL, for code that any runtime may call. */
+#ifndef GIL_H
+#define GIL_H
 
-/* From now on, a thread that waits for memory gives up the GIL meanwhile, if it has it. */
-void gil_release_in_waits(void);
+#include <Python.h>
+
+void gil_init(void);
+/* This thread's state, or NULL unless it holds the GIL. */
+PyThreadState *gil_state_if_held(void);
 
 #endif

@@ -14,7 +14,6 @@ enum { RERUN = 1, COROUTINE = 2, HAS_FALLBACK = 4 };
 typedef struct handle_object {
     PyObject ob_base;
     inferpool_request *request;
-    PyObject *is_cancelled; /* a function, or NULL */
 } handle_object;
 
 static inferpool_request *request_of(PyObject *handle) {
@@ -22,8 +21,7 @@ static inferpool_request *request_of(PyObject *handle) {
 }
 
 /* Inside an allocation no exception can be raised, so signals are left for later there. */
-static bool is_cancelled(void *context, bool in_allocation) {
-    PyObject *function = ((handle_object *)context)->is_cancelled;
+static bool is_cancelled(void *function, bool in_allocation) {
     if (!in_allocation && PyErr_CheckSignals() != 0)
         return true;
     if (!function)
@@ -36,6 +34,15 @@ static bool is_cancelled(void *context, bool in_allocation) {
         PyErr_Clear();
     PyGILState_Release(gil);
     return cancelled;
+}
+
+static void *release_gil_if_held(void) {
+    return gil_state_if_held() ? PyEval_SaveThread() : NULL;
+}
+
+static void take_gil_back(void *state) {
+    if (state)
+        PyEval_RestoreThread(state);
 }
 
 static PyObject *handle_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(named)) {
@@ -54,10 +61,10 @@ static PyObject *handle_new(PyTypeObject *type, PyObject *arguments, PyObject *P
     spec.has_fallback = flags & HAS_FALLBACK;
     if (spec.automatic && !input_shapes_read(inputs, &spec))
         return NULL;
-    handle_object *handle = spec.context = PyType_GenericAlloc(type, 0);
+    spec.context = cancel_check == Py_None ? NULL : cancel_check;
+    handle_object *handle = (handle_object *)PyType_GenericAlloc(type, 0);
     if (!handle)
         return NULL;
-    handle->is_cancelled = cancel_check == Py_None ? NULL : Py_NewRef(cancel_check);
     handle->request =
         inferpool_private_request_open(&spec, Py_IS_TYPE(outer, type) ? request_of(outer) : NULL);
     if (handle->request)
@@ -70,13 +77,12 @@ static void handle_dealloc(PyObject *handle) {
     PyTypeObject *type = Py_TYPE(handle);
     if (request_of(handle))
         inferpool_private_request_close(request_of(handle));
-    Py_XDECREF(((handle_object *)handle)->is_cancelled);
     PyObject_Free(handle);
     Py_DECREF(type);
 }
 
 typedef struct Call {
-    PyObject *function, *is_refusal;
+    PyObject *function, *outcome_of;
     PyObject *result, *error;
 } Call;
 
@@ -99,13 +105,15 @@ static inferpool_status call_function(void *context) {
     if (!interrupt && (call->result = PyObject_CallNoArgs(call->function)))
         return INFERPOOL_OK;
     call->error = interrupt ? interrupt : take_error();
-    PyObject *answer = PyObject_CallFunctionObjArgs(call->is_refusal, call->error, NULL);
+    PyObject *answer = PyObject_CallFunctionObjArgs(call->outcome_of, call->error, NULL);
     if (!answer) {
         Py_DECREF(call->error);
         call->error = take_error();
+        return FAILED;
     }
-    Py_XDECREF(answer);
-    return answer == Py_True ? INFERPOOL_ERROR_LIMIT : FAILED;
+    long outcome = PyLong_AsLong(answer);
+    Py_DECREF(answer);
+    return (inferpool_status)outcome;
 }
 
 static PyObject *last_error(void) {
@@ -116,7 +124,7 @@ static PyObject *last_error(void) {
 static PyObject *run(PyObject *handle, PyObject *arguments) {
     Call call = {0};
     PyObject *make_refusal;
-    if (!PyArg_ParseTuple(arguments, "OOO", &call.function, &call.is_refusal, &make_refusal))
+    if (!PyArg_ParseTuple(arguments, "OOO", &call.function, &call.outcome_of, &make_refusal))
         return NULL;
     inferpool_private_request_run(request_of(handle), call_function, &call);
     if (!call.result && !call.error)
@@ -217,7 +225,8 @@ static bool add_constants(PyObject *module) {
            PyModule_AddIntMacro(module, COROUTINE) == 0 &&
            PyModule_AddIntMacro(module, HAS_FALLBACK) == 0 &&
            PyModule_AddIntConstant(module, "SERVED", INFERPOOL_OK) == 0 &&
-           PyModule_AddIntConstant(module, "REFUSED", INFERPOOL_ERROR_LIMIT) == 0 &&
+           PyModule_AddIntConstant(module, "BUSY", INFERPOOL_ERROR_BUSY) == 0 &&
+           PyModule_AddIntConstant(module, "TOO_LARGE", INFERPOOL_PRIVATE_TOO_LARGE) == 0 &&
            PyModule_AddIntMacro(module, FAILED) == 0;
 }
 
@@ -226,10 +235,11 @@ PyMODINIT_FUNC PyInit__request_core(void) {
                                      .m_size = -1, .m_methods = functions};
     static PyType_Spec spec = {"inferpool._request_core.RequestHandle", sizeof(handle_object), 0,
                                Py_TPFLAGS_DEFAULT, handle_slots};
+    gil_init();
     PyObject *module = input_shapes_init() ? PyModule_Create(&definition) : NULL;
     PyObject *type = module ? PyType_FromSpec(&spec) : NULL;
     if (type && PyModule_AddType(module, (PyTypeObject *)type) == 0 && add_constants(module))
-        gil_release_in_waits();
+        inferpool_private_set_sleep_hooks(release_gil_if_held, take_gil_back);
     else
         Py_CLEAR(module);
     Py_XDECREF(type);

@@ -10,6 +10,8 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 #define INFERPOOL_PRIVATE_AXES 12
+/* An outcome: INFERPOOL_ERROR_LIMIT, where the refusal is known not to have said busy. */
+#define INFERPOOL_PRIVATE_TOO_LARGE (-1U)
 
 /* How large a request is. One that is no larger in any respect is taken to need no more. */
 typedef struct inferpool_private_shape {

@@ -4,7 +4,7 @@ python.extension_module(
   'endings.c',
   'python_arenas.c',
   'python_line.c',
-  dependencies: [core, dependency('dl')],
+  dependencies: [core, gil],
   limited_api: '3.10',
   link_args: never_unload,
   install: true,

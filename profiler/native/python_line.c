@@ -1,26 +1,15 @@
 #include "python_line.h"
 
+#include "gil.h"
 #include "inferpool_host.h"
-
-#include <dlfcn.h>
 
 #define USER_RANK 2
 #define MAX_FRAMES 64
 
-static PyThreadState *(*running_state)(void);
 static PyObject *file_ranks, *name_of_back, *name_of_file, *name_of_function;
 
 static bool is_main_interpreter(PyThreadState *state) {
     return PyInterpreterState_GetID(PyThreadState_GetInterpreter(state)) == 0;
-}
-
-/* PyGILState_Check would not do: it says yes to every thread once a subinterpreter was made.
- * Nothing is dereferenced until the running state has proved to be this thread's own. */
-static PyThreadState *state_if_gil_is_held(void) {
-    PyThreadState *running = running_state();
-    if (!running || !Py_IsInitialized() || running != PyGILState_GetThisThreadState())
-        return NULL;
-    return is_main_interpreter(running) ? running : NULL;
 }
 
 /* This codec and error handler are built in: they run no Python. */
@@ -85,12 +74,12 @@ static size_t describe_best_frame(PyThreadState *state, char *text, size_t size)
 /* Python may have called malloc from the middle of its own allocator, which frames come from. */
 static bool interrupts_interpreter(void) {
     return inferpool_private_malloc_is_serving &&
-           inferpool_private_malloc_is_serving((const void *)running_state);
+           inferpool_private_malloc_is_serving((const void *)PyThreadState_GetFrame);
 }
 
 size_t python_line(char *text, size_t size) {
-    PyThreadState *state = state_if_gil_is_held();
-    if (!state || interrupts_interpreter())
+    PyThreadState *state = gil_state_if_held();
+    if (!state || !is_main_interpreter(state) || interrupts_interpreter())
         return 0;
     /* Making a frame object can start a collection, and with it any finalizer, in the middle of
      * a runtime's allocation. The caller may also be on its way out with an exception. */
@@ -109,14 +98,12 @@ bool python_line_prepare(PyObject *ranks) {
         return false;
     if (file_ranks)
         return true;
-    /* Outside the limited API, and renamed in Python 3.13. */
-    void *found = dlsym(RTLD_DEFAULT, "PyThreadState_GetUnchecked");
-    running_state = found ? found : dlsym(RTLD_DEFAULT, "_PyThreadState_UncheckedGet");
+    gil_init();
     name_of_back = PyUnicode_InternFromString("f_back");
     name_of_file = PyUnicode_InternFromString("co_filename");
     name_of_function = PyUnicode_InternFromString("co_name");
     PyErr_Clear();
-    if (running_state && name_of_back && name_of_file && name_of_function)
+    if (name_of_back && name_of_file && name_of_function)
         file_ranks = Py_NewRef(ranks);
     return file_ranks;
 }

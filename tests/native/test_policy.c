@@ -1,5 +1,6 @@
 /* Admission's five rules, checked on simulated schedules with a clock of the test's own.
  * Usage: [SEED [SCHEDULES]]. */
+#include "admission/baseline.h"
 #include "admission/policy.h"
 #include "base/bits.h"
 #include "harness.h"
@@ -425,6 +426,17 @@ static void test_a_long_request_keeps_its_room(void) {
     }
 }
 
+/* Rule 4: a model that the first request has loaded is weights to the next, an hour later. */
+static void test_results_that_stay_become_weights(void) {
+    Baseline baseline = {0};
+    baseline_update(&baseline, 0, 0, 0, false, HOUR);
+    baseline_update(&baseline, ROOM, ROOM, 0, true, HOUR + SECOND);
+    baseline_update(&baseline, ROOM, ROOM, 0, false, HOUR + 2 * SECOND);
+    EXPECT(baseline.bytes == 0 && baseline.held == ROOM);
+    baseline_update(&baseline, ROOM, ROOM, 0, false, 2 * HOUR);
+    EXPECT(baseline.bytes == ROOM && baseline.held == 0);
+}
+
 int main(int count, char **arguments) {
     if (count > 1)
         first_seed = strtoull(arguments[1], NULL, 10);
@@ -440,5 +452,6 @@ int main(int count, char **arguments) {
     RUN(test_wrong_estimates_cost_only_reruns);
     RUN(test_every_wait_ends);
     RUN(test_a_long_request_keeps_its_room);
+    RUN(test_results_that_stay_become_weights);
     return 0;
 }

@@ -7,9 +7,12 @@
  * loaded on first use, or a cache. */
 #define RESULTS_LIFE (30 * SECOND)
 
-void baseline_update(Baseline *baseline, size_t outside, size_t working, bool requests_run,
-                     uint64_t now) {
+void baseline_update(Baseline *baseline, size_t live, size_t outside, size_t working,
+                     bool requests_run, uint64_t now) {
     size_t settled = excess_over(outside, working);
+    /* With no update for a whole period, what the last one saw has stayed throughout. */
+    if (now - baseline->since_ns >= 2 * RESULTS_LIFE)
+        baseline->lowest = baseline->bytes + baseline->held;
     baseline->lowest = smaller(baseline->lowest, settled);
     if (now - baseline->since_ns >= RESULTS_LIFE) {
         baseline->bytes = larger(baseline->bytes, baseline->lowest);
@@ -17,10 +20,13 @@ void baseline_update(Baseline *baseline, size_t outside, size_t working, bool re
         baseline->lowest = settled;
         baseline->since_ns = now;
     }
-    baseline->after_request = smaller(baseline->after_request, outside);
     if (requests_run) {
-        baseline->after_request = baseline->bytes = smaller(baseline->bytes, outside);
+        /* `outside` is too low while a request's count lags behind a free, so only `live` lowers
+         * the baseline for good. */
+        baseline->after_request = smaller(larger(baseline->after_request, baseline->bytes), live);
+        baseline->bytes = smaller(baseline->after_request, outside);
     } else {
+        baseline->after_request = smaller(baseline->after_request, outside);
         baseline->bytes = outside - smaller(baseline->held, outside - baseline->after_request);
         baseline->recent_rise = baseline->bytes - baseline->after_request;
     }
@@ -29,8 +35,9 @@ void baseline_update(Baseline *baseline, size_t outside, size_t working, bool re
 
 void baseline_deduct_inputs(Baseline *baseline, size_t inputs) {
     size_t bytes = smaller(inputs, smaller(baseline->recent_rise, baseline->bytes));
+    size_t left = larger(baseline->after_request, baseline->bytes) - bytes;
     baseline->recent_rise -= bytes;
     baseline->bytes -= bytes;
     baseline->held += bytes;
-    baseline->after_request = smaller(baseline->after_request, baseline->bytes);
+    baseline->after_request = smaller(baseline->after_request, left);
 }

@@ -6,6 +6,7 @@
 
 #include <string.h>
 
+#define CLAIMS_IN_PROCESS 48
 #define CLAIM_WORDS (sizeof(Claim) / sizeof(uint64_t))
 /* Any process of the user can write the ledger. Capped like this, no sum of figures overflows. */
 #define LARGEST_FIGURE ((size_t)1 << 50)
@@ -21,6 +22,9 @@ typedef struct Published {
 } Published;
 
 _Static_assert(sizeof(Published) <= sizeof(LedgerArea), "the claims fit a slot");
+
+/* One slot's claims, on their way into or out of it. */
+static Claim claims[CLAIMS_IN_PROCESS];
 
 void claim_list_add(ClaimList *list, const Claim *claim) {
     if (list->count < list->capacity) {
@@ -41,14 +45,17 @@ static void put(Word *word, uint64_t value) {
     atomic_store_explicit(word, value, memory_order_release);
 }
 
-void group_publish(const Claim *claims, size_t count, size_t held, uint64_t now) {
+void group_publish(const Claim *all, size_t count, size_t held, uint64_t now) {
     Published *own = (Published *)ledger_own_area();
     if (!own)
         return;
+    ClaimList list = {claims, 0, CLAIMS_IN_PROCESS};
+    for (size_t i = 0; i < count; i++)
+        claim_list_add(&list, &all[i]);
     uint64_t edits = own->edits | 1, words[CLAIM_WORDS];
     bool has_waiters = false;
     put(&own->edits, edits);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < list.count; i++) {
         has_waiters |= claims[i].stage != CLAIM_RUNNING;
         memcpy(words, &claims[i], sizeof words);
         for (size_t word = 0; word < CLAIM_WORDS; word++)
@@ -56,7 +63,7 @@ void group_publish(const Claim *claims, size_t count, size_t held, uint64_t now)
     }
     put(&own->published_ns, now);
     put(&own->held, held);
-    put(&own->count, count);
+    put(&own->count, list.count);
     put(&own->has_waiters, has_waiters);
     own->edits = edits + 1;
 }
@@ -68,7 +75,7 @@ static const Published *next_other(LedgerMember *member) {
     return NULL;
 }
 
-static size_t read_claims(const Published *other, Claim *claims) {
+static size_t read_claims(const Published *other) {
     uint64_t words[CLAIM_WORDS];
     for (int reading = 1;; reading++) {
         uint64_t edits = other->edits;
@@ -91,11 +98,10 @@ static void cap_figures(Claim *claim) {
 }
 
 size_t group_read(ClaimList *list, uint64_t now) {
-    static Claim claims[CLAIMS_IN_PROCESS];
     size_t held = 0;
     LedgerMember member = {0};
     for (const Published *other; (other = next_other(&member));) {
-        size_t count = read_claims(other, claims);
+        size_t count = read_claims(other);
         held += smaller(other->held, LARGEST_FIGURE);
         /* A process that waits publishes at every poll. One that does not has been stopped. */
         bool is_stopped = excess_over(now, other->published_ns) > GRACE_NS;

@@ -7,8 +7,6 @@
 
 #include <stdbool.h>
 
-#define CLAIMS_IN_PROCESS 48
-
 /* Claims, in an array that takes any number: its last one then stands for all that follow. */
 typedef struct ClaimList {
     Claim *claims;
@@ -17,9 +15,9 @@ typedef struct ClaimList {
 
 void claim_list_add(ClaimList *list, const Claim *claim);
 
-/* `count` is CLAIMS_IN_PROCESS at most, and `held` is as in QueueSnapshot. Of two processes that
- * publish and then read, at least one sees the other. */
-void group_publish(const Claim *claims, size_t count, size_t held, uint64_t now);
+/* `held` is as in QueueSnapshot. Of two processes that publish and then read, at least one sees the
+ * other. */
+void group_publish(const Claim *all, size_t count, size_t held, uint64_t now);
 /* Adds the other processes' claims to the list, and returns the sum of their `held`. */
 size_t group_read(ClaimList *list, uint64_t now);
 bool group_has_waiters(void);

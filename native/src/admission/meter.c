@@ -40,13 +40,11 @@ static Meter *meter_of(Request *request) {
     return request ? &request->meter : &queue.outside;
 }
 
-/* Never below 0: a thread may free what was there before its request began. */
 static void count(Meter *meter, ptrdiff_t bytes) {
-    size_t before = peek(&meter->used), after;
-    do
-        after = bytes < 0 ? excess_over(before, -(size_t)bytes) : before + (size_t)bytes;
-    while (!atomic_compare_exchange_weak(&meter->used, &before, after));
-    raise_to(&meter->peak, after);
+    if (bytes < 0)
+        meter_lower(meter, -(size_t)bytes);
+    else
+        raise_to(&meter->peak, meter->used += (size_t)bytes);
 }
 
 /* A part has a count of its own too, so that its need is learned. */
@@ -54,6 +52,8 @@ static Meter *count_for_thread(ptrdiff_t bytes) {
     Request *request = bound_request(), *root = request ? request->root : NULL;
     if (request != root)
         count(&request->meter, bytes);
+    if (!request && bytes > 0)
+        queue.outside_allocated += (size_t)bytes;
     count(meter_of(root), bytes);
     return meter_of(root);
 }
@@ -107,9 +107,11 @@ bool meter_covers(size_t bytes) {
 
 static void learn_need(const Request *request) {
     const Entry *entry = &request->entry;
-    size_t own = request->meter.peak, all = own + (entry->spec.automatic ? 0 : queue.outside.peak);
+    const Request *root = request->root;
+    size_t own = smaller(request->meter.peak, root->meter.peak);
+    size_t all = own + (entry->spec.automatic ? 0 : queue_outside_peak(root));
     /* In company, what other threads allocated may have been another request's work. */
-    needs_learn(&entry->spec, entry->had_company ? own : all, all);
+    needs_learn(&entry->spec, root->entry.had_company ? own : all, all);
 }
 
 void meter_release(Request *request, uint64_t now) {
@@ -137,7 +139,7 @@ static uint64_t await_decision(Request *request, uint64_t now) {
     /* Another thread may end the request, and whatever the spec points to, unless this is its own.
      */
     RequestSpec spec =
-        request->entry.thread == pthread_self() ? request->entry.spec : (RequestSpec){0};
+        request->entry.thread == queue_this_thread() ? request->entry.spec : (RequestSpec){0};
     queue_unlock();
     bool is_decided = queue_await(request, &spec, true);
     now = queue_lock();
@@ -166,23 +168,37 @@ static bool block_request(Request *request, size_t least, uint64_t now) {
     return may_go_on;
 }
 
+/* The waiter is not on the stack, since Python ends a daemon thread in its wait at exit. */
 static bool block_outside(size_t bytes, uint64_t now) {
+    Request *waiter = queue_new_request();
+    if (!waiter)
+        return false;
     uint64_t flags = CLAIM_OUTSIDE | (queue.running_count ? CLAIM_MAYBE_HELPER : 0);
-    Request waiter = {.entry.claim = {ledger_take_ticket(), CLAIM_BLOCKED, flags, .least = bytes}};
-    queue_add(&waiter, now);
-    now = await_decision(&waiter, now);
-    if (waiter.entry.is_queued)
-        queue_remove(&waiter, now);
-    queue_review(now);
-    queue.outside_has_given_up |= waiter.entry.has_given_up;
-    return !waiter.entry.has_given_up;
+    waiter->entry.claim = (Claim){ledger_take_ticket(), CLAIM_BLOCKED, flags, .least = bytes};
+    waiter->entry.is_closed = true;
+    queue_add(waiter, now);
+    now = await_decision(waiter, now);
+    bool has_given_up = waiter->entry.has_given_up;
+    queue.outside_has_given_up |= has_given_up;
+    meter_release(waiter, now);
+    return !has_given_up;
 }
 
 /* After one wait has failed, a runtime that serves its caller past the limit would wait again for
  * each further block. */
 static bool can_wait(const Request *request) {
     bool has_given_up = request ? request->entry.has_given_up : queue.outside_has_given_up;
-    return admission_is_on() && !has_given_up && !queue_thread_is_shared(pthread_self(), request);
+    return admission_is_on() && !has_given_up &&
+           !queue_thread_is_shared(queue_this_thread(), request);
+}
+
+/* Its count is too high if other threads have freed its blocks. */
+static size_t corrected_use(Request *request) {
+    size_t used = request->meter.used;
+    const Budget *budget = queue.budget;
+    size_t most = excess_over(budget->live(budget->owner), queue.baseline.after_request);
+    meter_lower(&request->meter, excess_over(used, most));
+    return request->meter.used;
 }
 
 bool meter_reserve(size_t bytes) {
@@ -193,7 +209,7 @@ bool meter_reserve(size_t bytes) {
     Request *request = queued_request();
     bool may_go_on = true;
     if (request) {
-        size_t least = request->meter.used + bytes;
+        size_t least = corrected_use(request) + bytes;
         bool must_ask = least > claim_allowance(&request->entry.claim, now) && can_wait(request);
         /* A block that could never fit is left to the limit, which refuses it at once. */
         if (must_ask && least <= queue_details(request, now).room) {
@@ -209,9 +225,8 @@ bool meter_reserve(size_t bytes) {
 
 static void record_refusal(Request *request, Refusal refusal) {
     if (!request) {
-        queue.outside_refusals++;
-        queue.outside_refusal = refusal;
-        queue.in_use_at_refusal = queue_bytes_in_use();
+        *(refusal.cause == CAUSE_TOO_LARGE ? &queue.outside_too_large : &queue.outside_busy) =
+            (OutsideRefusal){refusal, ++queue.outside_refusals, queue_bytes_in_use()};
     } else if (refusal.cause == CAUSE_TOO_LARGE || request->entry.refusal.cause != CAUSE_TIMEOUT) {
         request->entry.refusal = refusal;
     }

@@ -3,6 +3,8 @@
 #include "admission/group.h"
 #include "ledger/ledger.h"
 
+#include <stdlib.h>
+
 /* Poll: a timeout, a worker's death and freed memory do not wake the futex. */
 #define POLL_NS (10 * MILLISECOND)
 #define CLAIMS_IN_GROUP 1024
@@ -77,18 +79,26 @@ static bool requests_run(void) {
 
 /* Taking a snapshot. */
 
+size_t queue_outside_peak(const Request *request) {
+    return smaller(larger(request->entry.outside_peak, queue.outside.peak),
+                   queue.outside_allocated - request->entry.outside_allocated);
+}
+
 static void update_baseline(uint64_t now) {
     Budget *budget = queue.budget;
-    size_t outside = budget->live(budget->owner);
+    size_t live = budget->live(budget->owner), outside = live, working = queue.outside.used;
     FOR_EACH_REQUEST (each, queue.started) {
         Claim *claim = &each->entry.claim;
         /* A count is too high if another thread has freed the request's blocks. */
         claim->used = smaller(each->meter.published = each->meter.used, outside);
         claim->peak = larger(claim->peak, each->meter.peak);
+        each->entry.outside_peak = queue_outside_peak(each);
         outside -= claim->used;
     }
-    queue.outside.published = queue.outside.used;
-    baseline_update(&queue.baseline, outside, queue.outside.used, requests_run(), now);
+    baseline_update(&queue.baseline, live, outside, working, requests_run(), now);
+    /* Requests free inputs that other threads have allocated. */
+    meter_lower(&queue.outside, excess_over(working, queue.baseline.held));
+    queue.outside.peak = queue.outside.published = queue.outside.used;
 }
 
 /* Counts what other threads use against an explicit request's reservation, as far as that goes. */
@@ -99,14 +109,14 @@ static Claim with_outside_work(const Request *request, size_t *unassigned) {
     size_t share = smaller(*unassigned, excess_over(claim.reserved, claim.used));
     *unassigned -= share;
     claim.used += share;
-    claim.peak += queue.outside.peak;
+    claim.peak += request->entry.outside_peak;
     claim.idle_ns = larger(claim.idle_ns, queue.outside_idle_ns);
     return claim;
 }
 
 static void publish(uint64_t now) {
     update_baseline(now);
-    ClaimList list = {claims, 0, CLAIMS_IN_PROCESS};
+    ClaimList list = {claims, 0, CLAIMS_IN_GROUP / 2};
     size_t outside_work = smaller(queue.outside.used, queue.baseline.held);
     size_t unassigned = outside_work, running = 0;
     if (queue.waiting.first)
@@ -195,7 +205,15 @@ size_t queue_bytes_in_use(void) {
     return bytes;
 }
 
-bool queue_thread_is_shared(pthread_t thread, const Request *request) {
+uint64_t queue_this_thread(void) {
+    static uint64_t threads;
+    static _Thread_local uint64_t own;
+    if (!own)
+        own = ++threads;
+    return own;
+}
+
+bool queue_thread_is_shared(uint64_t thread, const Request *request) {
     FOR_EACH_REQUEST (each, queue.started)
         if (each != request && each->entry.thread == thread)
             return true;
@@ -203,6 +221,18 @@ bool queue_thread_is_shared(pthread_t thread, const Request *request) {
 }
 
 /* Changes of stage. */
+
+Request *queue_new_request(void) {
+    Request *request = queue.unused;
+    if (request)
+        queue.unused = request->entry.next;
+    else if (!(request = calloc(1, sizeof *request)))
+        return NULL;
+    request->entry = (Entry){.members = 1};
+    request->root = request;
+    request->meter.used = request->meter.peak = 0;
+    return request;
+}
 
 static void begin_waiting(Request *request, uint64_t now) {
     request->entry.asked_ns = request->entry.moved_ns = now;
@@ -235,7 +265,7 @@ void queue_block(Request *request, size_t wanted, size_t least, uint64_t now) {
     Claim *claim = &request->entry.claim;
     if (!request->is_waiting)
         begin_waiting(request, now);
-    request->entry.sleeper = pthread_self();
+    request->entry.sleeper = queue_this_thread();
     claim->stage = CLAIM_BLOCKED;
     claim->wanted = wanted;
     claim->least = least;
@@ -268,6 +298,7 @@ static void set_claim(Request *request, Claim claim) {
 static void note_start(Request *request, uint64_t now) {
     request->entry.started_ns = now;
     request->entry.had_company = false;
+    request->entry.outside_allocated = queue.outside_allocated;
     FOR_EACH_REQUEST (each, queue.started)
         if (each != request && !is_outside(each))
             each->entry.had_company = request->entry.had_company = true;
@@ -317,11 +348,10 @@ static Waits waits_of(Request *request, uint64_t now) {
     return (Waits){total, entry->spec.automatic ? now - entry->moved_ns : total, present};
 }
 
-static Decision decide(Request *request, uint64_t now) {
+static Decision decide(const Request *request, Waits waits, uint64_t now) {
     const Claim *claim = &request->entry.claim;
     if (!admission_is_on())
         return (Decision){ACTION_GRANT, claim->least, true};
-    Waits waits = waits_of(request, now);
     Decision decision = {ACTION_GRANT, SIZE_MAX, true};
     for (size_t i = 0; i < view_count; i++) {
         Decision in_view = policy_decide(&views[i], claim, waits, now);
@@ -330,7 +360,7 @@ static Decision decide(Request *request, uint64_t now) {
         decision.is_trusted &= in_view.is_trusted;
     }
     /* Its thread would wait for a request that only this thread can finish. */
-    pthread_t sleeper = request->entry.sleeper;
+    uint64_t sleeper = request->entry.sleeper;
     if (decision.action == ACTION_WAIT && sleeper && queue_thread_is_shared(sleeper, request))
         return (Decision){ACTION_GRANT, claim->least, true};
     return decision;
@@ -338,7 +368,8 @@ static Decision decide(Request *request, uint64_t now) {
 
 /* Another process may be granting the same room. So the grant is published first, and stands only
  * if a second look agrees. */
-static void grant(Request *request, Decision decision, RequestRoom room, uint64_t now) {
+static void grant(Request *request, Decision decision, Waits waits, RequestRoom room,
+                  uint64_t now) {
     Entry *entry = &request->entry;
     Claim asking = entry->claim;
     uint64_t started_ns = asking.stage == CLAIM_WAITING ? now : entry->started_ns;
@@ -348,7 +379,7 @@ static void grant(Request *request, Decision decision, RequestRoom room, uint64_
         publish(now);
         take_snapshot(room, now);
         entry->claim = asking;
-        bool stands = decide(request, now).action == ACTION_GRANT;
+        bool stands = decide(request, waits, now).action == ACTION_GRANT;
         entry->claim = granted;
         if (!stands) {
             set_claim(request, asking);
@@ -367,10 +398,11 @@ static void review_list(const RequestList *list, RequestRoom room, uint64_t now)
         if (!each->is_waiting)
             continue;
         update_estimate(each);
-        Decision decision = decide(each, now);
+        Waits waits = waits_of(each, now);
+        Decision decision = decide(each, waits, now);
         if (decision.action == ACTION_WAIT)
             continue;
-        decision.action == ACTION_GRANT ? grant(each, decision, room, now)
+        decision.action == ACTION_GRANT ? grant(each, decision, waits, room, now)
                                         : give_up(each, decision.action, now);
         publish(now);
         if (next || list == &queue.started)

@@ -21,6 +21,13 @@ typedef struct Meter {
     _Atomic uint64_t due_ns; /* after which an allocation tells the queue that it is active */
 } Meter;
 
+/* Never below 0: a thread may free what was there before its request began. */
+static inline void meter_lower(Meter *meter, size_t bytes) {
+    size_t used = peek(&meter->used);
+    while (bytes && !atomic_compare_exchange_weak(&meter->used, &used, excess_over(used, bytes))) {
+    }
+}
+
 /* The room at one moment, as one request saw it. Figures are bytes. */
 typedef struct RoomDetails {
     size_t room, baseline;
@@ -38,6 +45,13 @@ typedef struct Refusal {
     RoomDetails details;
 } Refusal;
 
+/* A block that was refused on a thread outside requests. */
+typedef struct OutsideRefusal {
+    Refusal refusal;
+    size_t serial; /* its place among all such */
+    size_t in_use; /* by this process's requests at that moment */
+} OutsideRefusal;
+
 /* A thread's tie to the request that it works for. */
 typedef struct Binding {
     Request *request;
@@ -53,10 +67,11 @@ typedef struct Entry {
     Refusal verdict;  /* that it has failed with */
     Binding replaced; /* by its own */
     Request *previous, *next;
-    pthread_t thread;        /* 0 once that has gone on to other work */
-    pthread_t sleeper;       /* the thread that sleeps while it waits, or 0 */
-    size_t outside_refusals; /* the queue's count when this run began */
-    size_t members;          /* itself until it finishes, its parts, and its blocked threads */
+    uint64_t thread;                            /* 0 once that has gone on to other work */
+    uint64_t sleeper;                           /* the thread that sleeps while it waits, or 0 */
+    size_t outside_refusals, outside_allocated; /* the queue's counts when this run began */
+    size_t outside_peak; /* the most that threads outside requests can have used for it */
+    size_t members;      /* itself until it finishes, its parts, and its blocked threads */
     size_t reruns;
     uint64_t revision; /* of the needs, at the estimate */
     uint64_t horizon;  /* claims with lower tickets were there when this wait began */
@@ -90,7 +105,8 @@ typedef struct Queue {
     /* What threads outside requests have allocated since no request ran. It is taken to be the work
      * of explicit requests, done by executors or by a runtime's own threads. */
     Meter outside;
-    atomic_size_t report_step; /* a change of so many bytes is published at once */
+    atomic_size_t outside_allocated; /* by them ever, whatever they have freed */
+    atomic_size_t report_step;       /* a change of so many bytes is published at once */
 
     /* The rest is under the lock. */
     RequestList waiting, started; /* the first by ticket */
@@ -98,8 +114,7 @@ typedef struct Queue {
     uint64_t outside_idle_ns;
     bool outside_has_given_up; /* until the next request ends */
     size_t outside_refusals;
-    Refusal outside_refusal; /* the latest */
-    size_t in_use_at_refusal;
+    OutsideRefusal outside_busy, outside_too_large; /* the latest of each */
     Request *unused;
 } Queue;
 
@@ -115,6 +130,8 @@ bool queue_await(Request *request, const RequestSpec *spec, bool in_allocation);
 
 /* The rest need the lock. */
 
+/* A blank request with one member, or NULL if there is no memory. */
+Request *queue_new_request(void);
 /* Adds a request that waits to start, or a thread outside requests that is blocked. */
 void queue_add(Request *request, uint64_t now);
 /* Makes a running request wait for a larger reservation. */
@@ -128,7 +145,11 @@ void queue_review(uint64_t now);
 RoomDetails queue_details(const Request *request, uint64_t now);
 /* What this process's requests use, on their own threads and on others. */
 size_t queue_bytes_in_use(void);
+/* The most that threads outside requests can have used for a request that has started. */
+size_t queue_outside_peak(const Request *request);
+/* Unlike a pthread_t, this is not used again once the thread has ended. */
+uint64_t queue_this_thread(void);
 /* Whether the thread would hold up a request other than `request` by sleeping. */
-bool queue_thread_is_shared(pthread_t thread, const Request *request);
+bool queue_thread_is_shared(uint64_t thread, const Request *request);
 
 #endif

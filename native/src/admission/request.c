@@ -5,8 +5,6 @@
 #include "inferpool_private.h"
 #include "ledger/ledger.h"
 
-#include <stdlib.h>
-
 #define MOST_RERUNS 3
 
 static bool is_part(const Request *request) {
@@ -32,22 +30,21 @@ static void join_queue(Request *request, uint64_t now) {
     queue_review(now);
 }
 
+/* One that has finished is kept only by its parts, and takes no more from elsewhere. */
+static bool takes_parts(const Request *root) {
+    return root->entry.is_queued && root->entry.claim.stage != CLAIM_WAITING &&
+           (!root->entry.is_finished || meter_request() == root);
+}
+
 Request *inferpool_private_request_open(const RequestSpec *spec, Request *outer) {
     uint64_t now = queue_lock();
-    Request *request = queue.unused;
-    if (request)
-        queue.unused = request->entry.next;
-    else
-        request = calloc(1, sizeof *request);
+    Request *root = outer ? outer->root : NULL, *request = queue_new_request();
     if (request) {
-        Request *root = outer ? outer->root : NULL;
-        /* One that has finished is kept only by its parts, and takes no more from elsewhere. */
-        bool joins =
-            root && root->entry.is_queued && (!root->entry.is_finished || meter_request() == root);
-        request->entry = (Entry){.spec = *spec, .thread = pthread_self(), .members = 1};
-        request->root = joins ? root : request;
+        request->entry.spec = *spec;
+        request->entry.thread = queue_this_thread();
         reset_meter(request);
-        if (joins) {
+        if (root && takes_parts(root)) {
+            request->root = root;
             root->entry.members++;
         } else {
             request->entry.claim.ticket = ledger_take_ticket();
@@ -66,9 +63,9 @@ static void leave(Request *request, uint64_t now) {
     entry->is_finished = true;
     entry->thread = 0;
     meter_unbind(request);
+    meter_release(request, now);
     if (is_part(request))
         meter_release(request->root, now);
-    meter_release(request, now);
 }
 
 void inferpool_private_request_close(Request *request) {
@@ -110,7 +107,7 @@ bool request_start(Request *request) {
     Entry *entry = &request->entry;
     bool is_decided = queue_await(request, &entry->spec, false);
     uint64_t now = queue_lock();
-    bool has_timed_out = entry->refusal.cause == CAUSE_TIMEOUT && !entry->is_queued;
+    bool has_timed_out = is_decided && entry->refusal.cause == CAUSE_TIMEOUT && !entry->is_queued;
     if (has_timed_out) {
         fail_with(request, entry->refusal);
         queue.timed_out_unstarted++;
@@ -127,14 +124,15 @@ bool request_start(Request *request) {
 
 /* For a block that was refused on a thread outside requests. Now that the request's work has
  * unwound, what has been freed since shows how much of the memory was its own. */
-static Refusal judge_outside_refusal(const Request *request, uint64_t now) {
-    Refusal refusal = queue.outside_refusal;
+static Refusal judge_outside_refusal(const Request *request, const OutsideRefusal *outside,
+                                     uint64_t now) {
+    Refusal refusal = outside->refusal;
     /* That thread took this request for one of the others. */
     refusal.details.others = excess_over(refusal.details.others, 1);
     refusal.details.claimed = excess_over(refusal.details.claimed, request->entry.claim.reserved);
     if (refusal.cause == CAUSE_TOO_LARGE || request->entry.had_company)
         return refusal;
-    refusal.needed += excess_over(queue.in_use_at_refusal, queue_bytes_in_use());
+    refusal.needed += excess_over(outside->in_use, queue_bytes_in_use());
     bool had_no_rival = !refusal.details.others_elsewhere;
     RoomDetails details = queue_details(request, now);
     if (refusal.needed > details.room || (had_no_rival && meter_is_alone(&details)))
@@ -143,12 +141,16 @@ static Refusal judge_outside_refusal(const Request *request, uint64_t now) {
 }
 
 /* CAUSE_NONE if this process's default pool has refused it nothing. */
-static Refusal judge(const Request *request, uint64_t now) {
+static Refusal judge(const Request *request, inferpool_status outcome, uint64_t now) {
     const Request *root = request->root;
-    if (root->entry.refusal.cause == CAUSE_NONE &&
-        request->entry.outside_refusals != queue.outside_refusals)
-        return judge_outside_refusal(root, now);
-    return root->entry.refusal;
+    size_t before = request->entry.outside_refusals;
+    if (root->entry.refusal.cause != CAUSE_NONE || before == queue.outside_refusals)
+        return root->entry.refusal;
+    /* Blocks of both kinds may have been refused, and only the outcome can tell which was its. */
+    bool is_busy = outcome == INFERPOOL_PRIVATE_TOO_LARGE ? queue.outside_too_large.serial <= before
+                                                          : queue.outside_busy.serial > before;
+    return judge_outside_refusal(root, is_busy ? &queue.outside_busy : &queue.outside_too_large,
+                                 now);
 }
 
 /* It keeps its place in line, and asks for all that a request can have. */
@@ -166,8 +168,9 @@ bool request_finish(Request *request, inferpool_status outcome) {
     Entry *entry = &request->entry;
     uint64_t now = queue_lock();
     bool is_running = !entry->is_finished && request->root->entry.is_queued;
-    bool is_refused = outcome == INFERPOOL_ERROR_LIMIT || outcome == INFERPOOL_ERROR_BUSY;
-    Refusal verdict = is_running && is_refused ? judge(request, now) : (Refusal){0};
+    bool is_refused = outcome == INFERPOOL_ERROR_LIMIT || outcome == INFERPOOL_ERROR_BUSY ||
+                      outcome == INFERPOOL_PRIVATE_TOO_LARGE;
+    Refusal verdict = is_running && is_refused ? judge(request, outcome, now) : (Refusal){0};
     bool reruns = verdict.cause == CAUSE_CROWDED && verdict.details.others &&
                   entry->claim.flags & CLAIM_RERUNNABLE && entry->members == 1;
     if (reruns) {

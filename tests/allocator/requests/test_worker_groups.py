@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import inferpool
+from inferpool._admission import run_request
 from support.admission import PATIENCE_SECONDS, Held, is_too_large, serve, take, teach, until
 from support.hooked import error_of, in_new_process
 
@@ -96,6 +97,22 @@ def test_a_child_forked_inside_a_request_does_not_wait_for_it():
 
     assert inferpool.request("plain")(fork)() == 0
     assert asyncio.run(inferpool.request("on a thread")(asyncio.to_thread)(fork)) == 0
+
+
+@in_new_process
+def test_an_overdue_call_borrows_idle_room_although_an_older_one_waits():
+    share()
+    inferpool.configure(wait="4s")
+
+    def call(name, mib):
+        return run_request(lambda: take(mib).nbytes, name.encode(), hash(name), ())
+
+    teach(outer=80, large=70)
+    call("inner", 20)
+    outer, large = Held("outer", 55), Held("large", 70)
+    call("inner", 20)
+    assert inferpool.stats().requests_waiting == 1
+    outer.end(), large.end()
 
 
 def storm(seed, ended, is_over):
