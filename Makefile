@@ -84,7 +84,7 @@ test-all: test test-large
 test-large: $(ALL)/.installed
 	$(call in_venv,$(ALL)) $(PYTEST) -m 'large and not matrix' $(ARGS)
 
-GUEST_PACKAGES := busybox-static qemu-system-x86
+GUEST_PACKAGES := busybox-static e2fsprogs qemu-system-x86
 test-guest-quick: GUEST_CHOICE := -k v2
 test-guest test-guest-quick: install
 	dpkg --status $(GUEST_PACKAGES) >/dev/null 2>&1 && test -d build/guest-kernel || { \

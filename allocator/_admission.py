@@ -37,6 +37,7 @@ def run_request(
     size: float = 0.0,
     rerun: bool = False,
     has_fallback: bool = False,
+    splits_first: bool = False,
     refusal: Callable[[str], BaseException] = PoolLimitError,
     is_cancelled: Callable[[], bool] | None = None,
 ) -> _Result:
@@ -45,8 +46,9 @@ def run_request(
     Requests of one `kind` share what is learned. A hook gives `inputs`, and a program `size`.
     `refusal` makes the exception for a wait that times out. If `is_cancelled` ends the wait, `call`
     is made all the same and must report that. With `has_fallback`, a refusal is not counted.
+    With `splits_first`, a block that does not fit is refused rather than spilled.
     """
-    flags = core.RERUN * rerun | core.HAS_FALLBACK * has_fallback
+    flags = core.RERUN * rerun | core.HAS_FALLBACK * has_fallback | core.SPLITS_FIRST * splits_first
     handle = open_request(name, kind, size, inputs, flags, is_cancelled)
     try:
         if handle.is_waiting():

@@ -7,6 +7,7 @@ _Result = TypeVar("_Result")
 RERUN: int
 COROUTINE: int
 HAS_FALLBACK: int
+SPLITS_FIRST: int
 # Outcomes.
 SERVED: int
 BUSY: int

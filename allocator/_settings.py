@@ -24,6 +24,8 @@ class Settings(TypedDict, total=False):
     group: str | None
     wait: float | str | None
     split: Size | None
+    spill: bool | str | os.PathLike[str] | None
+    spill_limit: Size | None
     prealloc: Size | None
     max_cached: Size | None
     release_after: float | str | None
@@ -89,9 +91,9 @@ def for_another_process(settings: Mapping[str, object]) -> dict[str, str]:
     """Those of `settings` that the default pool has just taken, as they read in any folder."""
     given = {name for name, value in settings.items() if tidy(str(value))}
     texts = {s.name: s.value for s in effective_settings() if s.name in given}
-    for name in ("trace", "share_weights"):
+    for name in ("trace", "share_weights", "spill"):
         text = texts.get(name, "none")
         if text.lower() != "none" and parse_switch(text) is None:
-            path = os.path.expanduser(text) if name == "share_weights" else text  # noqa: PTH111
+            path = os.path.expanduser(text) if name != "trace" else text  # noqa: PTH111
             texts[name] = os.path.abspath(path)  # noqa: PTH100
     return texts

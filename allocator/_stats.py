@@ -48,6 +48,7 @@ class Stats:
     busy_refusals: int = 0
     too_large_refusals: int = 0
     splits: int = 0
+    spilled_bytes: int = 0
     group_processes: int | None = None
     group_resident_bytes: int | None = None
     group_cached_bytes: int | None = None

@@ -12,7 +12,7 @@ from typing import Any
 from inferpool._errors import ConfigError
 from inferpool._ffi import ffi, lib
 from inferpool._native import text_of
-from inferpool._settings import effective_settings, parse_size
+from inferpool._settings import effective_settings, parse_size, validate
 from inferpool._units import format_size
 from inferpool.cli._launch import starts_inferpool
 from inferpool.cli._other_runtimes import malloc_is_preloaded, other_runtimes
@@ -75,6 +75,7 @@ def _settings(problems: list[str]) -> dict[str, dict[str, str]]:
     try:
         parse_enable(enable)
         found |= {s.name: {"value": s.value, "source": s.source} for s in effective_settings()}
+        validate({})  # tries the folder for spilling
     except ConfigError as error:
         problems.append(str(error).removeprefix("inferpool: "))
     return found

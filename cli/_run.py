@@ -30,6 +30,8 @@ def _names_a_store(text: str) -> bool:
 @click.option("--group", metavar="NAME", help="Which processes share a ledger.")
 @click.option("--wait", metavar="TIME", help="The longest that a request waits for room.")
 @click.option("--split", metavar="auto|SIZE|off", help="Which batches run a few rows at a time.")
+@click.option("--spill", metavar="FOLDER", help="Put blocks that do not fit on this disk.")
+@click.option("--spill-limit", metavar="SIZE", help="The most that the group keeps there.")
 @click.option("--prealloc", metavar="SIZE", help="Memory faulted in at first use and kept.")
 @click.option("--max-cached", metavar="SIZE", help="Most unused memory kept warm.")
 @click.option("--release-after", metavar="TIME", help="How long unused memory stays warm.")

@@ -98,6 +98,8 @@ def _remarks(workers: list[Worker]) -> Iterator[Text]:
         if worker.overdrawn_bytes:
             excess = format_size(worker.overdrawn_bytes)
             yield Text(f"{worker.pid} holds {excess} past its limit.", "yellow")
+        if worker.spilled_bytes:
+            yield Text(f"{worker.pid} has {format_size(worker.spilled_bytes)} on disk.", "yellow")
     if any(worker.requests_running is None for worker in workers):
         yield Text("Requests are counted only where they take turns, under a limit.", "dim")
 

@@ -46,6 +46,7 @@ class Worker:
     live_bytes: int
     cached_bytes: int
     overdrawn_bytes: int
+    spilled_bytes: int
     outside_bytes: int
     pss_bytes: int
     limit_bytes: int | None
@@ -149,6 +150,7 @@ def _worker(process: psutil.Process, seen: Any) -> Worker:
         live_bytes=seen.live_bytes,
         cached_bytes=seen.held_bytes - seen.live_bytes,
         overdrawn_bytes=seen.overdrawn_bytes,
+        spilled_bytes=seen.spilled_bytes,
         outside_bytes=outside,
         pss_bytes=pss,
         limit_bytes=_limit(seen.limit_bytes),

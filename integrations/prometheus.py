@@ -31,6 +31,7 @@ _GAUGES = {
     "capacity_bytes": "Bytes in live blocks, as handed out.",
     "resident_bytes": "Capacity plus cache, up to the limit.",
     "overdrawn_bytes": "Bytes held past the limit, for callers that cannot be refused.",
+    "spilled_bytes": "Bytes in blocks that did not fit, and are on disk.",
     "cached_bytes": "Unused memory kept warm.",
     "peak_live_bytes": "Most live bytes since the start or the last reset.",
     "peak_resident_bytes": "Most resident bytes since the start or the last reset.",

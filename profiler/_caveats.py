@@ -46,6 +46,11 @@ def find_caveats(analysis: Analysis) -> list[str]:
             f"{format_size(peak.prior)} at the peak is in blocks older than the recording. "
             "They count as long-lived and are not listed."
         )
+    if profile.peak_spilled:
+        notes.append(
+            f"Up to {format_size(profile.peak_spilled)} did not fit, and was spilled to disk. "
+            "Those blocks count as live here."
+        )
     live = peak.long_lived + peak.activations
     earlier = int(profile.history.most_live.max(initial=0))
     if earlier > CLEARLY_HIGHER * profile.live.max():

@@ -194,6 +194,7 @@ class Profile:
     history: History  # empty unless it is a flight recording, whose events begin at time[0]
     exit_time: int | None  # when Python began to shut down
     last_room: Room | None
+    peak_spilled: int
     unrolled: bytes | None  # a flight recording's records in order; the file may have moved on
 
     @property

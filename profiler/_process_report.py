@@ -45,6 +45,7 @@ def describe_process(analysis: Analysis) -> Data:
         "peak_live_bytes": live,
         "peak_resident_bytes": resident,
         "peak_process_bytes": profile.process_peak,
+        "peak_spilled_bytes": profile.peak_spilled,
         "findings": [_finding(finding, profile) for finding in analysis.findings],
         "notes": find_caveats(analysis),
         "events": len(profile.live) - 1,

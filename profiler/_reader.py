@@ -85,6 +85,7 @@ def read_profile(path: Path, chunk_records: int = CHUNK_RECORDS) -> Profile:
             if len(exits) and ending in ("complete", "terminated")
             else None,
             last_room=Room(*rooms[-1].tolist()) if len(rooms) else None,
+            peak_spilled=min(int(notes[Kind.SPILL]["a"].max(initial=0)), MAX_BYTES),
             unrolled=ring.contents if ring else None,
         )
 

@@ -40,6 +40,7 @@ class Kind(IntEnum):
     EXIT = 15
     SEGMENT = 16
     ROOM = 17
+    SPILL = 18
 
 
 def kinds_of(records: Records) -> NDArray[np.uint8]:

@@ -1,7 +1,9 @@
 import os
 import signal
+import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import settings
 
 from support.quick import QuickRuns
@@ -22,6 +24,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def spill_folder():
+    """On a disk, which /tmp need not be."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        yield folder
 
 
 def pytest_addoption(parser):

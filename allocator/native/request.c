@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { RERUN = 1, COROUTINE = 2, HAS_FALLBACK = 4 };
+enum { RERUN = 1, COROUTINE = 2, HAS_FALLBACK = 4, SPLITS_FIRST = 8 };
 
 /* The outcome of work that has failed in another way than by a refusal. */
 #define FAILED INFERPOOL_ERROR_ARGUMENT
@@ -59,6 +59,7 @@ static PyObject *handle_new(PyTypeObject *type, PyObject *arguments, PyObject *P
     spec.rerun = flags & RERUN;
     spec.on_thread = !(flags & COROUTINE);
     spec.has_fallback = flags & HAS_FALLBACK;
+    spec.splits_first = flags & SPLITS_FIRST;
     if (spec.automatic && !input_shapes_read(inputs, &spec))
         return NULL;
     spec.context = cancel_check == Py_None ? NULL : cancel_check;
@@ -224,6 +225,7 @@ static bool add_constants(PyObject *module) {
     return PyModule_AddIntMacro(module, RERUN) == 0 &&
            PyModule_AddIntMacro(module, COROUTINE) == 0 &&
            PyModule_AddIntMacro(module, HAS_FALLBACK) == 0 &&
+           PyModule_AddIntMacro(module, SPLITS_FIRST) == 0 &&
            PyModule_AddIntConstant(module, "SERVED", INFERPOOL_OK) == 0 &&
            PyModule_AddIntConstant(module, "BUSY", INFERPOOL_ERROR_BUSY) == 0 &&
            PyModule_AddIntConstant(module, "TOO_LARGE", INFERPOOL_PRIVATE_TOO_LARGE) == 0 &&

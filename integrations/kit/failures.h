@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-enum { KIT_MESSAGE_BYTES = 320 };
+enum { KIT_MESSAGE_BYTES = 512 };
 
 /* A line of a Python frame. The pointers are only compared: a reference would keep the frame's
  * arrays alive, just when memory is short. */

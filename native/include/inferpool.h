@@ -136,6 +136,7 @@ typedef struct inferpool_stats {
     uint64_t group_overdrawn_bytes;
     uint64_t shared_limit_bytes; /* or INFERPOOL_NO_LIMIT */
     uint64_t splits;             /* calls that were served in pieces */
+    uint64_t spilled_bytes;      /* on disk now, and no part of the other sizes */
 } inferpool_stats;
 
 /* `live_by_tag` may be NULL; else it receives the live bytes of tags 0 to `tag_count` - 1. */

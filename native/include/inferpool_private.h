@@ -10,7 +10,7 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 #define INFERPOOL_PRIVATE_MAX_TAGS 32
-#define INFERPOOL_PRIVATE_SETTING_COUNT 19
+#define INFERPOOL_PRIVATE_SETTING_COUNT 21
 /* An inferpool_option: the runtime's own allocator would ask for huge pages for this block. */
 #define INFERPOOL_PRIVATE_HUGE 256
 
@@ -62,7 +62,7 @@ inferpool_status inferpool_private_publish_to(inferpool_pool *pool, const char *
 /* Another process's default pool, as its stats page shows it. */
 typedef struct inferpool_private_worker_stats {
     uint64_t pid; /* in its own namespace */
-    uint64_t live_bytes, held_bytes, overdrawn_bytes;
+    uint64_t live_bytes, held_bytes, overdrawn_bytes, spilled_bytes;
     uint64_t limit_bytes, shared_limit_bytes;
     bool counts_requests;
     uint64_t requests_running, requests_waiting, refusals;

@@ -22,7 +22,7 @@ def test_stats_are_frozen_plain_data():
         *("peak_resident_bytes", "limit_bytes", "allocations", "frees", "moved_bytes"),
         *("released_bytes", "refusals", "by_runtime", "overdrawn_bytes"),
         *("requests_running", "requests_waiting", "waited_ns", "reruns"),
-        *("busy_refusals", "too_large_refusals", "splits"),
+        *("busy_refusals", "too_large_refusals", "splits", "spilled_bytes"),
         *("group_processes", "group_resident_bytes", "group_cached_bytes"),
         *("group_overdrawn_bytes", "shared_limit_bytes"),
     }

@@ -22,13 +22,17 @@ def test_a_healthy_setup():
 
 
 @pytest.mark.parametrize(
-    ("limit", "words"),
-    [("lots", "INFERPOOL_LIMIT='lots'"), ("900TiB", "killed before any refusal")],
+    ("setting", "words"),
+    [
+        ({"INFERPOOL_LIMIT": "lots"}, "INFERPOOL_LIMIT='lots'"),
+        ({"INFERPOOL_LIMIT": "900TiB"}, "killed before any refusal"),
+        ({"INFERPOOL_SPILL": "/dev/shm"}, "its files are kept in memory"),
+    ],
 )
-def test_problems_give_a_failing_exit_code(tmp_path, limit, words):
+def test_problems_give_a_failing_exit_code(tmp_path, setting, words):
     (tmp_path / "torch.py").write_text("__version__ = '0.0'")
     (tmp_path / "tensorflow.py").write_text("import os; os.abort()")
-    env = {"INFERPOOL_LIMIT": limit, "PYTHONPATH": str(tmp_path)}
+    env = setting | {"PYTHONPATH": str(tmp_path)}
     done = run_cli("doctor", "--json", env=env, check=False, cwd=tmp_path)
     found = json.loads(done.stdout)
     assert (done.returncode, found["ok"]) == (1, False)

@@ -75,6 +75,7 @@ def test_json_gives_a_hooked_workers_memory_with_no_setting():
         "live_bytes": 40 * MIB,
         "cached_bytes": 0,
         "overdrawn_bytes": 0,
+        "spilled_bytes": 0,
         "limit_bytes": None,
         "shared_limit_bytes": None,
         "requests_running": None,
@@ -86,6 +87,11 @@ def test_json_gives_a_hooked_workers_memory_with_no_setting():
     [container] = [each for each in report["containers"] if worker.pid in each["pids"]]
     assert container.keys() == {"kind", "limit_bytes", "used_bytes", "headroom_bytes", "pids"}
     assert 0 < container["headroom_bytes"] <= container["limit_bytes"] - 128 * MIB
+
+
+def test_spilled_bytes_are_shown(spill_folder):
+    with running("kept = take(8)", INFERPOOL_LIMIT="4MiB", INFERPOOL_SPILL=spill_folder) as worker:
+        assert f"{worker.pid} has 8.0 MiB on disk" in run_cli("top", "--once").stdout
 
 
 def test_a_host_without_python_has_no_new_thread_and_leaves_nothing(tmp_path):

@@ -16,6 +16,7 @@ PROGRAMS = sorted(Path(__file__).with_name("programs").glob("*.py"))
 QUICK_UNDER_MALLOC = ("forked_workers", "jax_staging_buffer", "pages_protected", "signal_waiter")
 # Likewise under a limit. One forks, and the others make calls that are requests.
 QUICK_UNDER_A_LIMIT = ("forked_workers", "onnxruntime_sessions", "torch_inference")
+QUICK_SPILLING = ("forked_workers", "onnxruntime_sessions")
 
 
 def programs_with(quick):
@@ -47,6 +48,11 @@ def test_nor_does_it_under_malloc(program):
 @pytest.mark.parametrize("program", programs_with(QUICK_UNDER_A_LIMIT))
 def test_nor_does_an_ample_limit(program):
     check_harmless(program, INFERPOOL_LIMIT="16GiB")
+
+
+@pytest.mark.parametrize("program", programs_with(QUICK_SPILLING))
+def test_nor_does_a_limit_so_small_that_it_spills(program, spill_folder):
+    check_harmless(program, INFERPOOL_LIMIT="4MiB", INFERPOOL_SPILL=spill_folder)
 
 
 @pytest.mark.parametrize("name", ["onnxruntime_monte_carlo_dropout", "torch_random_search"])

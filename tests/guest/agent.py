@@ -3,13 +3,14 @@
 import json
 import sys
 
-from guest import nodes, scenarios, weight_charges
+from guest import nodes, scenarios, spills, weight_charges
 from guest.cgroups import Cgroup
 
 from support.guest import REPLY
-from support.workers import FORK, PATIENCE_SECONDS
+from support.workers import FORK
 
-MODULES = {"": scenarios, "nodes": nodes, "weight_charges": weight_charges}
+LONGEST_SCENARIO_SECONDS = 600
+MODULES = {"": scenarios, "nodes": nodes, "spills": spills, "weight_charges": weight_charges}
 
 
 def play(name):
@@ -17,7 +18,7 @@ def play(name):
     process = FORK.Process(target=getattr(MODULES[module], step))
     with Cgroup.for_scenario() as outermost:
         process.start()
-        process.join(PATIENCE_SECONDS)
+        process.join(LONGEST_SCENARIO_SECONDS)
         process.kill()
         process.join()
         kills = outermost.kills()

@@ -52,5 +52,8 @@ class Cgroup:
     def usage(self):
         return int((self.path / ("memory.current" if V2 else "memory.usage_in_bytes")).read_text())
 
+    def peak(self):
+        return int((self.path / ("memory.peak" if V2 else "memory.max_usage_in_bytes")).read_text())
+
     def kills(self):
         return _kills_so_far() - self._kills_before

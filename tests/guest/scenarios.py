@@ -189,6 +189,14 @@ def stored_weights_count_once_even_past_half_the_limit():
         Path("/proc/sys/vm/drop_caches").write_text("1")
 
 
+def spilled_pages_are_neither_fatal_nor_counted():
+    contained(64, spill="/dev/scratch")
+    large = take(192)
+    assert np.asarray(large)[::4096].all()
+    small = take(16)
+    assert inferpool.stats().live_bytes == small.nbytes
+
+
 def kernel_caches_are_room():
     group = contained(160)
     names = (f"/sys/{number:0250}" for number in range(10**6))

@@ -60,6 +60,28 @@ def test_shared_weights_lower_the_charge_and_count_once(tmp_path):
     assert shared < 0.6 * unshared
 
 
+@pytest.fixture(scope="module", params=[2, 1], ids=["cgroup2", "cgroup1"])
+def play_apart(request, tmp_path_factory):
+    with booted(tmp_path_factory.mktemp("guest"), request.param) as play:
+        yield play
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "numpy_spectrogram",
+        "a_program_under_malloc",
+        "onnxruntime_on_one_long_input",
+        "pytorch_on_one_large_image",
+    ],
+)
+def test_a_job_that_needs_three_times_its_container_is_spilled(play_apart, job):
+    """In guests of their own, which CI leaves out. `-s` shows the times."""
+    result, output = play_apart(f"spills.{job}")
+    print(output)
+    assert result == {"exit": 0, "kills": 0}, output
+
+
 def test_a_worker_that_keeps_to_one_node_has_its_pages_there(tmp_path):
     """In a guest of its own, which CI leaves out. `-s` shows the other shares."""
     shares = {}

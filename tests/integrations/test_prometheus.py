@@ -46,6 +46,7 @@ assert samples == {
     ("inferpool_capacity_bytes",): 2**20,
     ("inferpool_resident_bytes",): 2**20,
     ("inferpool_overdrawn_bytes",): 0,
+    ("inferpool_spilled_bytes",): 0,
     ("inferpool_cached_bytes",): 0,
     ("inferpool_peak_live_bytes",): 2**20,
     ("inferpool_peak_resident_bytes",): 2**21,

@@ -11,6 +11,9 @@ harness = static_library('harness', 'harness.c', include_directories: core_heade
 wrapped = ['syscall', 'munmap', 'mprotect', 'madvise', 'pthread_create']
 link_arguments = {'faults': ['-Wl,--wrap=' + ',--wrap='.join(wrapped)]}
 link_arguments += {'other_threads': ['-Wl,--wrap=os_move,--wrap=os_release']}
+wrapped = ['open64', 'mkostemp64', 'fstatfs64', 'fallocate64', 'pwrite64']
+wrapped += ['syscall', 'mprotect', 'madvise']
+link_arguments += {'spill': ['-Wl,--wrap=' + ',--wrap='.join(wrapped)]}
 
 sanitizers = get_option('b_sanitize')
 names = ['threads', 'fork', 'ledger', 'sizing', 'trace', 'reuse', 'requests']
@@ -24,6 +27,9 @@ if sanitizers == 'none' and not meson.is_cross_build()
   names += ['faults', 'restricted', 'pages', 'hosts']
 elif not sanitizers.contains('thread')
   names += 'faults'
+endif
+if not meson.is_cross_build()
+  names += 'spill'
 endif
 # Sanitizers and emulators make a fork slow.
 arguments = 'restricted' in names ? {'fork': ['1000']} : {}

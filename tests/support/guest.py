@@ -99,8 +99,8 @@ def booted(folder, cgroup_version, *, two_nodes=False):
     kernel = _unpacked_kernel()
     disk = folder / "disk"
     with disk.open("wb") as file:
-        file.truncate(1 << 30)
-    run(["busybox", "mke2fs", "-F", "-b", "4096", disk])
+        file.truncate(2 << 30)
+    run(["/sbin/mkfs.ext4", "-q", "-b", "4096", disk])
     command = [
         *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", str(_MEBIBYTES)),
         *(("-smp", "2,sockets=2", *_a_node_for_each_core()) if two_nodes else ("-smp", "2")),

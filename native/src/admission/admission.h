@@ -15,6 +15,9 @@
 
 #include "budget/budget.h"
 
+/* Ends a refusal that spilling would have avoided. */
+#define SPILL_HINT "; INFERPOOL_SPILL=FOLDER would serve it from a disk"
+
 void admission_init(Budget *of_default_pool);
 void admission_set_timeout(uint64_t timeout_ns);
 bool admission_is_on(void);
@@ -39,7 +42,7 @@ void meter_add(ptrdiff_t bytes);
 void meter_report(ptrdiff_t bytes);
 /* Whether the thread's request can take so much more without asking. */
 bool meter_covers(size_t bytes);
-/* Waits until the thread's request may take so much more. False if it is to be refused as busy. */
+/* If it cannot, waits until it may. False if it is to be refused as busy. */
 bool meter_reserve(size_t bytes);
 
 /* One allocation's attempts at the limit. Start from {0}. */
@@ -52,5 +55,13 @@ typedef struct Attempts {
 /* For a block that the limit has refused. Waits for other requests to free memory, if that may
  * help and `may_wait` is set. Returns whether to try again. */
 bool meter_await_room(const Budget *budget, size_t bytes, bool may_wait, Attempts *attempts);
+/* After that has failed: whether a refusal would have the thread's request split or run again,
+ * either of which is faster than spilling. */
+bool meter_has_other_way(const Budget *budget);
+/* A request that spills is slow, so from then on it leaves small requests their part of the room.
+ */
+void meter_note_spill(const Budget *budget, size_t bytes);
+/* Whether the thread's request has spilled, and so much more would take from that part. */
+bool meter_prefers_disk(size_t bytes);
 
 #endif

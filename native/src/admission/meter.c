@@ -108,7 +108,7 @@ bool meter_covers(size_t bytes) {
 static void learn_need(const Request *request) {
     const Entry *entry = &request->entry;
     const Request *root = request->root;
-    size_t own = smaller(request->meter.peak, root->meter.peak);
+    size_t own = larger(smaller(request->meter.peak, root->meter.peak), entry->need_at_spill);
     size_t all = own + (entry->spec.automatic ? 0 : queue_outside_peak(root));
     /* In company, what other threads allocated may have been another request's work. */
     needs_learn(&entry->spec, root->entry.had_company ? own : all, all);
@@ -202,8 +202,6 @@ static size_t corrected_use(Request *request) {
 }
 
 bool meter_reserve(size_t bytes) {
-    if (meter_covers(bytes))
-        return true;
     KEEP_ERRNO();
     uint64_t now = queue_lock();
     Request *request = queued_request();
@@ -266,4 +264,47 @@ bool meter_await_room(const Budget *budget, size_t bytes, bool may_wait, Attempt
         record_refusal(request, (Refusal){cause, needed, details});
     queue_unlock();
     return tries_again;
+}
+
+bool meter_reruns_after(const Request *request, const Refusal *refusal) {
+    return refusal->cause == CAUSE_CROWDED && refusal->details.others &&
+           request->entry.claim.flags & CLAIM_RERUNNABLE && request->entry.members == 1;
+}
+
+bool meter_has_other_way(const Budget *budget) {
+    if (budget != queue.budget)
+        return false;
+    queue_lock();
+    const Request *part = bound_request(), *request = queued_request();
+    bool has_way = part && request &&
+                   (part->entry.spec.splits_first || request->entry.spec.splits_first ||
+                    meter_reruns_after(request, &request->entry.refusal));
+    queue_unlock();
+    return has_way;
+}
+
+void meter_note_spill(const Budget *budget, size_t bytes) {
+    if (budget != queue.budget || !meter_request())
+        return;
+    KEEP_ERRNO();
+    uint64_t now = queue_lock();
+    Request *request = queued_request();
+    if (request) {
+        Entry *entry = &request->entry;
+        RoomDetails details = queue_details(request, now);
+        size_t space = excess_over(details.room, details.held);
+        request->meter.most = larger(space - space / KEPT_SHARE, 1);
+        entry->claim.reserved = smaller(entry->claim.reserved, request->meter.most);
+        entry->need_at_spill = larger(entry->need_at_spill, request->meter.used + bytes);
+        entry->refusal.cause = CAUSE_NONE;
+        note_activity(request, now);
+        queue_review(now);
+    }
+    queue_unlock();
+}
+
+bool meter_prefers_disk(size_t bytes) {
+    const Request *request = meter_request();
+    size_t most = request ? peek(&request->meter.most) : 0;
+    return most && peek(&request->meter.used) + bytes > most;
 }

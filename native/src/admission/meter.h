@@ -15,6 +15,8 @@ void meter_bind(Request *request);
 void meter_unbind(Request *request);
 /* Drops one of the request's members. With the last its need is learned and it leaves the queue. */
 void meter_release(Request *request, uint64_t now);
+/* Whether the request joins the queue again if it fails with this refusal. */
+bool meter_reruns_after(const Request *request, const Refusal *refusal);
 /* Whether nothing is live that could be waited for. */
 bool meter_is_alone(const RoomDetails *details);
 

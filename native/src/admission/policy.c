@@ -3,9 +3,6 @@
 
 #include "base/bits.h"
 
-/* An eighth of the room is kept for small requests, which need half of that part at most. */
-#define KEPT_SHARE 8
-
 /* Bytes, split by whether a large or a small request has them. */
 typedef struct BySize {
     size_t large, small;

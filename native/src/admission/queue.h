@@ -18,6 +18,7 @@ typedef struct Meter {
     atomic_size_t used, peak;
     atomic_size_t allowed;   /* `used` may rise to this without asking */
     atomic_size_t published; /* `used`, as the queue last saw it */
+    atomic_size_t most;      /* once it has spilled, what it may keep in memory; else 0 */
     _Atomic uint64_t due_ns; /* after which an allocation tells the queue that it is active */
 } Meter;
 
@@ -73,9 +74,10 @@ typedef struct Entry {
     size_t outside_peak; /* the most that threads outside requests can have used for it */
     size_t members;      /* itself until it finishes, its parts, and its blocked threads */
     size_t reruns;
-    uint64_t revision; /* of the needs, at the estimate */
-    uint64_t horizon;  /* claims with lower tickets were there when this wait began */
-    uint64_t ahead;    /* a checksum of those that still are */
+    size_t need_at_spill; /* the most that it would have used with a block that was spilled */
+    uint64_t revision;    /* of the needs, at the estimate */
+    uint64_t horizon;     /* claims with lower tickets were there when this wait began */
+    uint64_t ahead;       /* a checksum of those that still are */
     uint64_t started_ns, asked_ns, moved_ns, waited_ns, reported_wait_ns;
     bool is_queued;    /* on one of the queue's lists */
     bool had_company;  /* another request has run in this process meanwhile */

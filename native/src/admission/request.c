@@ -13,6 +13,7 @@ static bool is_part(const Request *request) {
 
 static void reset_meter(Request *request) {
     request->meter.used = request->meter.peak = request->meter.allowed = request->meter.due_ns = 0;
+    request->meter.most = request->entry.need_at_spill = 0;
     request->entry.outside_refusals = queue.outside_refusals;
 }
 
@@ -171,8 +172,7 @@ bool request_finish(Request *request, inferpool_status outcome) {
     bool is_refused = outcome == INFERPOOL_ERROR_LIMIT || outcome == INFERPOOL_ERROR_BUSY ||
                       outcome == INFERPOOL_PRIVATE_TOO_LARGE;
     Refusal verdict = is_running && is_refused ? judge(request, outcome, now) : (Refusal){0};
-    bool reruns = verdict.cause == CAUSE_CROWDED && verdict.details.others &&
-                  entry->claim.flags & CLAIM_RERUNNABLE && entry->members == 1;
+    bool reruns = meter_reruns_after(request, &verdict);
     if (reruns) {
         rerun(request, now);
     } else if (is_running) {

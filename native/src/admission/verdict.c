@@ -35,10 +35,11 @@ static inferpool_status fail_as_too_large(const char *name, const Refusal *verdi
     size_t room = verdict->details.room;
     return fail(INFERPOOL_ERROR_LIMIT,
                 "refused the request '%s' (too large: it needs %s %s). %s. Send less at once, or "
-                "raise the limit",
+                "raise the limit%s",
                 name, verdict->needed > room ? "at least" : "more than",
                 format_size(larger(verdict->needed, room)).text,
-                describe_room(&verdict->details).text);
+                describe_room(&verdict->details).text,
+                queue.budget->limits.spills ? "" : SPILL_HINT);
 }
 
 static inferpool_status fail_as_busy(const Entry *entry, const Refusal *verdict) {

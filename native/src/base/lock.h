@@ -10,6 +10,7 @@ typedef enum LockRank {
     LOCK_SAMPLER,
     LOCK_RECORDER,
     LOCK_REGISTRY, /* its holder may take the same lock of several pools */
+    LOCK_SPILL,
     LOCK_ADMISSION,
     LOCK_BUDGET,
     LOCK_FRAMES,

@@ -32,11 +32,16 @@
 
 #define WRITABLE (PROT_READ | PROT_WRITE)
 
-static uintptr_t map(uintptr_t start, size_t size, int protection, int flags) {
-    flags |= MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+static uintptr_t map_file(uintptr_t start, size_t size, int protection, int flags, int descriptor,
+                          size_t offset) {
     /* Not through libc, where memory profilers would take a reservation for an allocation. */
-    long mapped = syscall(SYS_mmap, start, size, (long)protection, (long)flags, -1L, 0L);
+    long mapped = syscall(SYS_mmap, start, size, (long)protection, (long)(flags | MAP_NORESERVE),
+                          (long)descriptor, offset);
     return mapped == -1 ? 0 : (uintptr_t)mapped;
+}
+
+static uintptr_t map(uintptr_t start, size_t size, int protection, int flags) {
+    return map_file(start, size, protection, flags | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
 static bool advise(uintptr_t start, size_t size, int advice) {
@@ -185,6 +190,23 @@ OsOutcome os_map_afresh(uintptr_t start, size_t size) {
     if (!map(start, size, PROT_READ, MAP_FIXED))
         return reclaim(start, size);
     return open_fresh(start, size) ? OS_DONE : OS_LOST;
+}
+
+uintptr_t os_map_shared_file(int descriptor, size_t size) {
+    return map_file(0, size, WRITABLE, MAP_SHARED, descriptor, 0);
+}
+
+uintptr_t os_reserve_private_file(int descriptor, size_t offset, size_t size) {
+    return map_file(0, size, PROT_NONE, MAP_PRIVATE, descriptor, offset);
+}
+
+void os_advise_used_once(uintptr_t start, size_t size) {
+    advise(start, size, MADV_SEQUENTIAL);
+}
+
+bool os_replace_mapping(uintptr_t target, uintptr_t source, size_t size) {
+    long flags = MREMAP_MAYMOVE | MREMAP_FIXED;
+    return (uintptr_t)syscall(SYS_mremap, source, size, size, flags, target) == target;
 }
 
 bool os_read_file(const char *path, char *text, size_t size) {

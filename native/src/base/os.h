@@ -52,6 +52,15 @@ bool os_can_move(size_t page);
 /* Replaces the mappings of an empty range with one, which merges with its neighbours. */
 OsOutcome os_map_afresh(uintptr_t start, size_t size);
 
+/* These two return 0 on failure. The second's mapping is copy-on-write, and cannot be touched until
+ * os_make_writable. */
+uintptr_t os_map_shared_file(int descriptor, size_t size);
+uintptr_t os_reserve_private_file(int descriptor, size_t offset, size_t size);
+/* Has the kernel read ahead in these pages of a file, and drop them before others in use. */
+void os_advise_used_once(uintptr_t start, size_t size);
+/* Moves a whole mapping over another, in one step. */
+bool os_replace_mapping(uintptr_t target, uintptr_t source, size_t size);
+
 /* Reads up to `size` - 1 bytes and ends them with a NUL. */
 bool os_read_file(const char *path, char *text, size_t size);
 

@@ -14,7 +14,7 @@
 #include "base/shard.h"
 
 #define STATS_PAGE_MAGIC UINT64_C(0x6e63616562706669) /* "ifpbeacn" */
-#define STATS_PAGE_VERSION 1
+#define STATS_PAGE_VERSION 2
 #define STATS_PAGE_BYTES 4096
 
 typedef _Atomic uint64_t PageCounter;
@@ -29,7 +29,7 @@ typedef struct StatsPage {
     PageCounter limit, shared_limit, counts_requests;
     PageCounter running, waiting, refusals;
     _Alignas(CACHE_LINE) PageCounter large_live;
-    PageCounter charged, overdrawn;
+    PageCounter charged, overdrawn, spilled;
     StatsPageShard shards[SHARD_COUNT];
     PageCounter large_ranges[MAX_RANGES], small_ranges[MAX_RANGES]; /* packed as in Ranges */
     char hooked[256];

@@ -22,7 +22,7 @@
 void budget_init(Budget *budget, Overlap overlap, LiveReader live, const void *owner) {
     mutex_init_spinning(&budget->lock);
     budget->ceiling = budget->covered = NO_CEILING;
-    budget->limits = (Limits){NO_CEILING, NO_CEILING, false};
+    budget->limits = (Limits){.own = NO_CEILING, .shared = NO_CEILING};
     budget->reserved = NO_CREDIT;
     budget->baseline = ALL_THAT_IS_LIVE;
     budget->overlap = overlap;

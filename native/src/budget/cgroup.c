@@ -6,6 +6,7 @@
 #include "base/os.h"
 #include "base/process.h"
 #include "inferpool_private.h"
+#include "ledger/spilled.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -245,6 +246,15 @@ void inferpool_private_count_stored_weights(int64_t bytes) {
     stored_weights += (uint64_t)bytes;
 }
 
+/* Spilled pages must not count as used, or one spill would cause the next. The kernel does not say
+ * how many are in memory, so the other mapped files are taken to be as large as before. */
+static uint64_t mapped_less_spilled(uint64_t mapped, uint64_t spilled) {
+    static _Atomic uint64_t before;
+    if (!spilled)
+        before = mapped;
+    return larger(excess_over(mapped, spilled), smaller(mapped, larger(before, stored_weights)));
+}
+
 /* The kernel drops file cache before it kills, even cache in recent use. Of that, what is mapped
  * would only be read again at once, and what is dirty cannot go yet. */
 static uint64_t droppable_files(const Reading *stat, uint64_t limit) {
@@ -255,6 +265,9 @@ static uint64_t droppable_files(const Reading *stat, uint64_t limit) {
     /* Shared memory counts as mapped, but is on neither the active nor the inactive file list. */
     uint64_t mapped = excess_over(either(stat, "\nfile_mapped ", "\ntotal_mapped_file "),
                                   either(stat, "\nshmem ", "\ntotal_shmem "));
+    uint64_t spilled = spilled_in_group();
+    mapped = mapped_less_spilled(mapped, spilled);
+    dirty = excess_over(dirty, spilled);
     /* Mapped weights stay inactive until memory is short, and so does a mapped data set that is
      * read once. The latter may fill the container, so only half the limit counts as used, beyond
      * the stored weights. */

@@ -120,7 +120,7 @@ static void warn_once(void) {
 
 inferpool_status membership_choose(Budget *budget, Limits limits, const char *name) {
     budget->group_is_named = *name;
-    budget->is_member = *name || limits.container || limits.shared != NO_CEILING;
+    budget->is_member = *name || limits.container || limits.spills || limits.shared != NO_CEILING;
     if (join(budget, limits, name) == INFERPOOL_OK)
         return INFERPOOL_OK;
     if (limits.shared != NO_CEILING)

@@ -16,6 +16,7 @@
 typedef struct Limits {
     size_t own, shared; /* or NO_CEILING */
     bool container;
+    bool spills; /* the group shares a limit on its files */
 } Limits;
 
 typedef struct Need {

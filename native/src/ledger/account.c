@@ -12,6 +12,7 @@ static Figures shown;
 static uint64_t shown_to; /* the ledger_membership() in which `shown` was written */
 static uint64_t identity, parent_id;
 static atomic_bool is_listening;
+static atomic_size_t spilled;
 
 void account_lock(void) {
     mutex_lock(&lock, LOCK_ACCOUNT);
@@ -51,6 +52,7 @@ static void write_shown(LedgerAccount *account) {
     account->claimed = shown.claimed;
     account->overdrawn = shown.overdrawn;
     account->held = shown.held;
+    account->spilled = spilled;
 }
 
 void account_write(const Figures *figures) {
@@ -75,6 +77,17 @@ void account_write_use(size_t cached, size_t baseline) {
     account->baseline = baseline;
     if (shown_to != ledger_membership())
         account_write(&shown);
+}
+
+void account_add_spilled(ptrdiff_t bytes) {
+    account_lock();
+    spilled += (size_t)bytes;
+    account_write(&shown);
+    account_unlock();
+}
+
+size_t account_spilled(void) {
+    return spilled;
 }
 
 void account_before_fork(void) {

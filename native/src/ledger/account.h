@@ -13,6 +13,9 @@ typedef struct Figures {
 void account_lock(void);
 void account_unlock(void);
 
+/* Takes that lock. */
+void account_add_spilled(ptrdiff_t bytes);
+
 /* Under the account's lock. */
 
 bool account_shows(const Figures *figures);
@@ -24,6 +27,9 @@ void account_before_fork(void);
 void account_after_fork_in_child(void);
 
 /* With or without the account's lock. */
+
+/* The bytes that this process has on disk. */
+size_t account_spilled(void);
 
 /* Tells siblings whether a release thread is running, and so can answer them. */
 void account_listen(bool listening);

@@ -24,6 +24,7 @@ typedef struct LedgerAccount {
     _Atomic uint64_t untouched; /* at least the part of that which the kernel has yet to charge */
     _Atomic uint64_t held;      /* resident and overdrawn */
     _Atomic uint64_t overdrawn; /* the part of that which is past a limit */
+    _Atomic uint64_t spilled;   /* on disk, and no part of the others */
     _Atomic uint64_t cached;    /* not live, as last noted */
     _Atomic uint64_t baseline;  /* live outside any request, as last noted */
     _Atomic uint64_t inherited; /* shared with the process that it was forked from */

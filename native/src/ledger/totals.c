@@ -74,6 +74,7 @@ static void add(Totals *totals, const LedgerMember *member, Family *latest) {
     totals->others_untouched += smaller(figure(&account->untouched), excess_over(claimed, shared));
     totals->others_cached += figure(&account->cached);
     totals->others_bids += bid;
+    totals->others_spilled += figure(&account->spilled);
 }
 
 Totals totals_read(void) {

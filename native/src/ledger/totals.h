@@ -12,7 +12,7 @@ typedef struct Totals {
     size_t unshared; /* the part of `claimed` that no fork shares */
     size_t copies;   /* what writing to shared blocks would add */
     size_t own_copies;
-    size_t others_claimed, others_cached, others_untouched, others_bids;
+    size_t others_claimed, others_cached, others_untouched, others_bids, others_spilled;
     size_t edits;
 } Totals;
 

@@ -5,6 +5,7 @@
  *   charge  otherwise open a credit, which says how much new memory the limit allows;
  *   place   have a heap choose the addresses, and
  *   back    put memory behind them. If the credit is too small, shortage.c makes room;
+ *   spill   put the block on disk instead, if there is no room even after a wait;
  *   record  prepare the contents, and write the block to the profile.
  *
  * fast_path.c and reuse.c come first, and serve most calls from idle blocks of the same size. */
@@ -23,7 +24,7 @@
 #define MAX_ALIGNMENT ((size_t)1 << 30)
 #define KNOWN_OPTIONS (INFERPOOL_ZEROED | INFERPOOL_OVERDRAW | INFERPOOL_PRIVATE_HUGE)
 
-static inferpool_status admit(inferpool_pool *pool, const Allocation *allocation);
+static inferpool_status admit(inferpool_pool *pool, Allocation *allocation);
 static bool reuse(inferpool_pool *pool, Allocation *allocation);
 static void check_untouched_memory(inferpool_pool *pool, Allocation *allocation);
 static inferpool_status place_and_back(inferpool_pool *pool, Allocation *allocation);
@@ -57,17 +58,21 @@ inferpool_status allocation_make_block(inferpool_pool *pool, Allocation *allocat
     allocation->shard = is_small(spec) ? &pool->small.shards[own_shard()] : NULL;
     allocation->resized = 0;
     TRY(admit(pool, allocation));
-    if (allocation->shard || !reuse(pool, allocation))
+    if (!allocation->is_spilled && (allocation->shard || !reuse(pool, allocation)))
         TRY(allocation_charge_and_place(pool, allocation));
     record(pool, allocation);
     return INFERPOOL_OK;
 }
 
-static inferpool_status admit(inferpool_pool *pool, const Allocation *allocation) {
+static inferpool_status admit(inferpool_pool *pool, Allocation *allocation) {
+    size_t size = allocation->spec.size;
     if (allocation->shard || !allocation->may_wait || !meter_is_on(&pool->budget) ||
-        meter_reserve(allocation->spec.size))
+        meter_covers(size))
         return INFERPOOL_OK;
-    return shortage_refuse(pool, &allocation->spec, true);
+    if (pool->spill.is_on && meter_prefers_disk(size) &&
+        shortage_spill(pool, allocation, &(SpillFailure){""}) == INFERPOOL_OK)
+        return INFERPOOL_OK;
+    return meter_reserve(size) ? INFERPOOL_OK : shortage_spill_or_refuse(pool, allocation, true);
 }
 
 /* Whether a large block may go on a free list when it is freed. Call under one of the large heap's
@@ -119,15 +124,27 @@ static inferpool_status charge_and_place(inferpool_pool *pool, Allocation *alloc
     return status;
 }
 
+/* For a caller that cannot be refused, the disk comes before an overdraft. */
+static inferpool_status place_spill_or_overdraw(inferpool_pool *pool, Allocation *allocation) {
+    allocation->policy = POLICY_REFUSE;
+    inferpool_status status = charge_and_place(pool, allocation);
+    allocation->policy = POLICY_OVERDRAW;
+    if (status == INFERPOOL_ERROR_LIMIT)
+        status = shortage_spill(pool, allocation, &(SpillFailure){""});
+    return status == INFERPOOL_ERROR_LIMIT ? charge_and_place(pool, allocation) : status;
+}
+
 /* Waiting for other requests comes after all other ways to make room, and holds no lock. */
 inferpool_status allocation_charge_and_place(inferpool_pool *pool, Allocation *allocation) {
     KEEP_ERRNO();
+    if (allocation->policy == POLICY_OVERDRAW && pool->spill.is_on)
+        return place_spill_or_overdraw(pool, allocation);
     Attempts attempts = {0};
     inferpool_status status;
     while ((status = charge_and_place(pool, allocation)) == INFERPOOL_ERROR_LIMIT)
         if (!meter_await_room(&pool->budget, allocation->spec.size, allocation->may_wait,
                               &attempts))
-            return shortage_refuse(pool, &allocation->spec, attempts.is_busy);
+            return shortage_spill_or_refuse(pool, allocation, attempts.is_busy);
     return status;
 }
 
@@ -199,10 +216,13 @@ static void record(const inferpool_pool *pool, Allocation *allocation) {
         debug_write_guard(made->start, spec->size);
         made->capacity = spec->size;
     }
-    if (!allocation->shard)
+    if (!allocation->shard && !allocation->is_spilled)
         pool_meter(pool, (ptrdiff_t)spec->size);
-    if (pool_is_traced(pool))
-        trace_event(TRACE_ALLOCATE, (void *)made->start, spec->size, spec->tag);
+    if (!pool_is_traced(pool))
+        return;
+    trace_event(TRACE_ALLOCATE, (void *)made->start, spec->size, spec->tag);
+    if (allocation->is_spilled)
+        trace_spill(pool->spill.bytes);
 }
 
 inferpool_status inferpool_allocate_zeroed(inferpool_pool *pool, size_t size, size_t alignment,

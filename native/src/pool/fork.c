@@ -26,6 +26,9 @@ static void before_fork(void) {
     trace_before_fork();
     release_thread_suspend();
     mutex_lock(&registry_lock, LOCK_REGISTRY);
+    spill_lock();
+    FOR_EACH_POOL (pool)
+        spill_before_fork(&pool->spill);
     admission_before_fork();
     /* Each kind of lock is taken for all pools before the next kind, which keeps the lock order. */
     FOR_EACH_POOL (pool) {
@@ -81,6 +84,9 @@ static void after_fork(bool in_child) {
         budget_unlock(&pool->budget);
     }
     admission_after_fork(in_child);
+    FOR_EACH_POOL (pool)
+        spill_after_fork(&pool->spill, in_child);
+    spill_unlock();
     mutex_unlock(&registry_lock, LOCK_REGISTRY);
     release_thread_resume(in_child);
     trace_after_fork(in_child);

@@ -57,13 +57,20 @@ STAGE static bool free_small(inferpool_pool *pool, Slab *slab, uintptr_t address
     return live;
 }
 
+OFF_THE_WARM_PATH static bool free_spilled(inferpool_pool *pool, uintptr_t address) {
+    bool was_live = spill_free(&pool->spill, address);
+    if (was_live && pool_is_traced(pool))
+        trace_spill(pool->spill.bytes);
+    return was_live;
+}
+
 static bool free_block(inferpool_pool *pool, uintptr_t address) {
     Slab *slab = depot_slab_at(&pool->small.depot, address);
     if (slab)
         return free_small(pool, slab, address);
     Extent *block = large_block_near(&pool->large, address);
     if (!block)
-        return false;
+        return free_spilled(pool, address);
     size_t size = block->asked_size;
     bool was_live =
         free_list_put_back(pool->large.free_lists, block, address) || free_large(pool, address);

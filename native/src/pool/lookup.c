@@ -4,7 +4,8 @@
 
 bool inferpool_owns(const inferpool_pool *pool, const void *address) {
     return large_owns(&pool->large, (uintptr_t)address) ||
-           depot_slab_at(&pool->small.depot, (uintptr_t)address);
+           depot_slab_at(&pool->small.depot, (uintptr_t)address) ||
+           spill_owns(&pool->spill, (uintptr_t)address);
 }
 
 static bool find_small(Slab *slab, uintptr_t address, BlockInfo *block) {
@@ -20,6 +21,8 @@ static bool find(inferpool_pool *pool, uintptr_t address, bool inside_too, Block
     Slab *slab = depot_slab_at(&pool->small.depot, address);
     if (slab)
         return find_small(slab, address, block) && (inside_too || block->start == address);
+    if (!large_owns(&pool->large, address))
+        return spill_find(&pool->spill, address, block) && (inside_too || block->start == address);
     /* A search by any address takes both locks, since a block that is still being backed has no
      * size or tag yet. */
     inside_too ? large_lock(&pool->large) : large_lock_blocks(&pool->large);
@@ -46,7 +49,11 @@ size_t inferpool_usable_size(inferpool_pool *pool, const void *block) {
 
 size_t inferpool_private_held_size(inferpool_pool *pool, const void *block) {
     const Extent *held = large_find(&pool->large, (uintptr_t)block);
-    return !held ? 0 : held->guarded ? held->asked_size : held->size;
+    if (held)
+        return held->guarded ? held->asked_size : held->size;
+    BlockInfo spilled = {0};
+    spill_find(&pool->spill, (uintptr_t)block, &spilled);
+    return spilled.guarded ? spilled.size : spilled.capacity;
 }
 
 inferpool_status pool_report_misuse(inferpool_pool *pool, const char *action, uintptr_t address) {

@@ -14,7 +14,8 @@ static _Atomic(inferpool_pool *) default_pool;
 static atomic_bool default_is_shown;
 
 static Limits limits_of(const Settings *settings) {
-    return (Limits){settings->limit, settings->shared_limit, settings->limit_auto};
+    return (Limits){settings->limit, settings->shared_limit, settings->limit_auto,
+                    *settings->spill};
 }
 
 static inferpool_status preallocate(inferpool_pool *pool) {
@@ -55,7 +56,10 @@ static inferpool_status apply_locked(inferpool_pool *pool, const Settings *next)
 }
 
 static inferpool_status apply(inferpool_pool *pool, const Settings *next) {
+    if (strcmp(next->spill, pool->settings.spill) != 0)
+        TRY(spill_check(next));
     mutex_lock(&registry_lock, LOCK_REGISTRY);
+    spill_configure(&pool->spill, next);
     budget_lock(&pool->budget);
     inferpool_status status = pool->is_default
                                   ? membership_choose(&pool->budget, limits_of(next), next->group)
@@ -78,9 +82,10 @@ static inferpool_status apply(inferpool_pool *pool, const Settings *next) {
 static void destroy(inferpool_pool *pool) {
     registry_remove(pool);
     if (pool->is_default)
-        membership_choose(&pool->budget, (Limits){NO_CEILING, NO_CEILING, false}, "");
+        membership_choose(&pool->budget, (Limits){.own = NO_CEILING, .shared = NO_CEILING}, "");
     large_clear(&pool->large);
     depot_destroy(&pool->small.depot);
+    spill_destroy(&pool->spill);
     os_unmap((uintptr_t)pool, sizeof *pool);
 }
 
@@ -114,6 +119,10 @@ static inferpool_status load(Settings *settings, const char *const *pairs) {
     return settings_load(settings, pairs, cgroup_available_memory);
 }
 
+static size_t live_here_or_on_disk(const inferpool_pool *pool) {
+    return pool_live(pool) + pool->spill.live;
+}
+
 static size_t held_bytes(const inferpool_pool *pool) {
     return peek(&pool->budget.charged);
 }
@@ -132,9 +141,8 @@ static bool is_in_slab(inferpool_pool *pool, const void *block) {
 }
 
 static inferpool_status start_trace(inferpool_pool *pool, const Settings *settings) {
-    TraceSource source = {
-        pool,     pool_live, held_bytes, overlap_with_pool, is_in_slab, inferpool_usable_size,
-        bounds_of};
+    TraceSource source = {pool,       live_here_or_on_disk,  held_bytes, overlap_with_pool,
+                          is_in_slab, inferpool_usable_size, bounds_of};
     return trace_configure(source, settings->trace,
                            (TraceSize){settings->trace_limit, settings->trace_ring});
 }
@@ -234,7 +242,7 @@ void inferpool_release(inferpool_pool *pool) {
     if (!pool || --pool->references > 0 || pool == default_pool)
         return;
     pool_lock(pool);
-    bool empty = pool_capacity(pool) == 0;
+    bool empty = pool_capacity(pool) == 0 && pool->spill.bytes == 0;
     pool->abandoned = !empty;
     pool_choose_path(pool);
     pool_unlock(pool);

@@ -6,6 +6,7 @@
 #include "large/large.h"
 #include "settings/settings.h"
 #include "small/small.h"
+#include "spill/spill.h"
 #include "trace/trace.h"
 
 struct inferpool_pool {
@@ -34,6 +35,7 @@ struct inferpool_pool {
     Budget budget;
     LargeHeap large;
     SmallHeap small;
+    Spill spill;
 
     /* Changed under the registry's, the budget's and the heaps' locks; any will do to read. */
     Settings settings;
@@ -54,6 +56,8 @@ typedef struct Allocation {
     Shard *shard;  /* for a small block, else NULL */
     Credit credit;
     unsigned failed_offers; /* see shortage.c */
+    size_t wanted;          /* if it is spilled: a capacity that would save a later copy, or 0 */
+    bool is_spilled;
     NewBlock made;
 } Allocation;
 

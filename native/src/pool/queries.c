@@ -1,14 +1,16 @@
 /* What the Python package asks with no pool at hand. */
+#include "base/error.h"
 #include "base/machine.h"
 #include "budget/cgroup.h"
 #include "ledger/ledger.h"
-#include "settings/settings.h"
+#include "spill/spill.h"
 
 #include <stdio.h>
 
 inferpool_status inferpool_private_validate(const char *const *pairs) {
     Settings loaded;
-    return settings_load(&loaded, pairs, cgroup_available_memory);
+    TRY(settings_load(&loaded, pairs, cgroup_available_memory));
+    return spill_check(&loaded);
 }
 
 inferpool_status inferpool_private_parse_size(const char *label, const char *text,

@@ -20,12 +20,28 @@ static inferpool_status resize_small(inferpool_pool *pool, Slab *slab, Allocatio
     return live ? INFERPOOL_OK : INFERPOOL_ERROR_ARGUMENT;
 }
 
+static inferpool_status resize_spilled(inferpool_pool *pool, Allocation *allocation) {
+    allocation->made.start = allocation->resized;
+    return spill_resize(&pool->spill, allocation->resized, allocation->spec.size)
+               ? INFERPOOL_OK
+               : INFERPOOL_ERROR_ARGUMENT;
+}
+
+static inferpool_status resize_large(inferpool_pool *pool, const BlockInfo *old,
+                                     Allocation *allocation) {
+    TRY(allocation_charge_and_place(pool, allocation));
+    pool_meter(pool, (ptrdiff_t)(allocation->spec.size - old->size));
+    return INFERPOOL_OK;
+}
+
 /* INFERPOOL_ERROR_NO_MEMORY means that the block must be copied. */
 static inferpool_status resize_without_copy(inferpool_pool *pool, const BlockInfo *old,
                                             Allocation *allocation) {
     size_t size = allocation->spec.size;
     Slab *slab = depot_slab_at(&pool->small.depot, old->start);
-    if (old->guarded || (slab && (size > old->capacity || size >= LARGE_MIN)))
+    bool is_spilled = spill_owns(&pool->spill, old->start);
+    if (old->guarded || ((slab || is_spilled) && size > old->capacity) ||
+        (slab && size >= LARGE_MIN))
         return INFERPOOL_ERROR_NO_MEMORY;
     /* Another thread may get the old address as soon as the block has moved. So the profile gets
      * the free first, and the allocation afterwards even if the block stayed. */
@@ -34,10 +50,9 @@ static inferpool_status resize_without_copy(inferpool_pool *pool, const BlockInf
     allocation->resized = old->start;
     allocation->shard = NULL;
     allocation->shrinks = size <= old->capacity;
-    inferpool_status status =
-        slab ? resize_small(pool, slab, allocation) : allocation_charge_and_place(pool, allocation);
-    if (status == INFERPOOL_OK && !slab)
-        pool_meter(pool, (ptrdiff_t)(size - old->size));
+    inferpool_status status = slab         ? resize_small(pool, slab, allocation)
+                              : is_spilled ? resize_spilled(pool, allocation)
+                                           : resize_large(pool, old, allocation);
     if (pool_is_traced(pool)) {
         bool done = status == INFERPOOL_OK;
         trace_event(TRACE_ALLOCATE, (void *)(done ? allocation->made.start : old->start),
@@ -58,7 +73,10 @@ static inferpool_status resize(inferpool_pool *pool, const BlockInfo *old, Alloc
     /* A block that shrinks to a small one is copied to save memory. If the limit refuses the copy,
      * it shrinks in place. */
     size_t size = larger(allocation->spec.size, MIN_ALIGNMENT);
-    if (size < LARGE_MIN && size <= old->capacity / 2 && !old->guarded &&
+    bool is_spilled = spill_owns(&pool->spill, old->start);
+    /* A file cannot grow in place, so one that grows in small steps gets half as much again. */
+    allocation->wanted = is_spilled && size > old->capacity ? old->capacity + old->capacity / 2 : 0;
+    if ((size < LARGE_MIN || is_spilled) && size <= old->capacity / 2 && !old->guarded &&
         resize_by_copy(pool, old, allocation) == INFERPOOL_OK)
         return INFERPOOL_OK;
     inferpool_status status = resize_without_copy(pool, old, allocation);

@@ -79,12 +79,44 @@ bool shortage_is_past_limit(inferpool_pool *pool, Allocation *allocation) {
     return false;
 }
 
-inferpool_status shortage_refuse(inferpool_pool *pool, const BlockSpec *spec, bool is_busy) {
+static inferpool_status refuse(inferpool_pool *pool, const BlockSpec *spec, bool is_busy,
+                               const char *remark, const char *cause) {
     budget_lock(&pool->budget);
-    fail(INFERPOOL_ERROR_LIMIT, "refused %s (%zu bytes) for %s with %s live%s: %s",
+    fail(INFERPOOL_ERROR_LIMIT, "refused %s (%zu bytes) for %s with %s live%s: %s%s%s",
          format_size(spec->size).text, spec->size, inferpool_tag_name(spec->tag),
          format_size(pool_live(pool)).text, is_busy ? " (busy: it may fit later)" : "",
-         budget_describe(&pool->budget).text);
+         budget_describe(&pool->budget).text, remark, cause);
     budget_unlock(&pool->budget);
     return INFERPOOL_ERROR_LIMIT;
+}
+
+inferpool_status shortage_refuse(inferpool_pool *pool, const BlockSpec *spec, bool is_busy) {
+    return refuse(pool, spec, is_busy, "", "");
+}
+
+inferpool_status shortage_spill(inferpool_pool *pool, Allocation *allocation,
+                                SpillFailure *failure) {
+    if (allocation->resized)
+        return INFERPOOL_ERROR_NO_MEMORY;
+    allocation->is_spilled = spill_allocate(&pool->spill, &allocation->spec, allocation->wanted,
+                                            &allocation->made, failure);
+    return allocation->is_spilled ? INFERPOOL_OK : INFERPOOL_ERROR_LIMIT;
+}
+
+inferpool_status shortage_spill_or_refuse(inferpool_pool *pool, Allocation *allocation,
+                                          bool is_busy) {
+    const BlockSpec *spec = &allocation->spec;
+    if (!pool->spill.is_on) {
+        bool would_help = !is_busy && spec->size < pool->spill.limit;
+        return refuse(pool, spec, is_busy, would_help ? SPILL_HINT : "", "");
+    }
+    if (meter_has_other_way(&pool->budget))
+        return shortage_refuse(pool, spec, is_busy);
+    SpillFailure failure;
+    inferpool_status status = shortage_spill(pool, allocation, &failure);
+    if (status == INFERPOOL_OK)
+        meter_note_spill(&pool->budget, spec->size);
+    return status == INFERPOOL_ERROR_LIMIT
+               ? refuse(pool, spec, is_busy, "; it cannot be spilled: ", failure.text)
+               : status;
 }

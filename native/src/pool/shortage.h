@@ -11,7 +11,17 @@ bool shortage_is_past_limit(inferpool_pool *pool, Allocation *allocation);
 /* Takes the cheapest step that can help. Returns true if the heap is to try again, and false if
  * the allocation is refused. */
 bool shortage_make_room(inferpool_pool *pool, Allocation *allocation);
-/* With no lock held: sets the message, and returns INFERPOOL_ERROR_LIMIT. */
+
+/* With no lock held. */
+
+/* Puts a new block on disk. For one that is to be resized in place it returns
+ * INFERPOOL_ERROR_NO_MEMORY, which means that it takes a copy. */
+inferpool_status shortage_spill(inferpool_pool *pool, Allocation *allocation,
+                                SpillFailure *failure);
+/* The same, unless spilling is off or the thread's request has a better way. */
+inferpool_status shortage_spill_or_refuse(inferpool_pool *pool, Allocation *allocation,
+                                          bool is_busy);
+/* Sets the message, and returns INFERPOOL_ERROR_LIMIT. */
 inferpool_status shortage_refuse(inferpool_pool *pool, const BlockSpec *spec, bool is_busy);
 
 #endif

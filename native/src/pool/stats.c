@@ -102,6 +102,9 @@ static inferpool_stats snapshot(inferpool_pool *pool, uint64_t *live_by_tag) {
     stats.moved_bytes = pool->large.frames.moved_bytes;
     stats.released_bytes = pool->budget.released;
     stats.refusals = pool->refusals;
+    stats.spilled_bytes = pool->spill.bytes;
+    stats.frees += pool->spill.frees;
+    stats.allocations += pool->spill.allocations;
     stats.splits = pool->is_default ? splits : 0;
     admission_add_stats(&pool->budget, &stats);
     pool_unlock(pool);

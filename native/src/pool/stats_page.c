@@ -73,6 +73,7 @@ static void drop_page(StatsPage *stats_page) {
 
 static void point_at(inferpool_pool *pool, StatsPage *stats_page) {
     pool->budget.stats_page = stats_page;
+    pool->spill.shown = stats_page ? &stats_page->spilled : NULL;
     pool->large.frames.ranges.shown = stats_page ? stats_page->large_ranges : NULL;
     pool->small.depot.ranges.shown = stats_page ? stats_page->small_ranges : NULL;
 }
@@ -92,6 +93,7 @@ static void fill_page(inferpool_pool *pool, StatsPage *stats_page) {
     inferpool_stats of_requests = {0};
     admission_add_stats(&pool->budget, &of_requests);
     page_store(&stats_page->refusals, pool->refusals + of_requests.refusals);
+    page_store(&stats_page->spilled, pool->spill.bytes);
     page_store(&stats_page->large_live, pool->large.usage.live);
     for (size_t shard_index = 0; shard_index < SHARD_COUNT; shard_index++)
         page_store(&stats_page->shards[shard_index].small_live,

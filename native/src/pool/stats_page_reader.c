@@ -41,6 +41,7 @@ static bool copy_figures(const StatsPage *stats_page, inferpool_private_worker_s
     seen->live_bytes = smaller(live, held);
     seen->held_bytes = held;
     seen->overdrawn_bytes = stats_page->overdrawn;
+    seen->spilled_bytes = stats_page->spilled;
     seen->limit_bytes = stats_page->limit;
     seen->shared_limit_bytes = stats_page->shared_limit;
     seen->counts_requests = counts_requests;
@@ -50,8 +51,8 @@ static bool copy_figures(const StatsPage *stats_page, inferpool_private_worker_s
     copy_ranges(stats_page->large_ranges, seen->ranges);
     copy_ranges(stats_page->small_ranges, seen->ranges + MAX_RANGES);
     memcpy(seen->hooked, stats_page->hooked, sizeof seen->hooked - 1);
-    return (all_bits | held | seen->refusals) < MOST_BYTES && live <= held + LIVE_SLACK &&
-           seen->overdrawn_bytes <= held && counts_requests <= 1 &&
+    return (all_bits | held | seen->spilled_bytes | seen->refusals) < MOST_BYTES &&
+           live <= held + LIVE_SLACK && seen->overdrawn_bytes <= held && counts_requests <= 1 &&
            (seen->requests_running | seen->requests_waiting) < MOST_REQUESTS;
 }
 

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define NO_BOUND "none unlimited off"
 /* No process fits in less, so a smaller INFERPOOL_MEMORY has lost its unit. */
@@ -65,6 +66,33 @@ static bool read_split(Settings *settings, const char *text) {
         return !on;
     return is_one_of(text, "auto none") ||
            (parse_size(text, settings->available_memory, &bytes) && bytes > 0);
+}
+
+/* The path is made absolute, since the program may change its folder later. */
+static bool read_spill(Settings *settings, const char *text) {
+    char *path = settings->spill;
+    size_t size = sizeof settings->spill;
+    bool on = false;
+    *path = '\0';
+    if (parse_switch(text, &on) || is_one_of(text, "none"))
+        return !on;
+    const char *home = strncmp(text, "~/", 2) == 0 ? secure_getenv("HOME") : NULL;
+    if (home)
+        (void)snprintf(path, size, "%s", home);
+    else if (*text != '/' && !getcwd(path, size))
+        return false;
+    size_t used = strlen(path);
+    return (size_t)snprintf(path + used, size - used, "%s%s", used ? "/" : "",
+                            home ? text + 2 : text) < size - used;
+}
+
+/* A percentage is rejected: it would be a share of memory, and this is room on a disk. */
+static bool parse_disk_bound(const Settings *settings, const char *text, uint64_t *bytes) {
+    return !strchr(text, '%') && parse_bound(settings, text, bytes) && *bytes > 0;
+}
+
+static bool read_spill_limit(Settings *settings, const char *text) {
+    return parse_disk_bound(settings, text, &settings->spill_limit);
 }
 
 static bool read_prealloc(Settings *settings, const char *text) {
@@ -125,8 +153,7 @@ static bool read_share_weights(Settings *settings, const char *text) {
 
 static bool read_weights_limit(Settings *settings, const char *text) {
     uint64_t bytes;
-    /* A percentage is rejected: it would be a share of memory, and this is room on a disk. */
-    return !strchr(text, '%') && parse_bound(settings, text, &bytes) && bytes > 0;
+    return parse_disk_bound(settings, text, &bytes);
 }
 
 static bool read_debug(Settings *settings, const char *text) {
@@ -153,6 +180,9 @@ static const Setting table[SETTING_COUNT] = {
      "a name of up to 64 letters, digits and the signs . _ - @ :, or none"},
     {"wait", "INFERPOOL_WAIT", "30s", read_wait, "a time such as 30s or 500ms, 0 or forever"},
     {"split", "INFERPOOL_SPLIT", "auto", read_split, SIZE_FORMS " (above 0), auto or off"},
+    {"spill", "INFERPOOL_SPILL", "off", read_spill, "a folder on a disk, or off"},
+    {"spill_limit", "INFERPOOL_SPILL_LIMIT", "8GiB", read_spill_limit,
+     "a size such as 8GiB (above 0), or none"},
     {"prealloc", "INFERPOOL_PREALLOC", "0", read_prealloc, SIZE_FORMS},
     {"max_cached", "INFERPOOL_MAX_CACHED", "none", read_max_cached, SIZE_FORMS ", 0 or none"},
     {"release_after", "INFERPOOL_RELEASE_AFTER", "2s", read_release_after,

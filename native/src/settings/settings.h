@@ -15,6 +15,11 @@ typedef struct Settings {
     uint64_t memory;       /* or UNBOUNDED */
     char group[65];        /* or "" */
     uint64_t wait_ns;      /* or UNBOUNDED */
+
+    /* An absolute path, or "". */
+    char spill[sizeof((inferpool_private_setting){0}.value)];
+    uint64_t spill_limit; /* or UNBOUNDED */
+
     uint64_t prealloc;
     uint64_t max_cached;       /* or UNBOUNDED */
     uint64_t release_after_ns; /* or UNBOUNDED */

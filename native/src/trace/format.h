@@ -50,7 +50,8 @@ typedef enum RecordKind {
     RECORD_SURVEY,
     RECORD_EXIT,
     RECORD_SEGMENT,
-    RECORD_ROOM
+    RECORD_ROOM,
+    RECORD_SPILL
 } RecordKind;
 
 typedef struct Record {

@@ -278,6 +278,13 @@ void trace_wait(const char *name, uint64_t waited_ns) {
     leave();
 }
 
+void trace_spill(size_t bytes) {
+    KEEP_ERRNO();
+    if (enter())
+        log_append(RECORD_SPILL, 0, bytes, 0);
+    leave();
+}
+
 void inferpool_private_trace_note_import(void) {
     mutex_lock(&recorder.lock, LOCK_RECORDER);
     if (is_writable(0)) {

@@ -24,6 +24,9 @@ __attribute__((noinline)) void trace_event(trace_kind kind, const void *block, s
 /* Called with no lock held, once a request has stopped waiting. */
 void trace_wait(const char *name, uint64_t waited_ns);
 
+/* Called with no lock held, once the bytes that the pool has on disk have changed. */
+void trace_spill(size_t bytes);
+
 /* Called with no lock held, when the default pool is made and whenever its `trace` setting
  * changes. An empty `path` ends the recording that the setting began. */
 inferpool_status trace_configure(TraceSource source, const char *path, TraceSize size);
