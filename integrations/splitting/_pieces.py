@@ -51,6 +51,11 @@ def run_or_split(
                 call = _Call(run, cut, name, kind, inputs, refusal, is_cancelled)
                 if call.splits_untried(expected):
                     return call.run_in_pieces(was_refused=False)
+        # A call that is refused so that it can be split must be safe to make again if it cannot.
+        splits_first = Setting.precedes_spilling
+        if splits_first and not rerun:
+            call = call or _Call(run, cut, name, kind, inputs, refusal, is_cancelled)
+            splits_first = call.is_independent()
         try:
             return run_request(
                 partial(run, inputs),
@@ -59,6 +64,7 @@ def run_or_split(
                 inputs,
                 rerun=rerun,
                 has_fallback=Setting.is_on,
+                splits_first=splits_first,
                 refusal=refusal,
                 is_cancelled=is_cancelled,
             )
@@ -66,9 +72,10 @@ def run_or_split(
             if not (Setting.is_on and is_limit_error(error)):
                 raise
             call = call or _Call(run, cut, name, kind, inputs, refusal, is_cancelled)
-            if not call.splits_after(error):
+            if not (call.splits_after(error) or splits_first):
+                _give_up(error, f"it is not split: {call.obstacle}")
                 raise
-        return call.run_in_pieces(was_refused=True)
+        return call.run_unsplit() if call.obstacle else call.run_in_pieces(was_refused=True)
     finally:
         del run, cut, inputs, call  # a traceback keeps this frame
 
@@ -115,10 +122,10 @@ class _Call:
         lengths, (refused, room) = self.lengths, _too_large.get(self.kind, ([], 0))
         is_as_large = len(refused) == len(lengths) and all(map(operator.le, refused, lengths))
         if is_as_large and expected.need > expected.room <= room * _ROOM_TOLERANCE:
-            return self._is_independent()
+            return self.is_independent()
         if not Setting.size or max(lengths, default=0) < 2 * _FEWEST_ROWS:
             return False
-        if not self._is_independent() or self.batch.rows < 2 * _FEWEST_ROWS:
+        if not self.is_independent() or self.batch.rows < 2 * _FEWEST_ROWS:
             return False
         if not expected.is_guess:
             self.row_bytes = expected.need // self.batch.rows
@@ -128,8 +135,7 @@ class _Call:
 
     def splits_after(self, refusal: Exception) -> bool:
         """Also after one as busy: what holds the room may be the program's own earlier results."""
-        if not self._is_independent():
-            _give_up(refusal, f"it is not split: {self.obstacle}")
+        if not self.is_independent():
             return False
         if not is_busy_error(refusal):
             if len(_too_large) >= _MOST_KINDS:
@@ -154,6 +160,10 @@ class _Call:
             lib.inferpool_private_count_split()
             _say_once(f"a call of {self.name.decode()} was split")
             return result
+        return self.run_unsplit()
+
+    def run_unsplit(self) -> Any:
+        """With spilling on, this is the run that may spill."""
         try:
             return self._request(self.run, self.inputs, self.kind)
         except Exception as error:
@@ -171,7 +181,7 @@ class _Call:
                 raise
         raise failure
 
-    def _is_independent(self) -> bool:
+    def is_independent(self) -> bool:
         try:
             return not self.obstacle and bool(self.batch)
         except NotSplitError as obstacle:
@@ -182,7 +192,9 @@ class _Call:
         self.obstacle = str(obstacle)
         _say_once(f"a call of {self.name.decode()} is not split: {obstacle}")
 
-    def _request(self, run: Callable[[Any], Any], inputs: Any, kind: int) -> Any:
+    def _request(
+        self, run: Callable[[Any], Any], inputs: Any, kind: int, splits_first: bool = False
+    ) -> Any:
         def start() -> Any:
             self.has_started = True
             return run(inputs)
@@ -195,12 +207,14 @@ class _Call:
             inputs,
             rerun=True,
             has_fallback=True,
+            splits_first=splits_first,
             refusal=self.refusal,
             is_cancelled=self.is_cancelled,
         )
 
     def _run_piece(self, rows: slice) -> Any:
-        result = self._request(self.run, self.batch.inputs_of(rows), self.kind)
+        can_shrink = rows.stop - rows.start > 1
+        result = self._request(self.run, self.batch.inputs_of(rows), self.kind, can_shrink)
         self._recall_need(rows)
         return result
 

@@ -12,6 +12,7 @@ class Setting:
     size = 0  # with `auto`
     # Whether any call may be split. Calls are then measured, even where none has to wait.
     is_active = False
+    precedes_spilling = False  # both are on
 
 
 def _read() -> None:
@@ -19,6 +20,8 @@ def _read() -> None:
     text = texts["split"]
     Setting.is_on = text != "none" and parse_switch(text) is None
     Setting.size = parse_size("split", text) if Setting.is_on and text != "auto" else 0
+    spills = texts["spill"] != "none" and parse_switch(texts["spill"]) is None
+    Setting.precedes_spilling = Setting.is_on and spills
     is_limited = {texts["limit"], texts["shared_limit"]} - {"none", "unlimited", "off"}
     Setting.is_active = Setting.is_on and bool(Setting.size or is_limited)
 
