@@ -20,6 +20,7 @@ from inferpool.integrations._runtimes import RUNTIMES, parse_enable
 from inferpool.integrations.weights._diagnosis import diagnose_store
 
 _PROBE_SECONDS = 300
+_NO_CONTAINER_LIMIT = "INFERPOOL_LIMIT=auto finds no container limit"
 _ZENDNN_VARIABLES = (
     "ZENDNN_ENABLE_MEMPOOL",
     "ZENDNN_TENSOR_POOL_LIMIT",
@@ -81,15 +82,19 @@ def _settings(problems: list[str]) -> dict[str, dict[str, str]]:
     return found
 
 
+def _size(name: str, text: str) -> int | None:
+    try:
+        return parse_size(name, text)
+    except ConfigError:
+        return None  # none or auto
+
+
 def _limit_problems(
     name: str, settings: dict[str, dict[str, str]], system: dict[str, Any]
 ) -> list[str]:
-    try:
-        limit = parse_size(name, settings[name]["value"])
-    except (KeyError, ConfigError):
-        return []  # none or auto
+    limit = _size(name, settings.get(name, {}).get("value", ""))
     memory = min(system["cgroup_limit_bytes"] or sys.maxsize, system["physical_bytes"])
-    if limit < memory:
+    if limit is None or limit < memory:
         return []
     return [
         f"INFERPOOL_{name.upper()} ({format_size(limit)}) is not below the memory that this "
@@ -100,7 +105,7 @@ def _limit_problems(
 def _group(settings: dict[str, dict[str, str]], problems: list[str]) -> dict[str, Any] | None:
     given = {
         f"INFERPOOL_{name.upper()}": settings[name]["value"]
-        for name in ("limit", "shared_limit", "group")
+        for name in ("memory", "limit", "shared_limit", "group")
         if name in settings and settings[name]["source"] != "default"
     }
     if not given:
@@ -109,7 +114,7 @@ def _group(settings: dict[str, dict[str, str]], problems: list[str]) -> dict[str
     problems += [
         line.removeprefix("inferpool: ")
         for line in done.stderr.splitlines()
-        if line.startswith("inferpool: ")
+        if line.startswith("inferpool: ") and _NO_CONTAINER_LIMIT not in line
     ]
     return None if done.returncode else json.loads(done.stdout.splitlines()[-1])
 
@@ -142,6 +147,23 @@ def _notes(system: dict[str, Any]) -> list[str]:
     return notes
 
 
+def _container_notes(settings: dict[str, dict[str, str]], system: dict[str, Any]) -> list[str]:
+    limit, memory = (settings.get(name, {}).get("value", "") for name in ("limit", "memory"))
+    given, cgroup = _size("memory", memory), system["cgroup_limit_bytes"]
+    available = min(cgroup or sys.maxsize, system["physical_bytes"])
+    if given and given > available:
+        return [
+            f"INFERPOOL_MEMORY ({format_size(given)}) is more than this process has "
+            f"({format_size(available)}), so the latter applies"
+        ]
+    if limit.lower() == "auto" and not given and not cgroup:
+        return [
+            f"{_NO_CONTAINER_LIMIT}, and takes the machine's {format_size(available)}. If the "
+            "limit is hidden, as on ECS, give it as INFERPOOL_MEMORY"
+        ]
+    return []
+
+
 def diagnose() -> dict[str, Any]:
     problems: list[str] = []
     settings, system = _settings(problems), _system()
@@ -153,7 +175,7 @@ def diagnose() -> dict[str, Any]:
         problems.append("Python does not run inferpool.pth, so INFERPOOL_ENABLE has no effect")
     runtimes = {runtime: _probe(runtime) for runtime in RUNTIMES if find_spec(runtime)}
     problems += [f"{name}: {r['problem']}" for name, r in runtimes.items() if r["problem"]]
-    notes = _notes(system)
+    notes = _container_notes(settings, system) + _notes(system)
     weights = diagnose_store(notes, problems) if "share_weights" in settings else None
     return {
         "ok": not problems,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 import click
 
@@ -10,6 +11,15 @@ from inferpool._core_settings import parse_switch, tidy
 from inferpool._settings import validate
 from inferpool.cli._launch import malloc_variables, replace_process
 from inferpool.integrations._runtimes import parse_enable
+
+_OWN_GROUP = "run-"
+
+
+def _is_in_named_group() -> bool:
+    """Whether the user has named a group, and not an outer `inferpool run --memory`."""
+    name = tidy(os.environ.get("INFERPOOL_GROUP", ""))
+    is_automatic = re.fullmatch(rf"{_OWN_GROUP}\d+-[0-9a-f]{{4}}", name)
+    return name.lower() not in ("", "none", "default") and not is_automatic
 
 
 def _names_a_store(text: str) -> bool:
@@ -50,12 +60,15 @@ def command(
 ) -> None:
     """Run a command with the pool on, in it and in every Python that it starts.
 
-    Each option but --malloc sets the INFERPOOL_* variable of the same name.
+    Each option but --malloc sets the INFERPOOL_* variable of the same name. With --memory
+    the command gets a group of its own, unless one is named.
     """
     given = {name: value for name, value in options.items() if value}
     if share_weights and not _names_a_store(os.environ.get("INFERPOOL_SHARE_WEIGHTS", "")):
         given["share_weights"] = "on"
     validate(given)
+    if "memory" in given and "group" not in given and not _is_in_named_group():
+        given["group"] = f"{_OWN_GROUP}{os.getpid()}-{os.urandom(2).hex()}"
     runtimes = parse_enable(enable or os.environ.get("INFERPOOL_ENABLE", ""))
     variables = {f"INFERPOOL_{name.upper()}": value for name, value in given.items()}
     off = bool(enable) and runtimes is None

@@ -13,6 +13,7 @@ import click
 from rich.console import Console
 from rich.live import Live
 
+from inferpool._core_settings import tidy
 from inferpool.cli._top_view import view
 from inferpool.cli._workers import Snapshot, take_snapshot
 
@@ -20,9 +21,9 @@ _JSON_VERSION = 1
 _LONGEST_INTERVAL = 86400
 
 
-def _snapshots(interval: float) -> Iterator[Snapshot]:
+def _snapshots(interval: float, group: str | None) -> Iterator[Snapshot]:
     while True:
-        yield take_snapshot()
+        yield take_snapshot(group)
         time.sleep(interval)
 
 
@@ -44,14 +45,16 @@ def _not_nan(context: click.Context, option: click.Parameter, seconds: float) ->
     metavar="SECONDS",
     help="The time between two views.",
 )
-def command(once: bool, as_json: bool, interval: float) -> None:
+@click.option("--group", metavar="NAME", help="Show only the processes of this group.")
+def command(once: bool, as_json: bool, interval: float, group: str | None) -> None:
     """Watch the memory of your running workers.
 
     It shows each process of yours that has the pool on, and needs no restart and no setting.
     Ctrl-C ends it.
     """
     console = Console()
-    snapshots = [take_snapshot()] if once else _snapshots(interval)
+    group = tidy(group or "") or None
+    snapshots = [take_snapshot(group)] if once else _snapshots(interval, group)
     with suppress(KeyboardInterrupt):
         if as_json:
             for found in snapshots:
@@ -60,11 +63,11 @@ def command(once: bool, as_json: bool, interval: float) -> None:
                 )
         elif once or not console.is_interactive:
             for found in snapshots:
-                console.print(view(found, console.width))
+                console.print(view(found, console.width, group))
         else:
             # Not on the alternate screen, so that the last view stays and a kill cannot strand the
             # terminal there.
             with Live(console=console, auto_refresh=False) as live:
                 console.show_cursor()
                 for found in snapshots:
-                    live.update(view(found, console.width), refresh=True)
+                    live.update(view(found, console.width, group), refresh=True)

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from inferpool._units import format_size
-from inferpool.cli._workers import Container, Snapshot, Unreadable, Worker
+from inferpool.cli._workers import Container, Service, Snapshot, Unreadable, Worker
 
 _SIZES = {
     "LIVE": "live_bytes",
@@ -29,10 +29,12 @@ _NOTHING = (
 )
 
 
-def view(found: Snapshot, width: int) -> RenderableType:
+def view(found: Snapshot, width: int, group: str | None = None) -> RenderableType:
     """Every piece is a Text, which rich does not search for markup."""
     lines = [_headroom(each, len(found.containers) > 1) for each in found.containers]
-    table = _table(found.processes, width) if found.processes else Text(_NOTHING)
+    lines += map(_service, found.services)
+    nothing = f"No process of yours is in the group {group}." if group else _NOTHING
+    table = _table(found.processes, width) if found.processes else _plain(nothing)
     return Group(*lines, table, *_remarks(found.processes), *_omissions(found.unreadable))
 
 
@@ -50,6 +52,12 @@ def _headroom(container: Container, names_members: bool) -> Text:
         f"{format_size(container.limit_bytes)}, ",
         (f"{format_size(container.headroom_bytes)} of headroom", "bold red" if is_low else "bold"),
     )
+
+
+def _service(service: Service) -> Text:
+    title = f"Group {service.group}" if service.group else "INFERPOOL_MEMORY"
+    used, memory = format_size(service.used_bytes), format_size(service.memory_bytes)
+    return _plain(f"{title}: {used} used of {memory}")
 
 
 def _total(workers: list[Worker], key: str, unit: int = 1) -> str:

@@ -36,6 +36,15 @@ class Container:
 
 
 @dataclass(frozen=True)
+class Service:
+    """A group under INFERPOOL_MEMORY, as its members last measured it."""
+
+    group: str | None
+    memory_bytes: int
+    used_bytes: int
+
+
+@dataclass(frozen=True)
 class Worker:
     pid: int
     parent_pid: int
@@ -51,6 +60,7 @@ class Worker:
     pss_bytes: int
     limit_bytes: int | None
     shared_limit_bytes: int | None
+    group: str | None
     requests_running: int | None
     requests_waiting: int | None
     refusals: int
@@ -67,6 +77,7 @@ class Unreadable:
 class Snapshot:
     processes: list[Worker] = field(default_factory=list)
     containers: list[Container] = field(default_factory=list)
+    services: list[Service] = field(default_factory=list)
     unreadable: list[Unreadable] = field(default_factory=list)
 
 
@@ -74,19 +85,23 @@ class _CannotRead(Exception):
     """The process may have a pool. The argument says why it cannot be shown."""
 
 
-def take_snapshot() -> Snapshot:
+def take_snapshot(group: str | None = None) -> Snapshot:
     """Takes no lock that a worker could hold, and asks no worker for anything."""
-    found = Snapshot()
+    found, pages = Snapshot(), []
     for process in psutil.process_iter():
         # Any process may end while it is read.
         with suppress(OSError, psutil.Error):
             if process.pid == os.getpid() or process.uids().effective != os.geteuid():
                 continue
             try:
-                if seen := _worker_stats(process):
+                seen = _worker_stats(process)
+                if seen and group in (None, text_of(seen.group)):
                     found.processes.append(_worker(process, seen))
+                    pages.append(seen)
             except _CannotRead as reason:
-                found.unreadable.append(Unreadable(process.pid, _name(process), str(reason)))
+                if group is None:
+                    found.unreadable.append(Unreadable(process.pid, _name(process), str(reason)))
+    found.services = _services(pages)
     found.containers = _containers(worker.pid for worker in found.processes)
     return found
 
@@ -155,10 +170,20 @@ def _worker(process: psutil.Process, seen: Any) -> Worker:
         pss_bytes=pss,
         limit_bytes=_limit(seen.limit_bytes),
         shared_limit_bytes=_limit(seen.shared_limit_bytes),
+        group=text_of(seen.group) or None,
         requests_running=seen.requests_running if seen.counts_requests else None,
         requests_waiting=seen.requests_waiting if seen.counts_requests else None,
         refusals=seen.refusals,
     )
+
+
+def _services(pages: Iterable[Any]) -> list[Service]:
+    latest = {
+        (text_of(seen.group) or None, seen.memory_bytes): seen.footprint_bytes
+        for seen in sorted(pages, key=lambda seen: seen.footprint_ns)
+        if _limit(seen.memory_bytes) and seen.footprint_bytes
+    }
+    return [Service(group, memory, used) for (group, memory), used in latest.items()]
 
 
 def _containers(pids: Iterable[int]) -> list[Container]:

@@ -2,7 +2,7 @@
 
 pip install fastapi uvicorn huggingface-hub onnxruntime prometheus-client "tokenizers<1"
 export ORT_DISABLE_TELEMETRY=1 PROMETHEUS_MULTIPROC_DIR=$(mktemp -d)
-inferpool run --shared-limit 512MiB -- uvicorn --workers 4 embedding_service:app
+inferpool run --memory 1536MiB -- uvicorn --workers 4 embedding_service:app
 curl -d '["a sentence"]' 127.0.0.1:8000/embed
 curl 127.0.0.1:8000/metrics
 """

@@ -47,7 +47,7 @@ def pool_in_service(
     name: str, description: str, *, only_if_named: bool = False, **variables: str
 ) -> Contender:
     """The pool in several workers, with no limit or group but those given here."""
-    unset = dict.fromkeys(("INFERPOOL_LIMIT", "INFERPOOL_SHARED_LIMIT", "INFERPOOL_GROUP"), "")
+    unset = {f"INFERPOOL_{name}": "" for name in ("MEMORY", "LIMIT", "SHARED_LIMIT", "GROUP")}
     return Contender(name, description, unset | variables, pooled=True, only_if_named=only_if_named)
 
 

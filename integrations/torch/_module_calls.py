@@ -18,7 +18,7 @@ from inferpool._request_core import admission_is_on
 from inferpool.integrations.splitting._setting import Setting
 from inferpool.integrations.splitting._splittable import Arguments, is_marked
 from inferpool.integrations.splitting._transformers import is_listed
-from inferpool.integrations.torch import _call_marks, _generate, _requests, _splitting
+from inferpool.integrations.torch import _call_marks, _generate, _loading, _requests, _splitting
 from inferpool.profiler._marking import are_layers_marked
 
 _frames = torch._C._dynamo.eval_frame
@@ -44,11 +44,13 @@ def uninstall() -> None:
         on_configure.remove(_follow_limit)
     _put(False)
     _generate.set_enabled(False)
+    _loading.set_enabled(False)
 
 
 def _follow_limit() -> None:
     _put(admission_is_on() or Setting.is_active or is_recording())
     _generate.set_enabled(admission_is_on())
+    _loading.set_enabled(admission_is_on())
 
 
 _is_wanted = False

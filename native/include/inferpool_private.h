@@ -64,6 +64,9 @@ typedef struct inferpool_private_worker_stats {
     uint64_t pid; /* in its own namespace */
     uint64_t live_bytes, held_bytes, overdrawn_bytes, spilled_bytes;
     uint64_t limit_bytes, shared_limit_bytes;
+    uint64_t memory_bytes;                  /* INFERPOOL_MEMORY, or INFERPOOL_NO_LIMIT */
+    uint64_t footprint_bytes, footprint_ns; /* its latest reading of what the group holds */
+    char group[72];
     bool counts_requests;
     uint64_t requests_running, requests_waiting, refusals;
     uint64_t ranges[128][2]; /* where its blocks lie: starts and ends, some of them empty */
@@ -104,6 +107,9 @@ void inferpool_private_get_system(inferpool_private_system *system);
 /* The path of the default pool's ledger, or why it has none, or "". */
 void inferpool_private_describe_ledger(char *text, size_t size);
 
+/* Lets the pool use the container's margin until this process's next request. model_loading
+ * implies it. */
+void inferpool_private_weights_arriving(inferpool_pool *pool);
 /* Runtimes load weights through malloc, so these tell the pool when to trim libc's heap. The thread
  * that calls model_loading must call model_loaded too, even if the load fails. */
 void inferpool_private_model_loading(inferpool_pool *pool);

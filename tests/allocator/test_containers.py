@@ -10,7 +10,7 @@ import pytest
 import inferpool
 from inferpool._ffi import lib
 from support import GIB, MIB
-from support.isolation import fresh_interpreter, isolated
+from support.isolation import call_in, fresh_interpreter, isolated
 from support.waiting import wait_for_the_release_thread, wait_until
 from support.workers import Worker, take, write
 
@@ -309,3 +309,84 @@ def test_room_is_kept_for_others_copies_only_where_it_is_cheap(root, table, pare
     workers = idle_workers(2)
     assert room_is(pool, parents), held
     assert workers[0](f"room_is(pool, {childs})")
+
+
+@in_new_process
+def test_the_tighter_of_memory_and_the_cgroup_applies(root):
+    pool = enter_with_room(root, 100)
+    inferpool.configure(memory="2GiB")
+    with pytest.raises(inferpool.PoolLimitError, match=r"2.0 GiB, but the container uses 850"):
+        pool.empty(110 * MIB, "uint8")
+    inferpool.configure(memory="200MiB")
+    outside = b"x" * (100 * MIB)
+    with pytest.raises(inferpool.PoolLimitError, match=r"200.0 MiB, and the service uses"):
+        pool.empty(len(outside) - 10 * MIB, "uint8")
+
+
+@pytest.mark.parametrize(
+    ("variables", "room"),
+    [({}, 1024), ({"RAY_memory_usage_threshold": "0.9"}, 0), ({"RAY_RAYLET_PID": None}, 2048)],
+)
+def test_auto_stays_under_rays_threshold(make_container, monkeypatch, variables, room):
+    make_container().write("pod/app", limit=20 * GIB, usage=17 * GIB + 512 * MIB)
+    for name, value in ({"RAY_RAYLET_PID": "1"} | variables).items():
+        monkeypatch.setenv(name, value) if value else monkeypatch.delenv(name, raising=False)
+    pool = inferpool.Pool(limit="auto")
+    with pytest.raises(inferpool.PoolLimitError):
+        pool.empty((room + 4) * MIB, "uint8")
+    assert not room or pool.empty((room - 4) * MIB, "uint8").nbytes
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("limit", "auto"), ("limit", "50%"), ("shared_limit", "50%"), ("memory", "50%")],
+)
+@in_new_process
+def test_a_resize_is_followed(root, name, value):
+    container, share = Container(root, 2), 1 if value == "auto" else 2
+    container.write("pod/app", limit=400 * MIB)
+    inferpool.configure(**{name: value})
+
+    def outcome():
+        inferpool.trim()
+        return take(500, touch=False) is not None, inferpool.stats().limit_bytes
+
+    for limit, fits in ((400, False), (2000, True), (380, False)):
+        container.write("pod/app", limit=limit * MIB)
+        expected = (fits, limit * MIB // share)
+        wait_until(lambda expected=expected: outcome() == expected)
+
+
+def ask_in_two_workers(root, limit):
+    Container(root, 2).write("pod/app", limit=limit)
+    inferpool.configure(limit="auto")
+    Worker()("inferpool.configure(limit='auto')")
+
+
+@pytest.mark.parametrize(("limit", "lines"), [(None, 1), (GIB, 0)])
+def test_auto_says_once_that_it_takes_the_machines_limit(root, limit, lines):
+    _, output = call_in(fresh_interpreter, ask_in_two_workers, (root, limit))
+    assert output.count("finds no container limit") == len(output.splitlines()) == lines
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "torch"])
+@in_new_process
+def test_a_loading_model_may_use_the_margin_until_the_next_request(root, runtime):
+    inferpool.install(runtime)
+    pool = enter_with_room(root, 2)
+    assert take(30) is None
+    if runtime == "torch":
+        import torch
+
+        model = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Linear(2048, 2048))
+    else:
+        from support.onnx_sessions import new_session
+
+        model = new_session()
+    assert take(30, touch=False) is not None
+    assert take(60, touch=False) is None
+    with inferpool.request("first"):
+        pass
+    pool.trim()
+    assert take(30) is None
+    assert model

@@ -185,7 +185,7 @@ def test_preallocation_takes_only_the_room_that_is_left(ledger):
 
 @in_new_process
 def test_an_idle_member_with_no_cache_has_no_thread(ledger):
-    inferpool.configure(limit="auto", release_after="50ms")
+    inferpool.configure(memory="8GiB", release_after="50ms")
     before = psutil.Process().num_threads()
     sibling = Worker()
     sibling("0")

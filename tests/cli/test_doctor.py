@@ -6,8 +6,9 @@ from importlib.metadata import version
 
 import pytest
 
+from inferpool.cli._diagnosis import _container_notes
 from inferpool.integrations._preload import preload_variables
-from support import MIB, run_cli
+from support import GIB, MIB, run_cli
 
 
 def test_a_healthy_setup():
@@ -49,6 +50,21 @@ def test_settings_without_the_switch_are_a_problem(enable):
     (problem,) = json.loads(done.stdout)["problems"]
     assert done.returncode == 1
     assert re.match(r"INFERPOOL_LIMIT, INFERPOOL_MAX_CACHED .* set INFERPOOL_ENABLE=1", problem)
+
+
+@pytest.mark.parametrize(
+    ("limit", "memory", "cgroup", "words"),
+    [
+        ("auto", "none", None, "no container limit, and takes the machine's 8.0 GiB"),
+        ("auto", "none", GIB, None),
+        ("auto", "1GiB", None, None),
+        ("none", "2GiB", GIB, "(2.0 GiB) is more than this process has (1.0 GiB)"),
+    ],
+)
+def test_a_note_says_which_limit_applies(limit, memory, cgroup, words):
+    settings = {"limit": {"value": limit}, "memory": {"value": memory}}
+    notes = _container_notes(settings, {"cgroup_limit_bytes": cgroup, "physical_bytes": 8 * GIB})
+    assert [words in note for note in notes] == ([True] if words else [])
 
 
 @pytest.mark.large

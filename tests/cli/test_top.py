@@ -61,7 +61,7 @@ def test_json_gives_a_hooked_workers_memory_with_no_setting():
     with running(source, INFERPOOL_ENABLE="1") as worker:
         report = json.loads(run_cli("top", "--once", "--json").stdout)
         private = psutil.Process(worker.pid).memory_full_info().uss
-    assert report.keys() == {"version", "time", "processes", "containers", "unreadable"}
+    assert report.keys() == {"version", "time", "processes", "containers", "services", "unreadable"}
     assert report["version"] == 1
     [found] = [each for each in report["processes"] if each["pid"] == worker.pid]
     outside, pss = found.pop("outside_bytes"), found.pop("pss_bytes")
@@ -71,6 +71,7 @@ def test_json_gives_a_hooked_workers_memory_with_no_setting():
         "parent_pid": os.getpid(),
         "name": Path(sys.executable).name,
         "stopped": False,
+        "group": None,
         "hooked": ["numpy"],
         "live_bytes": 40 * MIB,
         "cached_bytes": 0,

@@ -129,6 +129,28 @@ def a_move_to_another_cgroup_is_followed():
     assert inferpool.stats().limit_bytes == 128 * MIB
 
 
+def the_tighter_of_memory_and_the_cgroup_applies():
+    group = Cgroup(128).enter()
+    inferpool.configure(memory="256MiB")
+    assert take(150) is None
+    group.set("memory.max" if V2 else "memory.limit_in_bytes", 1024 * MIB)
+    assert take(150, touch=False) is not None
+    assert take(250) is None
+
+
+def loading_workers_may_fill_the_container():
+    contained(160)
+    workers = [Worker(lib=lib) for _ in range(2)]
+    for worker in workers:
+        worker("lib.inferpool_private_model_loading(inferpool.default_pool()._handle)")
+    for worker in workers:
+        worker.send("held = [take(12) for _ in range(6)]")
+    for worker in workers:
+        worker.receive()
+    assert all(worker("all(x is not None for x in held)") for worker in workers)
+    assert take(2) is None
+
+
 def _data_file(mebibytes):
     """The start of a large file on the host's disk, with none of it cached yet."""
     Path("/proc/sys/vm/drop_caches").write_text("1")

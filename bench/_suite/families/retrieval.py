@@ -84,6 +84,9 @@ class Retrieval(Family):
             INFERPOOL_SHARED_LIMIT="400MiB",
             INFERPOOL_GROUP=OWN_GROUP,
         ),
+        pool_in_service(
+            "memory", "--memory 1150MiB", INFERPOOL_MEMORY="1150MiB", INFERPOOL_GROUP=OWN_GROUP
+        ),
         pool_in_service("split", "--split 64MiB, and no limit", INFERPOOL_SPLIT="64MiB"),
     )
 

@@ -32,7 +32,10 @@ typedef struct StatsPage {
     PageCounter charged, overdrawn, spilled;
     StatsPageShard shards[SHARD_COUNT];
     PageCounter large_ranges[MAX_RANGES], small_ranges[MAX_RANGES]; /* packed as in Ranges */
+    PageCounter memory;                                             /* INFERPOOL_MEMORY */
+    PageCounter footprint, footprint_ns; /* its use, and when that was read */
     char hooked[256];
+    char group[72]; /* its name, or "" */
 } StatsPage;
 
 _Static_assert(sizeof(StatsPage) <= STATS_PAGE_BYTES, "a stats_page is one page");

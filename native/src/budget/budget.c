@@ -3,12 +3,14 @@
 #include "base/machine.h"
 #include "base/os.h"
 #include "budget/membership.h"
+#include "budget/notices.h"
 #include "budget/room.h"
 #include "ledger/account.h"
 #include "ledger/ledger.h"
 #include "ledger/siblings.h"
 
 #include <stdio.h>
+#include <string.h>
 
 /* The longest that one allocation waits for siblings: once for spare frames, and once for any
  * room. */
@@ -17,12 +19,13 @@
 #define UNTOUCHED_MIN ((size_t)8 << 20)
 #define CHECKED_REUSE_MIN ((size_t)1 << 20)
 #define OVERCOMMIT_POLL (5 * MILLISECOND)
+#define RESIZE_POLL (250 * MILLISECOND)
 #define REQUEST_ROOM_GAP (100 * MILLISECOND)
 
 void budget_init(Budget *budget, Overlap overlap, LiveReader live, const void *owner) {
     mutex_init_spinning(&budget->lock);
     budget->ceiling = budget->covered = NO_CEILING;
-    budget->limits = (Limits){.own = NO_CEILING, .shared = NO_CEILING};
+    budget->limits = NO_LIMITS;
     budget->reserved = NO_CREDIT;
     budget->baseline = ALL_THAT_IS_LIVE;
     budget->overlap = overlap;
@@ -44,6 +47,39 @@ static void cover_up_to(Budget *budget, size_t bytes) {
     budget_show(budget);
 }
 
+static void put_limits_in_force(Budget *budget) {
+    bool stays_overdrawn = budget->charged > budget->covered;
+    size_t covered = stays_overdrawn ? budget->covered : NO_CEILING;
+    budget->allowance = budget->most_allowance = budget->measured_ns = 0;
+    cover_up_to(budget, budget_is_shared(budget) ? covered : larger(covered, budget->limits.own));
+}
+
+static void resize(size_t *limit, double share, uint64_t whole) {
+    if (share > 0)
+        *limit = ((size_t)(2 * share * (double)whole) + 1) / 2;
+}
+
+/* Works out anew the limits that are percentages, if the container's size has changed. */
+static void follow_resize(Budget *budget) {
+    Limits *limits = &budget->limits;
+    Shares shares = limits->shares;
+    bool has_share = shares.own + shares.shared + shares.memory > 0;
+    if (!has_share || os_now_ns() < budget->resize_checked_ns + RESIZE_POLL)
+        return;
+    budget->resize_checked_ns = os_now_ns();
+    if (cgroup_follow(&budget->container.group))
+        membership_follow_move(budget);
+    uint64_t whole = cgroup_size(&budget->container.group);
+    if (!whole || whole == budget->container_size)
+        return;
+    budget->container_size = whole;
+    resize(&limits->own, shares.own, whole);
+    resize(&limits->shared, shares.shared, whole);
+    resize(&limits->memory, shares.memory, whole);
+    put_limits_in_force(budget);
+    budget_show_limits(budget);
+}
+
 static size_t under_ceiling(const Budget *budget) {
     return excess_over(budget->ceiling, budget->charged);
 }
@@ -62,6 +98,7 @@ Credit budget_open(Budget *budget) {
     if (!atomic_load_explicit(&budget->limited, memory_order_relaxed))
         return (Credit){.left = NO_CEILING};
     budget_lock(budget);
+    follow_resize(budget);
     return (Credit){.left = take_room_at_hand(budget), .locked = true};
 }
 
@@ -226,17 +263,18 @@ void budget_renew(Budget *budget, size_t bytes) {
 }
 
 void budget_set_limits(Budget *budget, Limits limits) {
-    bool stays_overdrawn = budget->charged > budget->covered;
-    size_t covered = stays_overdrawn ? budget->covered : NO_CEILING;
     budget->limits = limits;
+    put_limits_in_force(budget);
+    budget->container_size = budget->resize_checked_ns = 0;
+    follow_resize(budget);
     budget->limited = budget_is_shared(budget) || limits.own != NO_CEILING;
-    budget->allowance = budget->most_allowance = budget->measured_ns = 0;
-    cover_up_to(budget, budget_is_shared(budget) ? covered : larger(covered, limits.own));
+    membership_publish(budget);
     if (limits.container) {
         cgroup_locate(&budget->container.group);
-        container_look(&budget->container, budget_charge(budget));
+        container_look(&budget->container, budget->limits.memory, budget_charge(budget));
+        notice_missing_limit(budget);
+        notice_idle_excess(budget);
     }
-    membership_publish(budget);
 }
 
 void budget_enter_child(Budget *budget) {
@@ -250,24 +288,49 @@ void budget_enter_child(Budget *budget) {
     membership_publish(budget);
 }
 
-size_t budget_limit(const Budget *budget) {
-    Limits limits = budget->limits;
-    return smaller(limits.container ? budget->container.room.limit : limits.own, limits.shared);
+void budget_show_limits(const Budget *budget) {
+    StatsPage *stats_page = budget->stats_page;
+    if (!stats_page)
+        return;
+    page_store(&stats_page->limit, budget_limit(budget));
+    page_store(&stats_page->shared_limit, budget->limits.shared);
+    page_store(&stats_page->memory, budget->limits.memory);
 }
 
 typedef struct Clause {
     char text[160];
 } Clause;
 
-static Clause describe_own_limit(const Budget *budget) {
-    Clause own = {"none"};
-    CgroupRoom room = budget->container.room;
-    if (budget->limits.container)
-        (void)snprintf(own.text, sizeof own.text, "auto, and the container uses %s of %s",
-                       format_size(room.working_set).text, format_size(room.limit).text);
-    else if (budget->limits.own != NO_CEILING)
-        (void)snprintf(own.text, sizeof own.text, "%s", format_size(budget->limits.own).text);
-    return own;
+static Clause describe_container(const Budget *budget) {
+    Clause clause = {""};
+    const Container *container = &budget->container;
+    SizeText used = format_size(container->room.working_set);
+    SizeText limit = format_size(container->room.limit);
+    if (budget->limits.memory == NO_CEILING)
+        (void)snprintf(clause.text, sizeof clause.text,
+                       "INFERPOOL_LIMIT is auto, and the container uses %s of %s", used.text,
+                       limit.text);
+    else if (container->room.limit == budget->limits.memory)
+        (void)snprintf(clause.text, sizeof clause.text,
+                       "INFERPOOL_MEMORY is %s, and the service uses %s", limit.text, used.text);
+    else
+        (void)snprintf(clause.text, sizeof clause.text,
+                       "INFERPOOL_MEMORY is %s, but the container uses %s of %s",
+                       format_size(budget->limits.memory).text, used.text, limit.text);
+    return clause;
+}
+
+static Clause describe_size(const char *variable, size_t bytes) {
+    Clause clause;
+    (void)snprintf(clause.text, sizeof clause.text, "%s is %s", variable,
+                   bytes == NO_CEILING ? "none" : format_size(bytes).text);
+    return clause;
+}
+
+static void append(CeilingText *ceiling, const char *joint, const char *clause) {
+    size_t used = strlen(ceiling->text);
+    (void)snprintf(ceiling->text + used, sizeof ceiling->text - used, "%s%s", used ? joint : "",
+                   clause);
 }
 
 static Clause describe_siblings(const Budget *budget) {
@@ -284,30 +347,33 @@ static Clause describe_siblings(const Budget *budget) {
 }
 
 CeilingText budget_describe(const Budget *budget) {
-    CeilingText ceiling;
+    CeilingText ceiling = {""};
     Limits limits = budget->limits;
     bool shares = limits.shared != NO_CEILING;
-    int used = 0;
-    if (!shares || limits.container || limits.own != NO_CEILING)
-        used = snprintf(ceiling.text, sizeof ceiling.text, "INFERPOOL_LIMIT is %s%s",
-                        describe_own_limit(budget).text, shares ? "; " : "");
+    notice_idle_excess(budget);
+    if (limits.own != NO_CEILING || !budget_is_shared(budget))
+        append(&ceiling, "; ", describe_size("INFERPOOL_LIMIT", limits.own).text);
+    if (limits.container)
+        append(&ceiling, "; ", describe_container(budget).text);
     if (shares)
-        used += snprintf(ceiling.text + used, sizeof ceiling.text - (size_t)used,
-                         "INFERPOOL_SHARED_LIMIT is %s", format_size(limits.shared).text);
-    bool is_shut_out = shares && !ledger_own_slot();
-    (void)snprintf(ceiling.text + used, sizeof ceiling.text - (size_t)used, "%s%s",
-                   is_shut_out ? ", but " : "",
-                   is_shut_out ? ledger_describe().text : describe_siblings(budget).text);
+        append(&ceiling, "; ", describe_size("INFERPOOL_SHARED_LIMIT", limits.shared).text);
+    if (shares && !ledger_own_slot())
+        append(&ceiling, ", but ", ledger_describe().text);
+    else
+        append(&ceiling, "", describe_siblings(budget).text);
     return ceiling;
 }
 
 void budget_set_baseline(Budget *budget, size_t bytes) {
     budget->baseline = bytes;
+    if (bytes != ALL_THAT_IS_LIVE && budget->is_loading)
+        budget->is_loading = false;
     membership_publish_use(budget);
 }
 
 RequestRoom budget_request_room(Budget *budget) {
     budget_lock(budget);
+    follow_resize(budget);
     Limits limits = budget->limits;
     if (budget_is_shared(budget) && os_now_ns() >= budget->measured_ns + REQUEST_ROOM_GAP) {
         if (budget->is_member && ledger_verify())

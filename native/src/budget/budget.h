@@ -73,14 +73,15 @@ void budget_set_limits(Budget *budget, Limits limits);
 /* Call in a forked child. The parent may have given up shared memory before the child had a slot in
  * the ledger, and a sibling may have taken the room. That much becomes an overdraft. */
 void budget_enter_child(Budget *budget);
-/* The lowest of the sizes and the container's limit, or NO_CEILING. */
-size_t budget_limit(const Budget *budget);
+/* Copies the limits to the stats page. */
+void budget_show_limits(const Budget *budget);
 
 typedef struct CeilingText {
     char text[400];
 } CeilingText;
 
-/* For a refusal: the limits, and who holds the room. */
+/* For a refusal: the limits, and who holds the room. It prints a notice if even the idle service
+ * does not fit. */
 CeilingText budget_describe(const Budget *budget);
 
 /* With no lock of the budget's or a heap's. */

@@ -295,12 +295,15 @@ static Meminfo read_meminfo(Reading *reading) {
                      .fixed_kernel = fixed << 10};
 }
 
-static uint64_t read_working_set(Reading *reading, uint64_t limit, const Meminfo *info) {
+static uint64_t read_working_set(Reading *reading, CgroupRoom *room, const Meminfo *info) {
     bool v2 = reading->group->v2;
     uint64_t usage =
         value_of(read_level(reading, v2 ? "memory.current" : "memory.usage_in_bytes"), "\n");
     read_level(reading, "memory.stat");
-    uint64_t files = droppable_files(reading, limit);
+    uint64_t files = droppable_files(reading, room->limit);
+    room->files_in_use = excess_over(either(reading, "\ninactive_file ", "\ntotal_inactive_file ") +
+                                         either(reading, "\nactive_file ", "\ntotal_active_file "),
+                                     files);
     if (v2)
         return excess_over(usage, files + value_of(reading->text, "\nslab_reclaimable "));
     /* v1 reports only the total of kernel memory. Whatever exceeds the whole machine's
@@ -317,13 +320,25 @@ static uint64_t lambda_limit(void) {
     return mebibytes && !*end && mebibytes <= UINT32_MAX ? mebibytes << 20 : INFERPOOL_NO_LIMIT;
 }
 
-uint64_t cgroup_limit(const Cgroup *group) {
+static uint64_t read_lowest_limit(const Cgroup *group, bool *failed) {
     uint64_t lowest = lambda_limit();
     Reading reading = begin_reading(group);
     for (; reading.level; reading.level = parent_level(group, reading.level))
         lowest = smaller(lowest, read_limit(&reading));
     free(reading.text);
+    *failed = reading.failed;
     return lowest;
+}
+
+uint64_t cgroup_limit(const Cgroup *group) {
+    bool failed;
+    return read_lowest_limit(group, &failed);
+}
+
+uint64_t cgroup_size(const Cgroup *group) {
+    bool failed;
+    uint64_t limit = read_lowest_limit(group, &failed);
+    return failed ? 0 : smaller(limit, machine.physical);
 }
 
 uint64_t cgroup_identity(const Cgroup *group, bool by_limit) {
@@ -355,7 +370,8 @@ static CgroupRoom tighter(CgroupRoom one, CgroupRoom other) {
 }
 
 static CgroupRoom machine_room(const Meminfo *info) {
-    CgroupRoom whole = {as_limit(info->total), excess_over(info->total, info->available), false};
+    CgroupRoom whole = {.limit = as_limit(info->total),
+                        .working_set = excess_over(info->total, info->available)};
     uint64_t limit = lambda_limit();
     if (limit == INFERPOOL_NO_LIMIT)
         return whole;
@@ -363,7 +379,7 @@ static CgroupRoom machine_room(const Meminfo *info) {
      * count. */
     bool is_ours = info->total && info->total <= limit + LAMBDA_MACHINE_EXTRA;
     uint64_t used = is_ours ? info->unfiled : process_memory().anonymous;
-    return tighter(whole, (CgroupRoom){limit, used, false});
+    return tighter(whole, (CgroupRoom){.limit = limit, .working_set = used});
 }
 
 CgroupRoom cgroup_tightest(const Cgroup *group) {
@@ -374,7 +390,7 @@ CgroupRoom cgroup_tightest(const Cgroup *group) {
         CgroupRoom room = {.limit = read_limit(&reading)};
         if (room.limit == INFERPOOL_NO_LIMIT)
             continue;
-        room.working_set = read_working_set(&reading, room.limit, &info);
+        room.working_set = read_working_set(&reading, &room, &info);
         tightest = tighter(tightest, room);
     }
     tightest.unreadable = reading.failed;

@@ -27,11 +27,14 @@ uint64_t cgroup_identity(const Cgroup *group, bool by_limit);
 uint64_t cgroup_limit(const Cgroup *group);
 /* What this process can have at most: that limit, or the machine's memory. */
 uint64_t cgroup_available_memory(void);
+/* The same for a group that is located already, or 0 if a file could not be read. */
+uint64_t cgroup_size(const Cgroup *group);
 
 typedef struct CgroupRoom {
     uint64_t limit;
-    uint64_t working_set; /* usage, less the caches that the kernel can drop */
-    bool unreadable;      /* for want of a file descriptor, say: the figures mean nothing */
+    uint64_t working_set;  /* usage, less the caches that the kernel can drop */
+    bool unreadable;       /* for want of a file descriptor, say: the figures mean nothing */
+    uint64_t files_in_use; /* the part of the working set that could be dropped too */
 } CgroupRoom;
 
 /* The level with the least room; the machine itself counts as the outermost. */

@@ -2,26 +2,60 @@
 
 #include "base/bits.h"
 #include "base/os.h"
+#include "inferpool.h"
+#include "settings/units.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 #define MARGIN_SHARE 20
 #define MARGIN_MIN ((size_t)16 << 20)
 #define MARGIN_MAX ((size_t)512 << 20)
+#define RAY_THRESHOLD 0.95
+
+size_t container_margin_of(size_t limit) {
+    return smaller(larger(limit / MARGIN_SHARE, MARGIN_MIN), MARGIN_MAX);
+}
 
 size_t container_margin(const Container *container) {
-    return smaller(larger(container->room.limit / MARGIN_SHARE, MARGIN_MIN), MARGIN_MAX);
+    return container_margin_of(container->room.limit);
+}
+
+static size_t headroom_of(CgroupRoom room) {
+    return excess_over(room.limit, room.working_set + container_margin_of(room.limit));
 }
 
 size_t container_headroom(const Container *container) {
-    CgroupRoom room = container->room;
-    return excess_over(room.limit, room.working_set + container_margin(container));
+    return headroom_of(container->room);
 }
 
-void container_look(Container *container, PoolCharge held) {
+/* In a worker of Ray's, the limit that matters is the share of memory at which Ray kills. */
+static uint64_t lower_for_ray(uint64_t limit) {
+    const char *given = getenv("RAY_memory_usage_threshold"),
+               *poll = getenv("RAY_memory_monitor_refresh_ms");
+    if (!getenv("RAY_RAYLET_PID") || (poll && strcmp(poll, "0") == 0))
+        return limit;
+    double share;
+    if (!given || !parse_factor(given, &share) || share <= 0)
+        share = RAY_THRESHOLD;
+    return share < 1 && limit != INFERPOOL_NO_LIMIT ? (uint64_t)((double)limit * share) : limit;
+}
+
+void container_look(Container *container, size_t memory, PoolCharge held) {
     CgroupRoom room = cgroup_tightest(&container->group);
-    if (!room.unreadable) {
-        container->room = room;
-        container->charged_then = held.charged;
-    }
+    Footprint all = memory == SIZE_MAX ? (Footprint){0} : footprint_read();
+    if (room.unreadable || all.unreadable)
+        return;
+    room.limit = lower_for_ray(room.limit);
+    CgroupRoom given = {.limit = memory, .working_set = all.bytes + all.doubtful};
+    bool is_tighter = memory != SIZE_MAX && headroom_of(given) <= headroom_of(room);
+    container->room = is_tighter ? given : room;
+    container->doubtful = is_tighter ? all.doubtful : 0;
+    container->footprint = all;
+    container->load_headroom =
+        smaller(excess_over(memory, given.working_set),
+                excess_over(room.limit, excess_over(room.working_set, room.files_in_use)));
+    container->charged_then = held.charged;
 }
 
 size_t container_untouched(const Container *container, PoolCharge held) {

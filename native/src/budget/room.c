@@ -18,6 +18,8 @@
 #define ALL_COPIES_SHARE 4
 /* Otherwise a child keeps room for its own copies, but leaves itself at least an eighth. */
 #define UNRESERVED_SHARE 8
+/* Doubt about the group's footprint is not worth a scan below a 128th of INFERPOOL_MEMORY. */
+#define DOUBT_SHARE 128
 #define MOVE_POLL (100 * MILLISECOND)
 #define MOST_BIDS 32
 
@@ -45,6 +47,14 @@ static Totals read_totals(const Budget *budget) {
     return budget->is_member ? totals_read() : (Totals){0};
 }
 
+static void show_container(const Budget *budget) {
+    if (!budget->stats_page)
+        return;
+    page_store(&budget->stats_page->limit, budget_limit(budget));
+    page_store(&budget->stats_page->footprint, budget->container.footprint.bytes);
+    page_store(&budget->stats_page->footprint_ns, budget->measured_ns);
+}
+
 /* Reads the container and fills in `room`. Returns the room that there would be if none of this
  * pool's memory were untouched. */
 static size_t look_at_container(Budget *budget, Room *room) {
@@ -53,7 +63,8 @@ static size_t look_at_container(Budget *budget, Room *room) {
     /* Siblings' untouched bytes are read both before and after the container, and the larger figure
      * is used: they may write or release pages in between. */
     size_t others = read_totals(budget).others_untouched;
-    container_look(container, held);
+    container_look(container, budget->limits.memory, held);
+    show_container(budget);
     room->totals = read_totals(budget);
     others = larger(others, room->totals.others_untouched);
     size_t headroom = container_headroom(container), own = container_unseen(container, held);
@@ -63,15 +74,29 @@ static size_t look_at_container(Budget *budget, Room *room) {
 
     size_t pooled =
         room->totals.members ? room->totals.resident + room->totals.overdrawn : held.charged;
-    size_t outside = excess_over(container->room.working_set, pooled);
+    size_t outside = excess_over(container->room.working_set, container->doubtful + pooled);
     budget->container_for_pools =
         excess_over(container->room.limit, container_margin(container) + outside + copies);
+    if (budget->is_loading && budget->baseline == ALL_THAT_IS_LIVE) {
+        headroom = container->load_headroom;
+        room->bytes = excess_over(headroom, others + own);
+    }
     return excess_over(headroom, others);
+}
+
+static bool might_gain_by_a_scan(const Budget *budget) {
+    size_t memory = budget->limits.memory;
+    return memory != NO_CEILING &&
+           (budget->container.footprint.doubtful > memory / DOUBT_SHARE || footprint_is_stale());
 }
 
 static void measure_container(Budget *budget, Need need, Room *room) {
     const Container *container = &budget->container;
     size_t possible = look_at_container(budget, room);
+    if (room->bytes < need.least && might_gain_by_a_scan(budget)) {
+        footprint_accept(footprint_scan());
+        possible = look_at_container(budget, room);
+    }
     /* Counting takes time in proportion to the pool, so it waits until the answer matters. */
     bool is_due = os_now_ns() >= container->counted_ns + container->count_took_ns * COUNTING_SHARE;
     bool matters = room->bytes < need.least

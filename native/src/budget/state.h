@@ -13,11 +13,19 @@
 #define NO_CREDIT SIZE_MAX
 #define ALL_THAT_IS_LIVE SIZE_MAX
 
+/* For each limit that was given as a percentage, that as a fraction. Otherwise 0. */
+typedef struct Shares {
+    double own, shared, memory;
+} Shares;
+
 typedef struct Limits {
-    size_t own, shared; /* or NO_CEILING */
+    size_t own, shared, memory; /* or NO_CEILING */
+    Shares shares;
     bool container;
     bool spills; /* the group shares a limit on its files */
 } Limits;
+
+#define NO_LIMITS ((Limits){.own = NO_CEILING, .shared = NO_CEILING, .memory = NO_CEILING})
 
 typedef struct Need {
     size_t wanted; /* for the heap to grow as it would with no limit */
@@ -43,8 +51,9 @@ typedef struct Budget {
     atomic_size_t covered; /* charges beyond this are overdrawn; NO_CEILING if none have been */
     atomic_size_t peak_resident, released;
     atomic_bool limited;
-    atomic_bool is_member; /* of a group, or trying to be */
-    StatsPage *stats_page; /* or NULL */
+    atomic_bool is_member;  /* of a group, or trying to be */
+    atomic_bool is_loading; /* from the start of a model's load until the next request */
+    StatsPage *stats_page;  /* or NULL */
 
     /* For the ledger. Changed under the lock. */
     atomic_size_t allowance; /* shared room that may be spent without measuring again */
@@ -58,7 +67,8 @@ typedef struct Budget {
     bool group_is_named;
     size_t most_allowance;
     size_t container_for_pools; /* what all the group's pools could hold, as last measured */
-    uint64_t measured_ns;
+    uint64_t container_size;    /* that the shares were last taken of, or 0 */
+    uint64_t measured_ns, resize_checked_ns;
     Container container;
     Overlap overlap;
     LiveReader live;
@@ -68,6 +78,13 @@ typedef struct Budget {
 /* Whether the room depends on what other processes hold. */
 static inline bool budget_is_shared(const Budget *budget) {
     return budget->limits.container || budget->limits.shared != NO_CEILING;
+}
+
+/* The lowest of the sizes and the container's limit, or NO_CEILING. Under the lock. */
+static inline size_t budget_limit(const Budget *budget) {
+    Limits limits = budget->limits;
+    return smaller(limits.container ? budget->container.room.limit : NO_CEILING,
+                   smaller(limits.own, limits.shared));
 }
 
 static inline PoolCharge budget_charge(const Budget *budget) {

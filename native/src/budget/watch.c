@@ -3,6 +3,7 @@
 #include "base/os.h"
 #include "budget/budget.h"
 #include "budget/membership.h"
+#include "budget/notices.h"
 #include "budget/room.h"
 
 /* Counting pages in the background takes at most a 200th of the time. */
@@ -13,6 +14,7 @@
 /* With this much untouched memory the release thread keeps counting, since the program can write it
  * with no call to the pool. */
 #define WORTH_WATCHING ((size_t)8 << 20)
+#define WORTH_SCANNING ((size_t)8 << 20)
 
 static size_t untouched(const Budget *budget) {
     return container_untouched(&budget->container, budget_charge(budget));
@@ -58,13 +60,39 @@ static uint64_t next_count(Budget *budget) {
     return due;
 }
 
+/* Scans without the budget's lock, since that takes milliseconds for each process. */
+static void scan_if(Budget *budget, bool (*is_wanted)(void)) {
+    budget_lock(budget);
+    bool scans = budget->limits.memory != NO_CEILING && is_wanted();
+    budget_unlock(budget);
+    if (!scans)
+        return;
+    Scan *scan = footprint_scan();
+    budget_lock(budget);
+    footprint_accept(scan);
+    budget_unlock(budget);
+}
+
+void watch_before_growth(Budget *budget, size_t bytes) {
+    if (bytes >= WORTH_SCANNING && budget->is_member)
+        scan_if(budget, footprint_is_stale);
+}
+
 uint64_t watch_refresh(Budget *budget, uint64_t now) {
     membership_publish_use(budget);
     if (!budget->limits.container)
         return NEVER;
+    scan_if(budget, footprint_is_due);
     if (now >= next_count(budget))
         count(budget);
     return next_count(budget);
+}
+
+void watch_note_rest(Budget *budget) {
+    budget_lock(budget);
+    notice_idle_excess(budget);
+    budget_unlock(budget);
+    watch_yield(budget, false);
 }
 
 size_t watch_yield(Budget *budget, bool recount) {

@@ -12,5 +12,10 @@ uint64_t watch_refresh(Budget *budget, uint64_t now);
 /* Gives up the allowance, and under `auto` counts what has been touched. Returns the room that
  * siblings gain by it. */
 size_t watch_yield(Budget *budget, bool recount);
+/* Call before a block takes new memory. If it is large and the release thread has not kept the
+ * group's footprint up to date, the calling thread does. */
+void watch_before_growth(Budget *budget, size_t bytes);
+/* Call when a member's release thread has nothing more to do. */
+void watch_note_rest(Budget *budget);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/lock.h"
 #include "base/os.h"
+#include "base/process_tree.h"
 #include "ledger/ledger.h"
 
 #include <string.h>
@@ -55,6 +56,13 @@ static void write_shown(LedgerAccount *account) {
     account->spilled = spilled;
 }
 
+static void write_lineage(LedgerAccount *account) {
+    Lineage lineage = process_tree_own_lineage();
+    account->pid_namespace = process_tree_namespace();
+    account->root_pid = (uint64_t)lineage.root;
+    account->pid = (uint64_t)lineage.pid;
+}
+
 void account_write(const Figures *figures) {
     shown = *figures;
     ledger_verify();
@@ -62,6 +70,8 @@ void account_write(const Figures *figures) {
     LedgerAccount *account = own_account();
     if (!account)
         return;
+    if (!account->pid)
+        write_lineage(account);
     account->edits++;
     write_shown(account);
     account->edits++;

@@ -38,6 +38,12 @@ uint64_t ledger_take_ticket(void) {
     return ++header()->tickets;
 }
 
+bool ledger_claim_notice(uint32_t bit) {
+    static _Atomic uint32_t claimed_here;
+    return !(atomic_fetch_or(&claimed_here, bit) & bit) &&
+           !(atomic_fetch_or(&header()->notices, bit) & bit);
+}
+
 uint32_t ledger_changes(void) {
     return header()->changes;
 }

@@ -51,6 +51,8 @@ uint64_t ledger_membership(void);
 
 /* Returns a number that is higher than any taken before in the group, from 1. */
 uint64_t ledger_take_ticket(void);
+/* Returns true to only one process of the group, and only once for each bit. */
+bool ledger_claim_notice(uint32_t bit);
 /* To wait for a change: read this count, check the condition, then call ledger_await_change. A
  * member's death does not wake the futex, so use a short timeout. Outside a group the count is
  * private. */

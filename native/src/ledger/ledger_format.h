@@ -29,11 +29,12 @@ typedef struct LedgerAccount {
     _Atomic uint64_t baseline;  /* live outside any request, as last noted */
     _Atomic uint64_t inherited; /* shared with the process that it was forked from */
     _Atomic uint64_t writable;  /* the part of that which may yet be copied */
-    _Atomic uint64_t shared_with_children; /* shared with its children */
-    _Atomic uint64_t identity, parent_id;  /* of the owner, and of that process */
-    _Atomic uint64_t listening;            /* whether a thread answers the wake futex */
-    _Atomic uint64_t answered;             /* the latest ticket that it has dealt with */
-    _Atomic uint64_t given;                /* in all its answers together */
+    _Atomic uint64_t shared_with_children;         /* shared with its children */
+    _Atomic uint64_t identity, parent_id;          /* of the owner, and of that process */
+    _Atomic uint64_t pid, root_pid, pid_namespace; /* see base/process_tree.h */
+    _Atomic uint64_t listening;                    /* whether a thread answers the wake futex */
+    _Atomic uint64_t answered;                     /* the latest ticket that it has dealt with */
+    _Atomic uint64_t given;                        /* in all its answers together */
 
     /* Written by siblings too. */
     _Atomic uint64_t bid;     /* room that the owner is trying to reserve */
@@ -55,6 +56,7 @@ typedef struct LedgerHeader {
     _Atomic uint64_t slots_used; /* later ones have no pages, and must not be touched */
     _Atomic uint64_t tickets;
     _Atomic uint32_t changes;
+    _Atomic uint32_t notices; /* a bit for each message that a member has printed */
 } LedgerHeader;
 
 typedef struct Ledger {

@@ -11,6 +11,7 @@
  * fast_path.c and reuse.c come first, and serve most calls from idle blocks of the same size. */
 #include "pool/allocation.h"
 
+#include "budget/watch.h"
 #include "pool/cache.h"
 #include "pool/debug.h"
 #include "pool/libc_trim.h"
@@ -100,6 +101,7 @@ static bool reuse(inferpool_pool *pool, Allocation *allocation) {
 }
 
 static inferpool_status charge_and_place(inferpool_pool *pool, Allocation *allocation) {
+    watch_before_growth(&pool->budget, allocation->spec.size);
     allocation->credit = budget_open(&pool->budget);
     allocation->failed_offers = 0;
     inferpool_status status = INFERPOOL_ERROR_LIMIT;

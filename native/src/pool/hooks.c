@@ -30,8 +30,13 @@ static void trim_once_settled(inferpool_pool *pool, bool or_on_growth) {
     release_thread_wake_for(pool);
 }
 
+void inferpool_private_weights_arriving(inferpool_pool *pool) {
+    pool->budget.is_loading = true;
+}
+
 void inferpool_private_model_loading(inferpool_pool *pool) {
     libc_trim_set_loading(true);
+    inferpool_private_weights_arriving(pool);
     trim_once_settled(pool, false);
 }
 

@@ -39,9 +39,9 @@ static uint64_t watch_shared_room(inferpool_pool *pool, uint64_t now, uint64_t n
     Budget *budget = &pool->budget;
     next = smaller(next, watch_refresh(budget, now));
     if (budget_is_shared(budget) && yield_if_tight(pool))
-        next = smaller(next, now + (pool->settings.limit_auto ? CONTAINER_POLL : SECOND));
+        next = smaller(next, now + (budget->limits.container ? CONTAINER_POLL : SECOND));
     if (next == NEVER && budget->is_member)
-        watch_yield(budget, false);
+        watch_note_rest(budget);
     return next;
 }
 

@@ -14,8 +14,13 @@ static _Atomic(inferpool_pool *) default_pool;
 static atomic_bool default_is_shown;
 
 static Limits limits_of(const Settings *settings) {
-    return (Limits){settings->limit, settings->shared_limit, settings->limit_auto,
-                    *settings->spill};
+    return (Limits){
+        .own = settings->limit,
+        .shared = settings->shared_limit,
+        .memory = settings->memory,
+        .shares = {settings->limit_share, settings->shared_limit_share, settings->memory_share},
+        .container = settings->limit_auto || settings->memory != UNBOUNDED,
+        .spills = *settings->spill};
 }
 
 static inferpool_status preallocate(inferpool_pool *pool) {
@@ -82,7 +87,7 @@ static inferpool_status apply(inferpool_pool *pool, const Settings *next) {
 static void destroy(inferpool_pool *pool) {
     registry_remove(pool);
     if (pool->is_default)
-        membership_choose(&pool->budget, (Limits){.own = NO_CEILING, .shared = NO_CEILING}, "");
+        membership_choose(&pool->budget, NO_LIMITS, "");
     large_clear(&pool->large);
     depot_destroy(&pool->small.depot);
     spill_destroy(&pool->spill);
@@ -151,7 +156,8 @@ static inferpool_status forbid_what_is_the_defaults(const char *const *pairs) {
     if (settings_given(pairs, "trace") || settings_given(pairs, "trace_limit") ||
         settings_given(pairs, "trace_ring"))
         return fail(INFERPOOL_ERROR_CONFIG, "only the default pool can be traced");
-    if (settings_given(pairs, "shared_limit") || settings_given(pairs, "group"))
+    if (settings_given(pairs, "shared_limit") || settings_given(pairs, "group") ||
+        settings_given(pairs, "memory"))
         return fail(INFERPOOL_ERROR_CONFIG, "only the default pool can be in a group");
     return INFERPOOL_OK;
 }
@@ -163,7 +169,8 @@ inferpool_status inferpool_create(const char *const *pairs, inferpool_pool **poo
     mutex_lock(&setup_lock, LOCK_SETUP);
     inferpool_status status = load(&loaded, pairs);
     mutex_unlock(&setup_lock, LOCK_SETUP);
-    loaded.shared_limit = UNBOUNDED;
+    loaded.shared_limit = loaded.memory = UNBOUNDED;
+    loaded.shared_limit_share = loaded.memory_share = 0;
     return status == INFERPOOL_OK ? create(&loaded, false, pool) : status;
 }
 

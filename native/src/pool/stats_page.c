@@ -79,8 +79,8 @@ static void point_at(inferpool_pool *pool, StatsPage *stats_page) {
 }
 
 static void show_settings(const inferpool_pool *pool, StatsPage *stats_page) {
-    page_store(&stats_page->limit, budget_limit(&pool->budget));
-    page_store(&stats_page->shared_limit, pool->budget.limits.shared);
+    budget_show_limits(&pool->budget);
+    memcpy(stats_page->group, pool->settings.group, sizeof pool->settings.group);
     page_store(&stats_page->counts_requests, admission_is_on());
     budget_show(&pool->budget);
 }

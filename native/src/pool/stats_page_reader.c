@@ -44,6 +44,10 @@ static bool copy_figures(const StatsPage *stats_page, inferpool_private_worker_s
     seen->spilled_bytes = stats_page->spilled;
     seen->limit_bytes = stats_page->limit;
     seen->shared_limit_bytes = stats_page->shared_limit;
+    seen->memory_bytes = stats_page->memory;
+    seen->footprint_bytes = stats_page->footprint;
+    seen->footprint_ns = stats_page->footprint_ns;
+    memcpy(seen->group, stats_page->group, sizeof seen->group - 1);
     seen->counts_requests = counts_requests;
     seen->requests_running = stats_page->running;
     seen->requests_waiting = stats_page->waiting;

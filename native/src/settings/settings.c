@@ -21,6 +21,16 @@ static bool parse_bound(const Settings *settings, const char *text, uint64_t *by
     return is_one_of(text, NO_BOUND) || parse_size(text, settings->available_memory, bytes);
 }
 
+static uint64_t large_whole(void) {
+    return UINT64_C(1) << 52;
+}
+
+static double share_in(const char *text) {
+    uint64_t part;
+    bool is_share = strchr(text, '%') && parse_size(text, large_whole, &part);
+    return is_share ? (double)part / (double)large_whole() : 0;
+}
+
 /* `auto` follows the machine, while `on` fails where the feature is not available. */
 static bool parse_feature(const char *text, bool available, bool *on) {
     *on = available;
@@ -29,6 +39,7 @@ static bool parse_feature(const char *text, bool available, bool *on) {
 
 static bool read_limit(Settings *settings, const char *text) {
     settings->limit = UNBOUNDED;
+    settings->limit_share = share_in(text);
     settings->limit_auto = is_one_of(text, "auto");
     /* 0 is rejected, since some people mean "no limit" by it and some "no memory". */
     return settings->limit_auto ||
@@ -36,10 +47,12 @@ static bool read_limit(Settings *settings, const char *text) {
 }
 
 static bool read_shared_limit(Settings *settings, const char *text) {
+    settings->shared_limit_share = share_in(text);
     return parse_bound(settings, text, &settings->shared_limit) && settings->shared_limit > 0;
 }
 
 static bool read_memory(Settings *settings, const char *text) {
+    settings->memory_share = share_in(text);
     return parse_bound(settings, text, &settings->memory) && settings->memory >= LEAST_MEMORY;
 }
 
@@ -247,7 +260,7 @@ static inferpool_status check_prealloc(const Settings *settings) {
         return fail(INFERPOOL_ERROR_CONFIG,
                     "INFERPOOL_PREALLOC (%s) is above INFERPOOL_SHARED_LIMIT (%s)",
                     format_size(settings->prealloc).text, format_size(settings->shared_limit).text);
-    uint64_t memory = settings->available_memory();
+    uint64_t memory = smaller(settings->available_memory(), settings->memory);
     if (settings->prealloc <= smaller(settings->limit, memory))
         return INFERPOOL_OK;
     return fail(INFERPOOL_ERROR_CONFIG, "INFERPOOL_PREALLOC (%s) is above %s (%s)",

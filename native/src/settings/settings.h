@@ -13,8 +13,10 @@ typedef struct Settings {
     bool limit_auto;
     uint64_t shared_limit; /* or UNBOUNDED */
     uint64_t memory;       /* or UNBOUNDED */
-    char group[65];        /* or "" */
-    uint64_t wait_ns;      /* or UNBOUNDED */
+    /* For each of those three that is a percentage, that as a fraction. Otherwise 0. */
+    double limit_share, shared_limit_share, memory_share;
+    char group[65];   /* or "" */
+    uint64_t wait_ns; /* or UNBOUNDED */
 
     /* An absolute path, or "". */
     char spill[sizeof((inferpool_private_setting){0}.value)];

@@ -52,7 +52,7 @@ def test_a_case_holds_for_glibc_and_for_the_pool(programs, source, case, tmp_pat
     if case not in NEED_THE_DEFAULTS:
         assert outcome(PRELOADED | recorded) == ("pooled", "")
     if case in ALSO_IN_A_GROUP:
-        grouped = {"INFERPOOL_LIMIT": "auto", "INFERPOOL_GROUP": f"malloc-{os.getpid()}"}
+        grouped = {"INFERPOOL_MEMORY": "16GiB", "INFERPOOL_GROUP": f"malloc-{os.getpid()}"}
         assert outcome(PRELOADED | grouped) == ("pooled", "")
 
 
