@@ -89,8 +89,10 @@ static void update_baseline(uint64_t now) {
     size_t live = budget->live(budget->owner), outside = live, working = queue.outside.used;
     FOR_EACH_REQUEST (each, queue.started) {
         Claim *claim = &each->entry.claim;
+        size_t used = each->meter.used;
+        each->meter.published = used;
         /* A count is too high if another thread has freed the request's blocks. */
-        claim->used = smaller(each->meter.published = each->meter.used, outside);
+        claim->used = smaller(used, outside);
         claim->peak = larger(claim->peak, each->meter.peak);
         each->entry.outside_peak = queue_outside_peak(each);
         outside -= claim->used;
