@@ -27,6 +27,8 @@ class Pin:
     def strides(self) -> tuple[int, ...] | None:
         """In elements, or None for C order."""
 
+    @property
+    def __array_struct__(self) -> object: ...
     def to_dlpack(self, type_code: int, versioned: bool, copied: bool, /) -> Any: ...
 
 class TensorCore:

@@ -10,11 +10,13 @@ import operator
 from typing import TYPE_CHECKING
 
 from inferpool._dtypes import resolve_dtype as _resolve_dtype
-from inferpool.integrations.onednn import _plans
+from inferpool._pool import default_pool as _default_pool
+from inferpool.integrations.onednn import _packing, _plans
 from inferpool.integrations.onednn._call import check as _check
 from inferpool.integrations.onednn._call import run as _run
 from inferpool.integrations.onednn._hooks import graph_allocator, memory, scratchpad
 from inferpool.integrations.onednn._inputs import dtype_name as _dtype_name
+from inferpool.integrations.onednn._packed import PackedWeights
 from inferpool.integrations.onednn._repeats import repeat as _repeat
 
 if TYPE_CHECKING:
@@ -23,20 +25,24 @@ if TYPE_CHECKING:
 
     from numpy.typing import DTypeLike
 
+    from inferpool._pool import Pool
     from inferpool._tensor import Tensor
 
     class _Input(Protocol):
         def __dlpack__(self) -> Any: ...
 
+    _Shape = tuple[int, ...]
     _Activation = Literal["gelu", "relu"] | None
 
 __all__ = [
+    "PackedWeights",
     "bias_gradient",
     "convolution",
     "gelu_backward",
     "graph_allocator",
     "matmul",
     "memory",
+    "pack",
     "reorder",
     "scratchpad",
 ]
@@ -44,7 +50,7 @@ __all__ = [
 
 def matmul(
     a: _Input,
-    b: _Input,
+    b: _Input | PackedWeights,
     bias: _Input | None = None,
     activation: _Activation = None,
     out: Tensor | None = None,
@@ -62,9 +68,10 @@ def matmul(
     Inputs are float32, bfloat16 or 8-bit integers, where `q` stands for `(q - zero_point) * scale`.
     `b_scale` may have one value a column. The result has `dtype`, or else that of `out`.
     """
+    array = b._bytes if isinstance(b, PackedWeights) else b
     arguments: list[object] = [
-        out, a, b, bias, out_scale, out_zero_point, a_scale, a_zero_point, b_scale, b_zero_point,
-        activation, dtype,
+        out, a, array, bias, out_scale, out_zero_point, a_scale, a_zero_point, b_scale,
+        b_zero_point, activation, dtype,
     ]  # fmt: skip
     if out is not None and (status := _repeat(*arguments)) is not None:
         if status:
@@ -82,7 +89,8 @@ def matmul(
         inputs,
         options,
         out,
-        may_stride=True,
+        # Packed weights have two axes, so the leading axes of `a` must merge into one.
+        may_stride=array is b or getattr(a, "ndim", None) == 2,
         quantized=quantized,
         remember_as=None if out is None else arguments,
     )
@@ -90,7 +98,7 @@ def matmul(
 
 def convolution(
     x: _Input,
-    weights: _Input,
+    weights: _Input | PackedWeights,
     bias: _Input | None = None,
     activation: _Activation = None,
     out: Tensor | None = None,
@@ -111,11 +119,7 @@ def convolution(
 
     Dtypes, scales and zero points are as in `matmul`. `weights_scale` may have one value a filter.
     """
-    window = (
-        _integers("stride", stride),
-        _integers("padding", padding),
-        _integers("dilation", dilation),
-    )
+    window = _window(stride, padding, dilation)
     quantized = (
         ("out", out_scale, out_zero_point),
         ("x", x_scale, x_zero_point),
@@ -124,6 +128,34 @@ def convolution(
     inputs = {"x": x, "weights": weights, "bias": bias}
     options = (_plans.epilogue_of(activation), window, operator.index(groups), _wanted(dtype, out))
     return _run(_plans.convolution, inputs, options, out, may_stride=True, quantized=quantized)
+
+
+def pack(
+    weights: _Input,
+    x_shape: Sequence[int],
+    *,
+    x_dtype: DTypeLike | None = None,
+    x_zero_point: SupportsIndex = 0,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    pool: Pool | None = None,
+) -> PackedWeights:
+    """A copy of `weights` in the layout that their op reads, so that no call has to make one.
+
+    Weights with two axes are the `b` of a `matmul`, and others are those of a `convolution`. The
+    other arguments describe a typical call. `x_dtype` defaults to uint8 for 8-bit weights.
+    """
+    return _packing.pack(
+        weights,
+        _integers("x_shape", x_shape),
+        _wanted(x_dtype, None),
+        bool(operator.index(x_zero_point)),
+        _window(stride, padding, dilation),
+        operator.index(groups),
+        pool or _default_pool(),
+    )
 
 
 def reorder(
@@ -160,6 +192,14 @@ def _wanted(dtype: Any, out: object) -> str | None:
         return _dtype_name(out.dtype) if hasattr(out, "dtype") else None
     is_pytorchs = type(dtype).__module__ == "torch"
     return _dtype_name(dtype if is_pytorchs else _resolve_dtype(dtype))
+
+
+def _window(stride: Any, padding: Any, dilation: Any) -> tuple[_Shape, _Shape, _Shape]:
+    return (
+        _integers("stride", stride),
+        _integers("padding", padding),
+        _integers("dilation", dilation),
+    )
 
 
 def _integers(name: str, value: Any) -> tuple[int, ...]:

@@ -94,11 +94,15 @@ class Dnnl(IntEnum):
     scratchpad_mode_user = 1
     query_engine = 1
     query_impl_info_str = 8
+    query_strides = 14
     query_scratchpad_md = 136
     query_exec_arg_md = 255
     query_ndims_s32 = 256
     query_submemory_offset_s64 = 259
     query_format_kind = 262
+    query_inner_nblks_s32 = 263
+    query_inner_blks = 264
+    query_inner_idxs = 265
     ARG_SRC = 1
     ARG_DST = 17
     ARG_WEIGHTS = 33

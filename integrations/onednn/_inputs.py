@@ -13,12 +13,14 @@ from inferpool._dlpack import Borrowed, borrow
 from inferpool._ffi import ffi
 from inferpool._tensor import Tensor
 from inferpool.integrations.onednn._layouts import Shape
+from inferpool.integrations.onednn._packed import PackedWeights, Packing
 
 ITEM_SIZES = {"float32": 4, "float16": 2, "bfloat16": 2, "int32": 4, "int8": 1, "uint8": 1}
 _UINTPTR, _BYTES = ffi.typeof("uintptr_t"), ffi.typeof("char[]")
 
 
 # An input as its library describes it: dtype, shape, strides, and its address modulo 4.
+# Packed weights have their Packing in place of a dtype.
 View = tuple[object, Shape, Shape | None, int]
 
 
@@ -29,6 +31,7 @@ class Form(NamedTuple):
     shape: Shape
     strides: Shape | None = None  # in elements; None is C order
     span: int = 0  # the bytes from its first element to the end of its last
+    packing: Packing | None = None
 
 
 def type_name(value: object) -> str:
@@ -64,6 +67,8 @@ def form_of(dtype: object, shape: Shape, strides: Shape | None) -> Form | None:
 def form_to_read(view: View, may_stride: bool) -> tuple[Form, bool]:
     """The form in which oneDNN gets the input, and whether that takes `copy_in_c_order`."""
     dtype, shape, strides, misalignment = view
+    if isinstance(dtype, Packing):
+        return Form(dtype.dtype, shape, None, dtype.nbytes, dtype), False
     form = form_of(dtype, shape, strides)
     itemsize = ITEM_SIZES.get(dtype_name(dtype), 0)
     if form and (
@@ -83,6 +88,8 @@ def copy_in_c_order(view: View, address: int, held: list[object]) -> int:
 
 def describe(name: str, value: Any, held: list[object]) -> tuple[View, int]:
     """The input's view and address, which is valid for as long as `held` keeps its members."""
+    if isinstance(value, PackedWeights) and name in ("b", "weights"):
+        return (value._bytes.dtype, value.shape, None, 0), value._bytes.address
     # Its __dlpack__ would take longer than a small op.
     if type(value) in torch_types() and value.is_cpu and not value.is_neg():
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -56,6 +57,18 @@ def parse_layout(name: str) -> Layout:
             inner = tuple((letters.index(letter), int(length)) for length, letter in blocks)
             return Layout(name, letters, order, inner)
     raise ValueError(f"{name!r} is not a oneDNN format tag such as 'ba', 'nhwc' or 'nChw8c'")
+
+
+def plain_layouts(rank: int) -> Iterator[Layout]:
+    """Those without blocks, C order first."""
+    return (parse_layout("".join(axes)) for axes in itertools.permutations(_GENERIC_AXES[:rank]))
+
+
+def blocked_layouts(rank: int, blocks: tuple[tuple[int, int], ...]) -> Iterator[Layout]:
+    """Those that the library has with these blocks."""
+    inner = "".join(f"{length}{_GENERIC_AXES[axis]}" for axis, length in blocks)
+    names = (name for name in _tags() if name[:rank].isalpha() and name[rank:] == inner)
+    return map(parse_layout, names)
 
 
 @cache

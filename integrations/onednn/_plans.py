@@ -43,6 +43,8 @@ def epilogue_of(activation: object) -> int | None:
 def _seen_as(role: int, form: Form, shape: Shape, strides: Shape | None) -> Operand:
     seen = form_of(form.dtype, shape, strides)
     assert seen
+    if form.packing:
+        return Operand(role, shape, form.dtype, layout=form.packing.layout, packing=form.packing)
     return Operand(role, shape, form.dtype, seen.strides)
 
 
@@ -90,11 +92,13 @@ def matmul(
     epilogue: int | None,
     dtype: str | None = None,
     kinds: tuple[Quantization, ...] = (),
+    is_for_packing: bool = False,
 ) -> Plan:
     dtype = result_dtype(("a", "b"), left, right, bias, dtype)
     a, b = left.shape, right.shape
     mismatch = f"cannot multiply the shapes {a} and {b}"
     rank = max(len(a), len(b))
+    _require(not right.packing or len(b) == 2, f"{mismatch}: b is packed for a convolution")
     _require(min(len(a), len(b)) >= 2, f"{mismatch}: each needs two axes or more")
     _require(rank <= Dnnl.MAX_NDIMS, f"{mismatch}: oneDNN takes {Dnnl.MAX_NDIMS:d} axes at most")
     _require(a[-1] == b[-2], f"{mismatch}: {a[-1]} columns against {b[-2]} rows")
@@ -114,7 +118,8 @@ def matmul(
     operands = quantize(("a", "b"), operands, kinds, (rank - 1,), epilogue)
     if not a[-1]:
         operands[1:3] = _one_zero_term(operands[1], -1), _one_zero_term(operands[2], -2)
-    return Plan(shape, operands, _describe_product, epilogue, terms=a[-1])
+    packs = is_for_packing or bool(right.packing)
+    return Plan(shape, operands, _describe_product, epilogue, terms=a[-1], has_packed_weights=packs)
 
 
 @lru_cache(CACHE_CAPACITY)
@@ -175,6 +180,8 @@ def convolution(
     (batch, channels, *image), (filters, depth, *kernel) = x, weights
     grouped = groups >= 1 and channels == depth * groups and filters % groups == 0
     _require(grouped, f"{mismatch}: the channels do not match with groups={groups}")
+    packed_for = kernels.packing.groups if kernels.packing else groups
+    _require(packed_for == groups, f"{mismatch}: they are packed for groups={packed_for}")
     _require(min(*image, *kernel) > 0, f"{mismatch}: a spatial axis is empty")
     stride = _per_axis("stride", window[0], len(image), 1)
     padding = _per_axis("padding", window[1], len(image), 0)

@@ -15,6 +15,7 @@ from inferpool.integrations.onednn._inputs import ITEM_SIZES
 from inferpool.integrations.onednn._job import Argument, Descriptor, Job, scale_slot
 from inferpool.integrations.onednn._layouts import Layout, Shape, parse_layout
 from inferpool.integrations.onednn._library import Handle, library
+from inferpool.integrations.onednn._packed import Packing
 
 CACHE_CAPACITY = 256
 _CONFLICTING_ROW_BYTES = 2048
@@ -43,6 +44,7 @@ class Operand(NamedTuple):
     filler: float | None = None  # of the block that stands in for an input with no elements
     scale_axes: int | None = None  # a mask of those along which its scale varies
     has_zero_point: bool = False
+    packing: Packing | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -58,6 +60,7 @@ class Plan:
     # For a matmul or a convolution: how many products make one result.
     terms: int | None = None
     prefers_own_layouts: bool = False
+    has_packed_weights: bool = False
     is_pointwise: bool = False
     dtype: str = field(init=False)
     nbytes: int = field(init=False)
@@ -70,6 +73,14 @@ class Plan:
 @lru_cache(CACHE_CAPACITY)
 def primitive_for(plan: Plan, thread_count: int) -> Job:
     """`thread_count` is in the key because oneDNN sizes scratchpads by it."""
+    if kernel := fast_kernel(plan):
+        return _job(plan, *kernel)
+    seen = _last_resort(plan)
+    return _job(plan, seen, _describe(plan, seen))
+
+
+def fast_kernel(plan: Plan) -> tuple[list[Operand], Handle] | None:
+    """The operands as it is shown them, and its primitive descriptor."""
     for seen in _preferred_forms(plan):
         try:
             description = _describe(plan, seen)
@@ -77,9 +88,8 @@ def primitive_for(plan: Plan, thread_count: int) -> Job:
             continue
         # A reference kernel is a thousand times slower than any copy.
         if b"ref" not in _kernel_name(description):
-            return _job(plan, seen, description)
-    seen = _last_resort(plan)
-    return _job(plan, seen, _describe(plan, seen))
+            return seen, description
+    return None
 
 
 def _preferred_forms(plan: Plan) -> Iterator[list[Operand]]:
@@ -144,10 +154,12 @@ def _kernel_name(description: Handle) -> bytes:
 
 
 def _describe(plan: Plan, seen: list[Operand]) -> Handle:
-    descriptors = (
-        _undecided(each) if plan.prefers_own_layouts and not each.layout else _descriptor(each)
-        for each in seen
-    )
+    def is_left_to_onednn(operand: Operand) -> bool:
+        if operand.role == Dnnl.ARG_WEIGHTS:
+            return plan.prefers_own_layouts or plan.has_packed_weights
+        return plan.prefers_own_layouts and not operand.layout
+
+    descriptors = (_undecided(x) if is_left_to_onednn(x) else descriptor_of(x) for x in seen)
     return plan.describe(library(), _attributes(seen, plan.epilogue), *descriptors)
 
 
@@ -187,17 +199,22 @@ def _route(
     """The places that an operand passes, from the caller's memory to the primitive's."""
     functions = library().functions
     size_of = functions["memory_desc_get_size"]
-    route = [_Place(_descriptor(given), slot, given.dtype)]
+    if given.packing and functions["memory_desc_equal"](given.packing.descriptor, wanted):
+        return [_Place(wanted, slot, dtype)]
+    route = [_Place(descriptor_of(given), slot, given.dtype)]
     if given.filler is not None:
         job.stand_in(slot, size_of(route[0].descriptor), given.filler)
     stops: list[tuple[Descriptor, str]] = [(wanted, dtype)]
     if by_blocks:
-        stops.insert(0, (_descriptor(_in_blocks(given, 16)), dtype))
+        stops.insert(0, (descriptor_of(_in_blocks(given, 16)), dtype))
     # A copy that changes the layout as well may lose the zero point.
     if given.has_zero_point and given.dtype != dtype:
-        stops[:0] = [(_descriptor(Operand(0, given.dims, x)), x) for x in (given.dtype, dtype)]
+        stops[:0] = [(descriptor_of(Operand(0, given.dims, x)), x) for x in (given.dtype, dtype)]
+    # Only a copy from a plain layout is sure to add the sums that an 8-bit kernel wants.
+    if given.packing and given.dtype in INTEGERS:
+        stops.insert(0, (descriptor_of(Operand(0, given.dims, given.dtype)), given.dtype))
     if _converts_in_order(given, dtype):
-        stops.insert(0, (_descriptor(given._replace(dtype=dtype)), dtype))
+        stops.insert(0, (descriptor_of(given._replace(dtype=dtype)), dtype))
     for descriptor, its_dtype in stops:
         if not functions["memory_desc_equal"](route[-1].descriptor, descriptor):
             route.append(_Place(descriptor, job.add_slot(size_of(descriptor)), its_dtype))
@@ -208,12 +225,11 @@ def _converts_in_order(given: Operand, dtype: str) -> bool:
     """Whether the shim converts it, element by element. That takes an array with no gaps."""
     if (given.dtype, dtype) != ("bfloat16", "float32"):
         return False
-    size = library().functions["memory_desc_get_size"](_descriptor(given))
+    size = library().functions["memory_desc_get_size"](descriptor_of(given))
     return bool(size == math.prod(given.dims) * ITEM_SIZES[given.dtype])
 
 
 def _add_copies(job: Job, route: list[_Place], operand: Operand, slot: int) -> None:
-    dnnl = library()
     for source, target in pairwise(route):
         if source.dtype != target.dtype and _converts_in_order(operand, "float32"):
             widens = target.dtype == "float32"
@@ -221,20 +237,25 @@ def _add_copies(job: Job, route: list[_Place], operand: Operand, slot: int) -> N
             continue
         # The copy that changes the dtype applies the scale and the zero point.
         scaled = operand if source.dtype != target.dtype else Operand(operand.role, operand.dims)
-        ends = (source.descriptor, dnnl.engine, target.descriptor, dnnl.engine)
-        copy = dnnl.create("reorder_primitive_desc_create", *ends, _attributes([scaled], None))
+        copy = reorder_between(source.descriptor, target.descriptor, [scaled])
         arguments: list[Argument] = [(Dnnl.ARG_SRC, *source[:2]), (Dnnl.ARG_DST, *target[:2])]
         job.add_step(copy, arguments + _parameters(scaled, slot))
+
+
+def reorder_between(source: Descriptor, target: Descriptor, scaled: list[Operand]) -> Handle:
+    dnnl = library()
+    ends = (source, dnnl.engine, target, dnnl.engine)
+    return dnnl.create("reorder_primitive_desc_create", *ends, _attributes(scaled, None))
 
 
 def _parameters(operand: Operand, slot: int) -> list[Argument]:
     found: list[Argument] = []
     if (axes := operand.scale_axes) is not None:
         count = math.prod(n for axis, n in enumerate(operand.dims) if axes >> axis & 1)
-        scales = _descriptor(Operand(0, (count,)))
+        scales = descriptor_of(Operand(0, (count,)))
         found.append((Dnnl.ARG_ATTR_SCALES | operand.role, scales, scale_slot(slot)))
     if operand.has_zero_point:
-        zero_point = _descriptor(Operand(0, (1,), "int32"))
+        zero_point = descriptor_of(Operand(0, (1,), "int32"))
         found.append((Dnnl.ARG_ATTR_ZERO_POINTS | operand.role, zero_point, scale_slot(slot) + 1))
     return found
 
@@ -244,7 +265,7 @@ def _undecided(operand: Operand) -> Handle:
     return library().create("memory_desc_create_with_tag", *common, Dnnl.format_tag_any)
 
 
-def _descriptor(operand: Operand) -> Handle:
+def descriptor_of(operand: Operand) -> Handle:
     dnnl, shape, layout = library(), operand.dims, operand.layout
     common = (len(shape), dims(shape), _DATA_TYPES[operand.dtype])
     if operand.strides:

@@ -20,6 +20,7 @@ from inferpool.integrations.onednn import _shim
 from inferpool.integrations.onednn._inputs import torch_types
 from inferpool.integrations.onednn._job import GIVEN_SLOTS, Job
 from inferpool.integrations.onednn._library import library
+from inferpool.integrations.onednn._packed import PackedBytes
 from inferpool.integrations.onednn._primitive import CACHE_CAPACITY, Plan
 
 # `known_call` in native/shim.c.
@@ -27,7 +28,7 @@ _KNOWN_CALL = struct.Struct(f"PPNN{GIVEN_SLOTS}P")
 # By a key of the arguments: that struct, the result's shape, and what the two point to.
 _known: dict[bytes, tuple[object, ...]] = {}
 # By an array's exact type: whether it must be pinned, or else its DLPack table.
-_readers: dict[type, object] = {Tensor: True, Pin: False, numpy.ndarray: False}
+_readers: dict[type, object] = {Tensor: True, Pin: False, PackedBytes: False, numpy.ndarray: False}
 
 # Returns the status, or None for a call that is new or wrong.
 repeat: Callable[..., int | None] = partial(_shim.repeat, _known, _readers)

@@ -2,7 +2,8 @@
 
 build/venv-all/bin/python tests/bench/micro/onednn_against_torch.py [--threads N] [--only WORD]
 
-Times are medians in microseconds. The ratio is the median of our time over PyTorch's.
+Times are medians in microseconds. The ratio is the median of our time over PyTorch's. In a
+"packed" row both sides have packed their weights beforehand, and give a result in C order.
 """
 
 import argparse
@@ -36,6 +37,36 @@ def products(dtype):
             theirs = partial(torch._int_mm if is_integer else torch.mm, a, b)
             ours = partial(onednn.matmul, a, b)
             yield f"{name} {m}x{k}x{n}", ours, partial(theirs, out=theirs())
+        ours, theirs = packed_products(a, b)
+        yield f"packed {m}x{k}x{n}", ours, theirs
+        if dtype == torch.float32 and torch.backends.mkl.is_available():
+            yield f"packed {m}x{k}x{n}, against MKL", ours, packed_by_mkl(a, b)
+
+
+def packed_by_mkl(a, b):
+    weights, rows = b.T.contiguous(), len(a)
+    packed = torch.ops.mkl._mkl_reorder_linear_weight(weights, rows)
+    return partial(torch.ops.mkl._mkl_linear, a, packed, weights, None, rows)
+
+
+def packed_products(a, b):
+    weights, rows = b.T.contiguous(), len(a)
+    if a.dtype == torch.int8:
+        a, scales = random(torch.uint8, *a.shape), torch.full((len(weights),), 0.01)
+        packed = torch.ops.onednn.qlinear_prepack(weights, list(a.shape))
+        inputs = (a, 0.02, 0, packed, scales, torch.zeros(len(scales), dtype=torch.int64), None)
+        options = (1.0, 0, torch.float32, "none", [], "")
+        ours = partial(onednn.matmul, a, onednn.pack(b, a.shape), a_scale=0.02, b_scale=scales)
+        return ours, partial(torch.ops.onednn.qlinear_pointwise, *inputs, *options)
+    ours = partial(onednn.matmul, a, onednn.pack(b, a.shape))
+    if not has_packed_kernels(a.dtype):
+        return ours, None
+    packed = torch.ops.mkldnn._reorder_linear_weight(weights, rows)
+    return ours, partial(torch.ops.mkldnn._linear_pointwise, a, packed, None, "none", [], "")
+
+
+def has_packed_kernels(dtype):
+    return dtype != torch.bfloat16 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def convolutions(dtype):
@@ -44,15 +75,27 @@ def convolutions(dtype):
         x = random(torch.uint8 if dtype == torch.int8 else dtype, batch, channels, side, side)
         weights, padding = random(dtype, filters, channels, taps, taps), taps // 2
         ours = partial(onednn.convolution, x, weights, padding=padding)
+        packed = onednn.pack(weights, x.shape, padding=padding)
+        ours_packed = partial(onednn.convolution, x, packed, padding=padding)
         if dtype != torch.int8:
             yield label, ours, partial(functional.conv2d, x, weights, padding=padding)
+            yield f"packed {label}", ours_packed, packed_convolution(x, weights, padding)
             continue
         scales = torch.full((filters,), 0.01)
         ours = partial(ours, x_scale=0.02, weights_scale=scales)
         pack, convolve = quantized_convolution(x, weights, scales, padding)
         yield label, ours, lambda pack=pack, run=convolve: run(pack()).contiguous()
-        # Less work than ours: the weights are packed once, and the result has its channels last.
-        yield f"{label}, prepacked", ours, partial(convolve, pack())
+        ours_packed = partial(ours_packed, x_scale=0.02, weights_scale=scales)
+        theirs = partial(convolve, pack())
+        yield f"packed {label}", ours_packed, lambda run=theirs: run().contiguous()
+
+
+def packed_convolution(x, weights, padding):
+    if not has_packed_kernels(x.dtype):
+        return None
+    ops, window = torch.ops.mkldnn, ([padding] * 2, [1, 1], [1, 1], 1)
+    packed = ops._reorder_convolution_weight(weights, *window, list(x.shape))
+    return lambda: ops._convolution_pointwise(x, packed, None, *window, "none", [], "").contiguous()
 
 
 def quantized_convolution(x, weights, scales, padding):
@@ -99,7 +142,7 @@ def main():
     for dtype in (torch.float32, torch.bfloat16, torch.int8):
         for label, ours, theirs in (*products(dtype), *convolutions(dtype)):
             name = f"{str(dtype).removeprefix('torch.')} {label}"
-            if options.only in name:
+            if theirs and options.only in name:
                 mine, other, ratio = compare(ours, theirs, clock)
                 print(f"{name:<54}{mine:>9.0f}{other:>9.0f}{ratio:>7.2f}", flush=True)
 

@@ -97,11 +97,23 @@ class Case:
         np.testing.assert_allclose(out.tensor.numpy().astype(float), expected, **tolerance)
         assert out.tail_is_untouched()
 
+    def maybe_packed(self, weights, x, x_name, **window):
+        """Packed for this very call, or for another whose kernel may want another layout."""
+        if not (weights.size and x.size) or self.pick(0, 1):
+            return weights
+        shape, dtype, zero_point = x.shape, x.dtype, self.options.get(f"{x_name}_zero_point", 0)
+        if self.pick(0, 1):
+            shape = (self.pick(1, 40), *shape[1:])
+            if self.is_integer:
+                dtype, zero_point = self.pick("int8", "uint8"), self.pick(0, 1)
+        return onednn.pack(weights, shape, x_dtype=dtype, x_zero_point=zero_point, **window)
+
     def matmul(self):
         m, k, n = (self.pick(1, 1, 2, 3, 7, 16, 17, 33, 64, 64, 130, 0) for _ in range(3))
         batch = self.pick((), (), (1,), (3,), (2, 3), (2, 1))
         a, real_a = self.operand("a", (*self.pick(batch, batch, batch[1:]), m, k))
         b, real_b = self.operand("b", (*self.pick(batch, (), batch[1:]), k, n), -1)
+        b = self.maybe_packed(b, a, "a") if b.ndim == 2 else b
         self.check(onednn.matmul, (a, b), real_a @ real_b, -1)
 
     def convolution(self):
@@ -117,6 +129,7 @@ class Case:
         weights, real_weights = self.operand("weights", (filters, depth, *kernel), 0)
         self.options |= window | {"groups": groups}
         sums = convolve(real_x, real_weights, *window.values(), groups)
+        weights = self.maybe_packed(weights, x, "x", groups=groups, **window)
         self.check(onednn.convolution, (x, weights), sums, 1)
 
 
