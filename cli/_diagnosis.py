@@ -26,6 +26,12 @@ _ZENDNN_VARIABLES = (
     "ZENDNN_TENSOR_POOL_LIMIT",
     "ZENDNN_TENSOR_BUF_MAXSIZE_ENABLE",
 )
+_ZENDNN_CACHE_VARIABLES = (
+    "ZENDNNL_LRU_CACHE_CAPACITY",
+    "ZENDNNL_MATMUL_WEIGHT_CACHE",
+    "ZENDNNL_CONV_WEIGHT_CACHE",
+    "ZENDNNL_CACHE_OFF",
+)
 
 
 def _failed_probe(problem: str) -> dict[str, Any]:
@@ -140,6 +146,13 @@ def _notes(system: dict[str, Any]) -> list[str]:
         for name in _ZENDNN_VARIABLES
         if name in os.environ
     ]
+    if plug_ins := [name for name in ("zentorch", "zentf") if find_spec(name)]:
+        settings = (f"{name}={os.environ.get(name, '(unset)')}" for name in _ZENDNN_CACHE_VARIABLES)
+        notes.append(
+            f"ZenDNN, in {' and '.join(plug_ins)}, caches reordered weights outside the pool, "
+            f"with no bound by default: {', '.join(settings)}. "
+            "docs/zendnn.md in the inferpool repository explains them"
+        )
     if not system["huge_pages"]:
         notes.append("without huge pages, new memory takes about ten times as long to fault in")
     if not system["page_moves"]:

@@ -20,6 +20,15 @@ def test_a_healthy_setup():
     assert re.search(r"INFERPOOL_RELEASE_AFTER +2s +default", text)
     assert re.search(r"cgroup limit .*\n +huge pages .*\n +page moves", text)
     assert re.search(r"ZENDNN_ENABLE_MEMPOOL .* docs/zendnn.md", text)
+    assert "ZENDNNL_" not in text
+
+
+def test_zendnns_cache_settings_are_named_where_a_plug_in_is_installed(tmp_path):
+    for module in ("zentorch", "torch", "tensorflow", "onnxruntime"):  # empty, so probed quickly
+        (tmp_path / f"{module}.py").touch()
+    env = {"PYTHONPATH": str(tmp_path), "ZENDNNL_LRU_CACHE_CAPACITY": "64"}
+    text = run_cli("doctor", env=env, check=False).stdout
+    assert re.search(r"ZENDNNL_LRU_CACHE_CAPACITY=64,\s+ZENDNNL_MATMUL_WEIGHT_CACHE=.unset", text)
 
 
 @pytest.mark.parametrize(

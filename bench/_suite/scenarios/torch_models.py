@@ -1,4 +1,4 @@
-"""Scenarios on PyTorch, with models from transformers."""
+"""Scenarios on PyTorch."""
 
 from __future__ import annotations
 
@@ -49,6 +49,27 @@ def _minilm(setup: Setup) -> Workload:
     return Workload(text_shapes(25), (1, 8), bert_inputs, _open_model(setup.prepared, "BertModel"))
 
 
+def _zentorch(setup: Setup) -> Workload:
+    import torch
+    import zentorch  # noqa: F401 (it registers the backend)
+
+    torch.manual_seed(0)
+    torch.backends.mha.set_fastpath_enabled(False)  # its one fused op would bypass the plug-in
+    layers = (torch.nn.TransformerEncoderLayer(384, 12, 1536, batch_first=True) for _ in range(3))
+    model = torch.compile(torch.nn.Sequential(*layers).eval(), backend="zentorch", dynamic=True)
+
+    def serve(tokens: Any) -> Any:
+        with torch.no_grad():
+            return model(torch.from_numpy(tokens)).numpy()
+
+    # No request may be timed compiling, and a batch of one would get a graph of its own.
+    warm_up = (3, 10, 384)
+    serve(floats(warm_up))
+    torch.compiler.set_stance("fail_on_recompile")
+    shapes = [(max(batch, 2), length, 384) for batch, length in text_shapes(25)]
+    return Workload(shapes, warm_up, floats, serve)
+
+
 def _on_hub(name: str, about: str, load: Callable[[Setup], Workload], model: str) -> Scenario:
     def prepare(scratch: Path) -> str:
         return str(Path(download(model, "config.json", "model.safetensors")).parent)
@@ -69,5 +90,12 @@ SCENARIOS = (
         "PyTorch, ResNet-50; eight threads in turn, each with a batch of 24 at 128x128",
         _resnet_threads,
         _RESNET,
+    ),
+    Scenario(
+        "zentorch",
+        "PyTorch compiled by AMD's zentorch, a three-layer encoder; batch 2-16, length 8-384",
+        "torch",
+        _zentorch,
+        needs=("torch", "zentorch"),
     ),
 )

@@ -8,8 +8,12 @@ from support import GIB, MIB
 from support.bench import ONCE, entries_of, run_json
 
 RUN_ELSEWHERE = ("transformer", "grow")
-# pip compiles llama.cpp for minutes.
-MARKS = {"frames": (), "onednn": (), "llama-prompts": pytest.mark.matrix}
+MARKS = {
+    "frames": (),
+    "onednn": (),
+    "llama-prompts": pytest.mark.matrix,  # pip compiles llama.cpp for minutes
+    "zentorch": pytest.mark.matrix,
+}
 # Enough requests to reach each model or a second thread.
 REQUESTS = {
     "ingest": 1,
