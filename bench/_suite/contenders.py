@@ -1,4 +1,7 @@
-"""The allocators and settings that are compared, and the environment that each one runs in."""
+"""The allocators and settings that are compared, and the environment that each one runs in.
+
+A new contender is one item of `_ALL`. A new library also needs a `Peer` in peers.py.
+"""
 
 from __future__ import annotations
 
@@ -79,7 +82,6 @@ _ALL = (
         "glibc unmapping each freed block of 64 KiB or more",
         {"MALLOC_MMAP_THRESHOLD_": "65536"},
         arena="off",
-        only_if_named=True,
     ),
     _preloaded("tcmalloc", "tcmalloc, preloaded", TCMALLOC),
     _preloaded("mimalloc", "mimalloc, preloaded", MIMALLOC),

@@ -1,4 +1,9 @@
-"""What every family of scenarios has in common: its protocol, and rounds that interleave."""
+"""What every family of scenarios has in common: its protocol, and rounds that interleave.
+
+A new way of measuring is a subclass of `Family` in families/, listed in `FAMILIES`. It gives
+`name`, `scenarios`, `contenders` and `measure`. `start_child` starts a measured process, server.py
+serves a scenario under gunicorn, and clients.py sends requests from several clients.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The scenarios that run in one process. Each imports its runtime only when it loads."""
+"""The scenarios that run in one process. Each imports its runtime only when it loads.
+
+To add one, add a `Scenario` to a module's `SCENARIOS`, and a row to docs/bench.md.
+tests/bench/suite/test_scenarios.py then runs it.
+"""
 
 from __future__ import annotations
 
