@@ -22,7 +22,8 @@ def _read() -> None:
     Setting.size = parse_size("split", text) if Setting.is_on and text != "auto" else 0
     spills = texts["spill"] != "none" and parse_switch(texts["spill"]) is None
     Setting.precedes_spilling = Setting.is_on and spills
-    is_limited = {texts["limit"], texts["shared_limit"]} - {"none", "unlimited", "off"}
+    limits = {texts[name] for name in ("memory", "limit", "shared_limit")}
+    is_limited = limits - {"none", "unlimited", "off"}
     Setting.is_active = Setting.is_on and bool(Setting.size or is_limited)
 
 
