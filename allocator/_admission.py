@@ -7,10 +7,19 @@ from contextvars import ContextVar
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from inferpool import _request_core as core
 from inferpool._dead_frames import clear_frames, clear_frames_ended_since, unfinished
 from inferpool._errors import PoolLimitError, is_busy_error, is_limit_error, set_verdict
-from inferpool._request_core import RequestHandle
+from inferpool._request_core import (
+    BUSY,
+    FAILED,
+    HAS_FALLBACK,
+    RERUN,
+    SERVED,
+    SPLITS_FIRST,
+    TOO_LARGE,
+    RequestHandle,
+)
+from inferpool._request_core import estimate as _estimate
 
 _Result = TypeVar("_Result")
 
@@ -25,7 +34,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(kind: int, inputs: object) -> Estimate:
-    return Estimate(*core.estimate(kind, inputs))
+    return Estimate(*_estimate(kind, inputs))
 
 
 def run_request(
@@ -48,14 +57,14 @@ def run_request(
     is made all the same and must report that. With `has_fallback`, a refusal is not counted.
     With `splits_first`, a block that does not fit is refused rather than spilled.
     """
-    flags = core.RERUN * rerun | core.HAS_FALLBACK * has_fallback | core.SPLITS_FIRST * splits_first
+    flags = RERUN * rerun | HAS_FALLBACK * has_fallback | SPLITS_FIRST * splits_first
     handle = open_request(name, kind, size, inputs, flags, is_cancelled)
     try:
         if handle.is_waiting():
             call = partial(_call_after_wait, call)
         return handle.run(call, _note_failure, refusal)
     except BaseException as error:
-        handle.finish(core.FAILED)
+        handle.finish(FAILED)
         _add_verdict(handle, error)
         del call, inputs  # the traceback keeps this frame
         raise
@@ -99,8 +108,8 @@ def start_request(handle: RequestHandle) -> None:
 def finish_request(handle: RequestHandle, error: BaseException | None) -> bool:
     """Returns whether the request has joined the queue again, for a rerun."""
     if error is None:
-        return handle.finish(core.SERVED)
-    outcome = core.FAILED
+        return handle.finish(SERVED)
+    outcome = FAILED
     try:
         outcome = _note_failure(error)
     finally:
@@ -112,9 +121,9 @@ def finish_request(handle: RequestHandle, error: BaseException | None) -> bool:
 def _note_failure(error: BaseException) -> int:
     """Returns the outcome. A refusal's tensors are freed for the next request."""
     if not (isinstance(error, Exception) and is_limit_error(error)):
-        return core.FAILED
+        return FAILED
     clear_frames(error)
-    return core.BUSY if is_busy_error(error) else core.TOO_LARGE
+    return BUSY if is_busy_error(error) else TOO_LARGE
 
 
 def _add_verdict(handle: RequestHandle, error: BaseException) -> None:

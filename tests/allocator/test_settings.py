@@ -82,7 +82,7 @@ def test_an_empty_value_is_unset(monkeypatch, empty):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"limt": "1GiB"}, "'limt' is no setting; these are: limit"),
+        ({"limt": "1GiB"}, "'limt' is no setting; these are: memory limit"),
         ({"limit": "1MiB", "prealloc": "2MiB"}, r"PREALLOC \(2.0 MiB\) is above INFERPOOL_LIMIT"),
         ({"prealloc": "900TiB"}, "above the memory that this process has"),
         ({"limit": "1\0GiB"}, "NUL"),

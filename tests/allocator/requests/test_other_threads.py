@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import os
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import inferpool
 from support import MIB
@@ -170,7 +170,7 @@ def test_a_new_thread_is_not_taken_for_one_that_began_a_request_and_has_ended():
     first = threading.Thread(target=begin)
     first.start()
     first.join()
-    until(lambda: str(first.native_id) not in os.listdir("/proc/self/task"))
+    until(lambda: not Path(f"/proc/self/task/{first.native_id}").exists())
     second = Held("a", 60)
     tensors.clear()
     stack.close()
