@@ -65,6 +65,7 @@ _ALL = (
         shares_weights=True,
         only_if_named=True,
     ),
+    _pool_with("pool-limit", "inferpool with --limit 80MiB", INFERPOOL_LIMIT="80MiB"),
     _pool_with("pool-split", "inferpool with --split 64MiB", INFERPOOL_SPLIT="64MiB"),
     _pool_with("pool-no-huge", "inferpool without huge pages", INFERPOOL_HUGE_PAGES="off"),
     _pool_with("pool-no-moves", "inferpool without page moves", INFERPOOL_MOVE_PAGES="off"),

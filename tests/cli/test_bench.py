@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import sys
 from pathlib import Path
@@ -36,7 +37,7 @@ def test_the_demo_compares_the_pool_with_the_default_offline(tmp_path):
     assert run_cli("bench", "--from", saved).stdout == done.stdout
 
     entries = entries_of(json.loads(saved.read_text()))
-    assert list(entries) == ["default", "pool"]
+    assert list(entries) == ["default", "pool", "pool-limit"]
     assert entries["default"]["runs"][0]["pool"] is None
     assert entries["pool"]["summary"]["outputs"] == "same"
     first, second = entries["pool"]["runs"]
@@ -50,6 +51,12 @@ def test_the_demo_compares_the_pool_with_the_default_offline(tmp_path):
     assert first["pool"]["peak_resident_bytes"] >= first["pool"]["peak_live_bytes"] > MIB
     assert first["pool"]["allocations"] > 3
     assert "onnxruntime" in first["versions"]
+
+
+def test_the_demo_serves_a_batch_that_needs_several_times_its_limit():
+    said = " ".join(run_cli("bench", *ONCE).stdout.split())
+    claim = r"With --limit 80MiB .* needs ([\d.]+) MiB, gave the same outputs again"
+    assert float(re.search(claim, said)[1]) > 3 * 80
 
 
 def test_a_users_model_runs_under_each_arena_setting(model):

@@ -35,7 +35,7 @@ def plan(
 ) -> list[Family]:
     """With no scenario, the demo. The scenarios must be of one family."""
     if not names and not user_model:
-        names, contender_names = [DEMO], contender_names or ["pool"]
+        names, contender_names = [DEMO], contender_names or ["pool", "pool-limit"]
     expanded = (each for name in names for each in (SCENARIOS if name == "all" else [name]))
     chosen = [_find(name) for name in dict.fromkeys(expanded)]
     if user_model:
