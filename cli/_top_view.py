@@ -109,7 +109,7 @@ def _remarks(workers: list[Worker]) -> Iterator[Text]:
         if worker.spilled_bytes:
             yield Text(f"{worker.pid} has {format_size(worker.spilled_bytes)} on disk.", "yellow")
     if any(worker.requests_running is None for worker in workers):
-        yield Text("Requests are counted only where they take turns, under a limit.", "dim")
+        yield Text("Requests are counted only under a limit.", "dim")
 
 
 def _omissions(processes: list[Unreadable]) -> Iterator[Text]:

@@ -39,7 +39,7 @@ def size_of(rows: list[Encoding]) -> int:
 
 
 @inferpool.request("embed", size=size_of, rerun=True)
-async def embed_in_turn(rows: list[Encoding]) -> list[list[float]]:
+async def embed_when_it_fits(rows: list[Encoding]) -> list[list[float]]:
     return await asyncio.to_thread(embed, rows)
 
 
@@ -60,7 +60,7 @@ async def read_texts(request: Request) -> list[str]:
 @app.post("/embed")
 async def post_embed(request: Request) -> Response:
     rows = await asyncio.to_thread(tokenize, await read_texts(request))
-    return JSONResponse(await embed_in_turn(rows))
+    return JSONResponse(await embed_when_it_fits(rows))
 
 
 @app.get("/metrics")

@@ -1,11 +1,9 @@
 """What users install, tried outside the checkout in environments of their own."""
 
 import ast
-import fcntl
 import re
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
@@ -32,20 +30,6 @@ def install(requirement, folder, *options):
     pip = [sys.executable, "-m", "pip", "--python", python]
     run([*pip, "install", "--no-compile", *options, requirement])
     return python
-
-
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    pip_wheel = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation"]
-    # The Makefile built this environment's package there, so nothing is compiled again.
-    build = Path(sys.prefix, "build")
-    with build.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        run([*pip_wheel, f"-Cbuild-dir={build}", "-w", folder / "plain", PROJECT])
-    run(["auditwheel", "repair", "-w", folder, *(folder / "plain").iterdir()])
-    (repaired,) = folder.glob("*.whl")
-    return repaired
 
 
 def test_it_is_one_manylinux_package_with_nothing_grafted_in(wheel):
