@@ -13,27 +13,33 @@ import psutil
 from matplotlib.figure import Figure
 
 from support import MIB
-from support.service import serving
+from support.service import preloading_gunicorn, serving
 
 WORKERS, CLIENTS = 4, 8
 WAYS = {
     "as it comes": ({}, "#000000"),
     "inferpool run": ({"enable": "1"}, "#0072b2"),
-    "inferpool run --share-weights": ({"share_weights": True}, "#d55e00"),
+    "inferpool run --memory 512MiB": ({"memory": "512MiB"}, "#d55e00"),
 }
-SAMPLES = 80
+SAMPLES = 160
 
 
 def client(service, seed, start, end):
-    """Queries, and one request in ten a batch of documents. Returns how many it sent in time."""
-    draw, served = random.Random(seed), 0
+    """Queries, and one request in ten a batch of documents.
+
+    Returns how many were served, and the seconds that each query took.
+    """
+    draw, served, waits = random.Random(seed), 0, []
     time.sleep(max(0, start - time.monotonic()))
     while time.monotonic() < end:
         is_batch = served % 10 == seed
         rows, words = (draw.randint(1, 8), (128, 400)) if is_batch else (1, (8, 48))
+        sent = time.monotonic()
         assert service.embed(["word " * draw.randint(*words)] * rows)[0] == 200
         served += 1
-    return served
+        if not is_batch:
+            waits.append(time.monotonic() - sent)
+    return served, waits
 
 
 def total_pss():
@@ -41,7 +47,8 @@ def total_pss():
 
 
 def measure(settings, moments, traffic):
-    with serving(workers=WORKERS, **settings) as service, ThreadPoolExecutor(CLIENTS) as clients:
+    server = serving(preloading_gunicorn, workers=WORKERS, **settings)
+    with server as service, ThreadPoolExecutor(CLIENTS) as clients:
         zero, memory = time.monotonic(), []
         sent = [
             clients.submit(client, service, seed, *(zero + at for at in traffic))
@@ -50,7 +57,8 @@ def measure(settings, moments, traffic):
         for moment in moments:
             time.sleep(max(0, zero + moment - time.monotonic()))
             memory.append(total_pss() / MIB)
-        return memory, sum(each.result() for each in sent)
+        served, waits = zip(*(each.result() for each in sent), strict=True)
+        return memory, sum(served), 1000 * np.percentile(np.concatenate(waits), 95)
 
 
 def draw(memory, moments, traffic, path):
@@ -77,20 +85,19 @@ def spread(values):
 
 def main(path, rounds=5, seconds=22):
     moments, traffic = np.linspace(0, seconds, SAMPLES), (0.1 * seconds, 0.65 * seconds)
-    memory, served = {name: [] for name in WAYS}, {name: [] for name in WAYS}
-    with serving(share_weights=True):
-        pass  # fills the user's store
+    memory, served, p95 = ({name: [] for name in WAYS} for _ in range(3))
     for round_ in range(rounds):
         for name in list(WAYS)[:: -1 if round_ % 2 else 1]:
-            samples, count = measure(WAYS[name][0], moments, traffic)
+            samples, count, wait = measure(WAYS[name][0], moments, traffic)
             memory[name].append(samples)
             served[name].append(count)
+            p95[name].append(wait)
     draw(memory, moments, traffic, path)
     for name, runs in memory.items():
         sizes = np.array(runs)
         loaded, peak, idle = map(spread, (sizes[:, 0], sizes.max(axis=1), sizes[:, -1]))
         print(f"{name}: loaded {loaded}, peak {peak}, idle {idle} MiB;", end=" ")
-        print(spread(served[name]), "served")
+        print(f"{spread(served[name])} served; queries' p95 {spread(p95[name])} ms")
 
 
 if __name__ == "__main__":
