@@ -6,21 +6,21 @@
 
 /* A thread takes a lock only while it holds none from further down. */
 typedef enum LockRank {
-    LOCK_SETUP,
-    LOCK_SAMPLER,
-    LOCK_RECORDER,
-    LOCK_REGISTRY, /* its holder may take the same lock of several pools */
-    LOCK_SPILL,
-    LOCK_ADMISSION,
-    LOCK_BUDGET,
-    LOCK_FRAMES,
-    LOCK_LARGE,
-    LOCK_SHARD, /* several, the lowest first */
-    LOCK_DEPOT,
-    LOCK_FREE_LIST,
-    LOCK_RELEASE_THREAD,
-    LOCK_ACCOUNT,
-    LOCK_LEDGER,
+    LOCK_SETUP,          /* the default pool's creation, changes of settings, and forks */
+    LOCK_SAMPLER,        /* the profile's thread */
+    LOCK_RECORDER,       /* the profile's file */
+    LOCK_REGISTRY,       /* the list of pools; its holder may take one lock of several pools */
+    LOCK_SPILL,          /* all pools' blocks on disk */
+    LOCK_ADMISSION,      /* the queue of requests, and their measured needs */
+    LOCK_BUDGET,         /* the open credit, under a limit */
+    LOCK_FRAMES,         /* adding, moving and releasing the large heap's memory */
+    LOCK_LARGE,          /* the large heap's records */
+    LOCK_SHARD,          /* a shard's small blocks; several, the lowest first */
+    LOCK_DEPOT,          /* empty slabs */
+    LOCK_FREE_LIST,      /* a shard's idle large blocks */
+    LOCK_RELEASE_THREAD, /* starting and waking it */
+    LOCK_ACCOUNT,        /* the figures that this process writes in the ledger */
+    LOCK_LEDGER,         /* its membership of a group */
     LOCK_RANK_COUNT
 } LockRank;
 

@@ -1,4 +1,6 @@
-/* The default pool's budget as a member of a group: which group, and what it tells the others. */
+/* The default pool's budget as a member of a group: which group, and what it tells the others.
+ * A member with no release thread tells them nothing new until it next uses its pool. Until then,
+ * blocks that it has written since count twice under limit=auto. */
 #ifndef BUDGET_MEMBERSHIP_H
 #define BUDGET_MEMBERSHIP_H
 

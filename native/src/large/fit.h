@@ -1,4 +1,7 @@
-/* Choosing where a block goes, and reserving addresses when none are left. */
+/* Choosing where a block goes, and reserving addresses when none are left.
+ *
+ * Blocks start on a page and are packed. Starting each on a frame costs up to a third more memory
+ * where sizes alternate, and staggering them within a page changes no request's time. */
 #ifndef LARGE_FIT_H
 #define LARGE_FIT_H
 

@@ -1,5 +1,6 @@
 /* A shard's freed large blocks. They stay in place, idle, and the next allocation of as many pages
  * gets one back: without the heap's locks, and while it is still in the CPU's cache.
+ * A looser fit would cost memory, and speed up only a loop that does nothing but allocate.
  *
  * The heap counts an idle block as live. A free list is opened only under the heap's lock, so one
  * that has been cleared accepts nothing until that lock is dropped. */

@@ -36,7 +36,8 @@ void ledger_file_remove(const LedgerFile *file);
 /* Gives the slot up. The last process to do so removes the file. */
 void ledger_file_close(LedgerFile *file);
 /* Removes this user's ledgers, of any group, that no living process holds. A process that a signal
- * ends runs no code, so if it was the last member, its file waits for this. */
+ * ends runs no code, so if it was the last member, its file waits for this. A handler would not do:
+ * servers replace it, and SIGKILL runs none. */
 void ledger_file_remove_abandoned(void);
 /* In a forked child: closes the file, and leaves the slot to the parent. */
 void ledger_file_disown(LedgerFile *file);

@@ -1,4 +1,8 @@
-/* What the ledger's accounts add up to. Outside a group, nothing. */
+/* What the ledger's accounts add up to. Outside a group, nothing.
+ *
+ * All of a parent's children are taken to share the same blocks. So if the parent replaces its
+ * model and forks again while old workers live, only the larger model counts. A grandchild whose
+ * parent has gone counts its blocks a second time. */
 #ifndef LEDGER_TOTALS_H
 #define LEDGER_TOTALS_H
 
