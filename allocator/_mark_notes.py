@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from inferpool._mark_core import begin_mark, end_mark
 
-REQUEST_DEPTH, OPERATOR_DEPTH, LAYER_DEPTH = 253, 254, 255
+FIRST_NOTE_DEPTH = 251
+MODEL_DEPTH, CALL_DEPTH, REQUEST_DEPTH, OPERATOR_DEPTH, LAYER_DEPTH = range(FIRST_NOTE_DEPTH, 256)
 
 
 def note(text: str, depth: int) -> None:

@@ -17,6 +17,7 @@ from inferpool.profiler._diff import compare, load_summary, render_diff, summari
 from inferpool.profiler._export import export_lines
 from inferpool.profiler._header import MAGIC, ProfileError
 from inferpool.profiler._page import load_charting_library, render_page
+from inferpool.profiler._records import MAX_BYTES
 from inferpool.profiler._report import VERDICTS_WORST_FIRST, Data, analyse, build_report
 from inferpool.profiler._text import printable, render_text
 
@@ -24,6 +25,10 @@ _FAILURES = [verdict for verdict in VERDICTS_WORST_FIRST if verdict != "healthy"
 _AS_PRINTED = {
     "growth_outside_the_pool": "outside_growth",
     "one_oversized_request": "oversized_request",
+    "several_large_requests_at_once": "oversized_request",
+    "spike_outside_the_pool": "outside_spike",
+    "peak_while_loading": "loading_peak",
+    "one_model_loaded_many_times": "duplicate_model",
     "nothing_to_judge": "no_data",
 }
 _PATH = click.Path(path_type=Path)
@@ -31,6 +36,7 @@ _PATH = click.Path(path_type=Path)
 
 @click.command()
 @click.argument("file", type=_PATH)
+@click.option("--fit", metavar="SIZE", help="Say how this traffic can run in a container of SIZE.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as data.")
 @click.option("--html", type=_PATH, metavar="PAGE", help="Also write it as one offline page.")
 @click.option("--perfetto", type=_PATH, metavar="TRACE", help="Also write a trace for Perfetto.")
@@ -50,6 +56,7 @@ _PATH = click.Path(path_type=Path)
 )
 def command(
     file: Path,
+    fit: str | None,
     as_json: bool,
     html: Path | None,
     perfetto: Path | None,
@@ -59,12 +66,17 @@ def command(
 ) -> None:
     """Say what a recorded program's memory was, and what to do about it."""
     allowed = None if max_peak is None else parse_size("--max-peak", max_peak)
+    size = None if fit is None else parse_size("--fit", fit)
+    if size is not None and not 1 << 20 <= size <= MAX_BYTES:
+        raise ConfigError(f"inferpool: --fit={fit!r}: give a container's size, such as 2GiB")
+    if fit and old:
+        raise ConfigError("inferpool: give --fit or --diff, not both")
     forbidden = {verdict for text in fail_on for verdict in _parse_verdicts(text)}
     try:
         charting_library = load_charting_library() if html else ""
         before = load_summary(old) if old else None
         analysis = analyse(file)
-        report = build_report(analysis)
+        report = build_report(analysis, size)
         if html:
             _write("--html", html, [render_page(report, analysis.profile, charting_library)])
         if perfetto:

@@ -102,6 +102,9 @@ def take_snapshot(group: str | None = None) -> Snapshot:
                 if group is None:
                     found.unreadable.append(Unreadable(process.pid, _name(process), str(reason)))
     found.services = _services(pages)
+    # A server's master has no pool of its own, and that is no problem.
+    masters = {(worker.parent_pid, _NO_STATS_PAGE) for worker in found.processes}
+    found.unreadable = [each for each in found.unreadable if (each.pid, each.reason) not in masters]
     found.containers = _containers(worker.pid for worker in found.processes)
     return found
 

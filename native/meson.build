@@ -6,6 +6,7 @@ core_sources = files(
   'src/admission/needs.c',
   'src/admission/policy.c',
   'src/admission/queue.c',
+  'src/admission/replay.c',
   'src/admission/request.c',
   'src/admission/verdict.c',
   'src/base/brief_lock.c',

@@ -3,15 +3,70 @@
 from __future__ import annotations
 
 from inferpool._units import format_size
+from inferpool.profiler._parts import PARTS
 from inferpool.profiler._report import Data
 from inferpool.profiler._sections import Section
 from inferpool.profiler._verdicts.finding import MIB
 
 _CHOICES = {
     "serve_all": "serve all (suggested)",
-    "take_turns": "take turns",
+    "take_turns": "large ones wait",
     "refuse_oversized": "refuse the oversized",
 }
+# The opening names the peak's largest parts, down to this share of it.
+_MOST_PARTS, _LEAST_SHARE_OF_PEAK = 4, 0.05
+
+
+def opening(report: Data) -> Section | None:
+    """The service's peak, its largest parts, and the one change that saves most."""
+    service = report["service"]
+    if not (total := service["peak_pss_bytes"]):
+        return None
+    meanings = dict(PARTS)
+    if name := service["largest_call_at_peak"]:
+        others = service["calls_at_peak"] - 1
+        meanings["activations"] += f': "{name}"' + f" and {others} more" * bool(others)
+    rows = [
+        [format_size(part["bytes"]), f"{part['bytes'] / total:.0%}", meanings[part["part"]]]
+        for part in service["parts"][:_MOST_PARTS]
+        if part["bytes"] >= _LEAST_SHARE_OF_PEAK * total
+    ]
+    count = sum(bool(each["pss_bytes"]) for each in service["processes"])
+    title = f"Peak: {format_size(total)} at {service['peak_seconds']:.2f} s"
+    title += f", in {count} processes" * (count > 1) + " (PSS)"
+    best = [each for each in report["savings"][:1] if each["bytes"]]
+    remarks = [f"Saves most, about {format_size(each['bytes'])}: {each['option']}" for each in best]
+    return Section(title, [], rows, {0, 1}, remarks)
+
+
+def fit(report: Data) -> Section | None:
+    if not (fitted := report["fit"]):
+        return None
+    title = f"It fits in {format_size(fitted['size_bytes'])}"
+    if not fitted["fits"]:
+        title = (
+            f"It does not fit in {format_size(fitted['size_bytes'])}. The smallest size that does "
+            f"is {fitted['smallest_bytes'] // MIB} MiB"
+        )
+    rows = [
+        [
+            name,
+            *(f"{waits[key]:,}" for key in ("count", "waits")),
+            *(f"{waits[key]:.2f} s" for key in ("p95_wait_seconds", "longest_wait_seconds")),
+        ]
+        for name in ("small", "large")
+        if (waits := fitted[name])["count"]
+    ]
+    remarks = [*fitted["obstacles"]]
+    remarks += [
+        each["summary"] for each in report["savings"] if each["option"] == fitted["relies_on"]
+    ]
+    if fitted["splits"]:
+        remarks.append(f"Calls that would be split: {fitted['splits']:,}.")
+    if any(each["refusals"] for each in (report, *report["other_processes"])):
+        remarks.append("What was refused in the recording is not provided for.")
+    headings = ["requests", "count", "wait", "p95", "longest"]
+    return Section(title, headings, rows, {1, 2, 3, 4}, [*remarks, fitted["command"]])
 
 
 def settings_to_paste(report: Data) -> list[str]:
@@ -56,22 +111,36 @@ def trials(report: Data) -> Section | None:
 
 
 def savings(report: Data) -> Section | None:
-    remarks = [f"{saving['option']}: {saving['summary']}" for saving in report["savings"]]
-    return Section("What else would help", [], [], set(), remarks) if remarks else None
-
-
-def scaling(report: Data) -> Section | None:
-    if not (fit := report["scaling"]):
-        return None
-    rows = [[_size(row["size"]), format_size(row["need_bytes"])] for row in fit["measured"]]
-    remarks = [
-        f"Need = {_formula(fit)}, within {max(fit['error'], 0.01):.0%} for those seen.",
-        f"A limit of {format_size(fit['limit_bytes'])} leaves a request "
-        f"{format_size(max(fit['limit_bytes'] - fit['standing_bytes'], 0))}, which fits "
-        f"{_fitting(fit)}.",
+    found = report["savings"]
+    rows = [
+        [
+            format_size(each["bytes"])
+            if each["bytes"]
+            else f"up to {format_size(each['most_bytes'])}",
+            each["option"],
+        ]
+        for each in found
     ]
-    title = f'How the need of "{fit["request"]}" grows'
-    return Section(title, [fit["by"], "need"], rows, {0, 1}, remarks)
+    remarks = [f"{each['option'].rstrip(':')}: {each['summary']}" for each in found]
+    return Section("Savings, each by itself", [], rows, {0}, remarks) if found else None
+
+
+def scalings(report: Data) -> list[Section]:
+    size = report["fit"]["memory_bytes"] if report["fit"] else report["container_bytes"]
+    return [_scaling(each, size) for each in report["scalings"]]
+
+
+def _scaling(scaling: Data, size: int) -> Section:
+    rows = [[_size(row["size"]), format_size(row["need_bytes"])] for row in scaling["measured"]]
+    room = scaling["limit_bytes"] - scaling["standing_bytes"]
+    remarks = [
+        f"Need = {_formula(scaling)}, within {max(scaling['error'], 0.01):.0%} for those seen.",
+        f"{size // MIB} MiB leaves a request {format_size(room)}, which fits {_fitting(scaling)}.",
+    ]
+    title = f'How the need of "{scaling["request"]}" grows'
+    if scaling["model_bytes"]:
+        title += f" (a model of {format_size(scaling['model_bytes'])})"
+    return Section(title, [scaling["by"], "need"], rows, {0, 1}, remarks)
 
 
 def _size(axes: list[float]) -> str:
@@ -80,7 +149,10 @@ def _size(axes: list[float]) -> str:
 
 def _fitting(fit: Data) -> str:
     size = _size(fit["fits"])
-    return f"a size of {size}" if fit["by"] == "size" else f"a batch of {fit['fits'][0]} ({size})"
+    if fit["by"] == "size":
+        return f"a size of {size}"
+    alone = f", or one input of length {fit['longest']:.12g}" if fit["longest"] else ""
+    return f"a batch of {fit['fits'][0]} ({size}){alone}"
 
 
 def _formula(fit: Data) -> str:

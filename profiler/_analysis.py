@@ -7,11 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from inferpool.profiler._calls import Work, find_work
 from inferpool.profiler._header import Header, ProfileError, siblings_of
 from inferpool.profiler._model import Marks, Profile
 from inferpool.profiler._peak import Peak, find_peak
 from inferpool.profiler._reader import read_profile
 from inferpool.profiler._requests import Requests, find_requests, split_notes
+from inferpool.profiler._startup import Startup, find_startup
 from inferpool.profiler._verdicts import judge
 from inferpool.profiler._verdicts.finding import Finding
 
@@ -23,6 +25,8 @@ class Analysis:
     peak: Peak
     findings: list[Finding]
     notes: Marks
+    work: Work
+    startup: Startup
 
 
 def analyse(path: Path) -> Analysis:
@@ -32,8 +36,10 @@ def analyse(path: Path) -> Analysis:
 def _analyse(path: Path, others: Iterable[Header]) -> Analysis:
     profile, notes = split_notes(read_profile(path))
     requests = find_requests(profile)
-    findings = judge(profile, requests, _first_fork(profile, others))
-    return Analysis(profile, requests, find_peak(profile, requests), findings, notes)
+    peak, work = find_peak(profile, requests), find_work(profile, notes)
+    startup = find_startup(profile, requests, peak, work, notes)
+    findings = judge(profile, requests, startup, notes, _first_fork(profile, others))
+    return Analysis(profile, requests, peak, findings, notes, work, startup)
 
 
 def _first_fork(profile: Profile, others: Iterable[Header]) -> int | None:

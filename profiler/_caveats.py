@@ -51,11 +51,12 @@ def find_caveats(analysis: Analysis) -> list[str]:
             f"Up to {format_size(profile.peak_spilled)} did not fit, and was spilled to disk. "
             "Those blocks count as live here."
         )
+    is_explained = any(each.kind in ("loading_peak", "outside_spike") for each in analysis.findings)
     live = peak.long_lived + peak.activations
     earlier = int(profile.history.most_live.max(initial=0))
     if earlier > CLEARLY_HIGHER * profile.live.max():
         notes.append(f"Before its events begin, {format_size(earlier)} was live at once.")
-    elif profile.process_peak > CLEARLY_HIGHER * max(peak.process, live):
+    elif profile.process_peak > CLEARLY_HIGHER * max(peak.process, live) and not is_explained:
         notes.append(
             f"The process reached {format_size(profile.process_peak)} at another time than the "
             "peak below, in memory outside the pool. Loading a model often does that."

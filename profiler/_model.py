@@ -64,6 +64,11 @@ class Samples(Table):
     files: Ints  # the part of the RSS in files and shared memory; 0 in version 1
     proportional: Ints  # PSS, which adds up over processes; RSS where there is no breakdown
     private: Ints  # anonymous memory that no other process shares
+    unwritten: Ints  # counted in `resident`, but never written and so not in the RSS
+
+    @property
+    def outside(self) -> Ints:
+        return self.process - self.resident + self.unwritten
 
 
 @dataclass(frozen=True)
@@ -167,6 +172,12 @@ class Waits(Table):
 class Site(NamedTuple):
     line: str
     is_mark: bool  # the line of the mark that the thread was in, not of the allocation itself
+    library_line: str | None = None  # where it was in a library that `line` had called
+
+    @classmethod
+    def parse(cls, text: str, is_mark: bool) -> Site:
+        line, _, library_line = text.partition("\n")
+        return cls(line, is_mark, library_line.rpartition("-packages/")[2] or None)
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,10 @@ def find_peak(profile: Profile, requests: Requests) -> Peak:
     blocks = profile.blocks.live_at(moment)
     is_long_lived = _are_long_lived(profile, requests, blocks)
     activations = int(blocks.size[~is_long_lived].sum())
+    samples = profile.samples
+    row = max(int(np.searchsorted(samples.time, time, side="right")) - 1, 0)
+    # The process less the pool is too little where the pool has blocks that were never written.
+    least_outside = int(samples.outside[row]) if len(samples) else 0
     return Peak(
         moment=moment,
         time=time,
@@ -45,7 +49,7 @@ def find_peak(profile: Profile, requests: Requests) -> Peak:
         long_lived=live - activations,
         activations=activations,
         cache=max(resident - live, 0),
-        outside=max(process - max(resident, live), 0),
+        outside=max(process - max(resident, live), least_outside),
     )
 
 

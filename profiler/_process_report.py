@@ -13,7 +13,6 @@ from inferpool.profiler._header import NO_LIMIT
 from inferpool.profiler._layers import Layers
 from inferpool.profiler._model import NEVER, OUTSIDE_PARTS, Marks, Profile, Site
 from inferpool.profiler._peak import Peak
-from inferpool.profiler._replay.turns import measure_needs, outermost
 from inferpool.profiler._requests import Requests, describe_marks
 from inferpool.profiler._verdicts.finding import SECOND, Finding
 
@@ -46,7 +45,10 @@ def describe_process(analysis: Analysis) -> Data:
         "peak_resident_bytes": resident,
         "peak_process_bytes": profile.process_peak,
         "peak_spilled_bytes": profile.peak_spilled,
-        "findings": [_finding(finding, profile) for finding in analysis.findings],
+        "findings": [
+            describe_finding(finding, profile.header.pid, str(profile.path))
+            for finding in analysis.findings
+        ],
         "notes": find_caveats(analysis),
         "events": len(profile.live) - 1,
         "refusals": len(profile.refusals),
@@ -69,7 +71,7 @@ def describe_process(analysis: Analysis) -> Data:
     }
 
 
-def _finding(finding: Finding, profile: Profile) -> Data:
+def describe_finding(finding: Finding, pid: int, file: str) -> Data:
     return {
         "verdict": finding.kind,
         "title": finding.title,
@@ -77,14 +79,18 @@ def _finding(finding: Finding, profile: Profile) -> Data:
         "advice": finding.advice,
         "bytes": finding.size,
         "request": finding.request,
-        "pid": profile.header.pid,
-        "file": str(profile.path),
+        "pid": pid,
+        "file": file,
         **_line(finding.site),
     }
 
 
 def _line(site: Site | None) -> Data:
-    return {"line": site.line if site else None, "line_is_mark": bool(site and site.is_mark)}
+    return {
+        "line": site.line if site else None,
+        "line_is_mark": bool(site and site.is_mark),
+        "library_line": site.library_line if site else None,
+    }
 
 
 def _origins(profile: Profile, peak: Peak) -> list[Data]:
@@ -141,8 +147,6 @@ def _largest_blocks(profile: Profile, peak: Peak, layers: Layers) -> list[Data]:
 def _requests(profile: Profile, requests: Requests) -> Data:
     rows = np.argsort(-requests.added, kind="stable")[:_MOST_REQUESTS]
     marks = requests.marks.where(rows)
-    own, separate = np.full(len(requests), -1), outermost(requests.marks)
-    own[separate] = measure_needs(profile, requests.marks.where(separate))
     columns = {
         "name": profile.names_of(marks),
         "inner": _first_inner_names(profile, marks),
@@ -152,7 +156,7 @@ def _requests(profile: Profile, requests: Requests) -> Data:
         "finished": marks.finished.tolist(),
         "peak_live_bytes": requests.peak[rows].tolist(),
         "added_bytes": requests.added[rows].tolist(),
-        "own_bytes": [None if need < 0 else need for need in own[rows].tolist()],
+        "own_bytes": [None if need < 0 else need for need in requests.own[rows].tolist()],
     }
     return {
         "count": len(requests),

@@ -73,7 +73,7 @@ def read_profile(path: Path, chunk_records: int = CHUNK_RECORDS) -> Profile:
             limits=_limits(bounds),
             high_water=_high_water(bounds),
             sites={
-                int(note["label"]) >> 8: Site(text, bool(note["a"]))
+                int(note["label"]) >> 8: Site.parse(text, bool(note["a"]))
                 for note, text in _texts(file, notes[Kind.SITE])
             },
             tags={int(note["label"]): text for note, text in _texts(file, notes[Kind.TAG])},

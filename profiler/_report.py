@@ -8,21 +8,26 @@ from typing import NamedTuple
 import numpy as np
 
 from inferpool.profiler._analysis import Analysis, analyse, with_siblings
+from inferpool.profiler._fit import fit
 from inferpool.profiler._header import unreadable_siblings_of
-from inferpool.profiler._process_report import Data, describe_process
+from inferpool.profiler._parts import describe_peak
+from inferpool.profiler._process_report import Data, describe_finding, describe_process
 from inferpool.profiler._replay.demand import Demand, find_demand
 from inferpool.profiler._replay.traffic import Traffic
-from inferpool.profiler._replay.turns import find_work
 from inferpool.profiler._savings import MALLOC_TAG, WorkerMemory, find_savings, find_worker_memory
-from inferpool.profiler._scaling import Sizes, describe_scaling, measure_sizes
-from inferpool.profiler._suggestions import Hints, run_trials, size_alone
+from inferpool.profiler._scaling import describe_scalings
+from inferpool.profiler._sizing import Sizing
+from inferpool.profiler._trials import run_trials
+from inferpool.profiler._verdicts import HEALTHY
 
 __all__ = ["VERDICTS_WORST_FIRST", "Data", "analyse", "build_report", "is_fault", "processes_of"]
 
+# These explain a process's peak, and are equally bad: the larger one comes first.
+_ABOUT_THE_PEAK = ("oversized_request", "outside_spike", "loading_peak", "duplicate_model")
 VERDICTS_WORST_FIRST = (
     "tensor_leak",
     "outside_growth",
-    "oversized_request",
+    *_ABOUT_THE_PEAK,
     "retained_cache",
     "healthy",
     "no_data",
@@ -30,29 +35,43 @@ VERDICTS_WORST_FIRST = (
 
 _VERSION = 1
 _TIMELINE_POINTS = 500
-# The report explains how a request's need grows only if it is this share of the pool's peak.
-_LEAST_SHARE_OF_PEAK = 0.25
+# Such a finding is dropped if it is below this share of the whole service's peak.
+_LEAST_SHARE_OF_PEAK = 0.1
 
 
 class _Worker(NamedTuple):
     data: Data
     demand: Demand
     memory: WorkerMemory
-    sizes: list[Sizes]
     usual_peak: int | None
     has_malloc: bool
 
 
-def build_report(analysis: Analysis) -> Data:
-    """The verdict and the advice are for all processes; the other figures are of the first."""
+def build_report(analysis: Analysis, size: int | None = None) -> Data:
+    """The verdict and the advice are for all processes; the other figures are of the first.
+
+    With a `size`, the report also says how the traffic could fit in that.
+    """
     workers = list(map(_describe_worker, with_siblings(analysis)))
-    processes = [worker.data for worker in workers]
     traffic = Traffic([worker.demand for worker in workers])
+    fullest = int(traffic.proportional.argmax())
+    least = _LEAST_SHARE_OF_PEAK * traffic.proportional[fullest]
+    processes = [_without_minor_findings(worker.data, least) for worker in workers]
     ranked = sorted(processes, key=_rank)
     findings = _faults(ranked)
-    trials = run_trials(traffic, _hints(workers, findings))
-    fullest = int(traffic.proportional.argmax())
+    verdicts = {finding["verdict"] for finding in findings}
     together = [each for each in workers if each.demand.process.highest(traffic.grid)[fullest]]
+    savings = find_savings(traffic, [worker.memory for worker in together])
+    needs_malloc = any(worker.has_malloc for worker in workers)
+    sizing = Sizing(traffic)
+    usual_peak = max(worker.usual_peak or worker.demand.live.peak for worker in workers)
+    usual_peak *= "oversized_request" in verdicts
+    trials = run_trials(sizing, usual_peak or None, "retained_cache" in verdicts)
+    fitted = None if size is None else fit(traffic, savings, size, needs_malloc)
+    if fitted:
+        scalings = describe_scalings(traffic.demands, fitted["limit_bytes"], fitted["room_bytes"])
+    else:
+        scalings = describe_scalings(traffic.demands, *sizing.shares_of(sizing.ample_size))
     return {
         "version": _VERSION,
         **processes[0],
@@ -61,13 +80,13 @@ def build_report(analysis: Analysis) -> Data:
         "findings": findings or ranked[0]["findings"],
         "service": _service(workers, traffic, ranked, fullest),
         "settings": trials[0]["settings"] if trials else [],
-        "container_bytes": (
-            trials[0]["container_bytes"] if trials else sum(map(_alone, together or workers))
-        ),
-        "needs_malloc": any(worker.has_malloc for worker in workers),
+        "container_bytes": sizing.ample_size,
+        "needs_malloc": needs_malloc,
         "trials": trials,
-        "savings": find_savings([worker.memory for worker in together]),
-        "scaling": _scaling(workers, trials[0]["limit_bytes"]) if trials else None,
+        "savings": savings,
+        "fit": fitted,
+        "scaling": scalings[0] if scalings else None,
+        "scalings": scalings,
         "other_processes": processes[1:],
         "unreadable_files": list(map(str, unreadable_siblings_of(analysis.profile.path))),
     }
@@ -88,55 +107,42 @@ def _faults(processes: list[Data]) -> list[Data]:
     graded: list[tuple[int, Data]] = []
     for process in processes:
         own = list(filter(is_fault, process["findings"]))
-        grades = accumulate(
-            (VERDICTS_WORST_FIRST.index(finding["verdict"]) for finding in own), max
-        )
+        grades = accumulate(map(_grade, own), max)
         graded += zip(grades, own, strict=True)
     return [finding for _, finding in sorted(graded, key=lambda pair: pair[0])]
 
 
+def _grade(finding: Data) -> int:
+    verdict = finding["verdict"]
+    return VERDICTS_WORST_FIRST.index(_ABOUT_THE_PEAK[0] if verdict in _ABOUT_THE_PEAK else verdict)
+
+
 def _rank(process: Data) -> tuple[int, int]:
-    size = process["findings"][0]["bytes"] or process["peak_live_bytes"]
-    return VERDICTS_WORST_FIRST.index(process["verdict"]), -size
+    first = process["findings"][0]
+    return _grade(first), -(first["bytes"] or process["peak_live_bytes"])
 
 
-def _alone(worker: _Worker) -> int:
-    return int(worker.data["suggested_bytes"])
+def _without_minor_findings(process: Data, least: float) -> Data:
+    """A refusal is never minor."""
+    kept = [
+        finding
+        for finding in process["findings"]
+        if finding["verdict"] not in _ABOUT_THE_PEAK
+        or finding["bytes"] >= least
+        or process["refusals"]
+    ] or [describe_finding(HEALTHY, process["pid"], process["file"])]
+    return process | {"findings": kept, "verdict": kept[0]["verdict"], "title": kept[0]["title"]}
 
 
 def _describe_worker(analysis: Analysis) -> _Worker:
-    profile = analysis.profile
-    work = find_work(profile, analysis.notes)
-    demand = find_demand(profile, analysis.requests, work)
-    firsts = work.calls.row[np.unique(work.calls.kind, return_index=True)[1]]
-    work_begins = int(profile.marks.begin[firsts].max()) if len(firsts) else None
+    demand = find_demand(analysis)
     return _Worker(
-        data=describe_process(analysis) | {"suggested_bytes": size_alone(demand)},
+        data=describe_process(analysis) | {"suggested_bytes": Sizing(Traffic([demand])).ample_size},
         demand=demand,
-        memory=find_worker_memory(profile, analysis.peak, work_begins),
-        sizes=measure_sizes(profile, work),
+        memory=find_worker_memory(analysis),
         usual_peak=next((f.usual_peak for f in analysis.findings if f.usual_peak), None),
-        has_malloc=MALLOC_TAG in profile.tags.values(),
+        has_malloc=MALLOC_TAG in analysis.profile.tags.values(),
     )
-
-
-def _hints(workers: list[_Worker], findings: list[Data]) -> Hints:
-    usual = max(worker.usual_peak or worker.demand.live.peak for worker in workers)
-    return Hints(
-        retains_cache=any(finding["verdict"] == "retained_cache" for finding in findings),
-        usual_peak=usual if usual < max(each.demand.live.peak for each in workers) else None,
-        group=f"service-{workers[0].data['pid']}",
-    )
-
-
-def _scaling(workers: list[_Worker], limit: int) -> Data | None:
-    measured = [sizes for worker in workers for sizes in worker.sizes]
-    need = max((max(sizes.needs.values()) for sizes in measured), default=0)
-    if need < _LEAST_SHARE_OF_PEAK * max(worker.demand.live.peak for worker in workers):
-        return None
-    calls = [worker.demand.calls for worker in workers]
-    baseline = max(int(np.median(each.baseline)) if len(each) else 0 for each in calls)
-    return describe_scaling(measured, limit, baseline)
 
 
 def _service(workers: list[_Worker], traffic: Traffic, ranked: list[Data], fullest: int) -> Data:
@@ -148,6 +154,7 @@ def _service(workers: list[_Worker], traffic: Traffic, ranked: list[Data], fulle
         "peak_pss_bytes": int(traffic.proportional[fullest]),
         "peak_rss_bytes": int(traffic.process.max()),
         "peak_seconds": float(seconds[fullest]),
+        **describe_peak(traffic, fullest),
         "processes": [
             {
                 **{key: each[key] for key in ("pid", "file", "verdict", "title")},

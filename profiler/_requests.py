@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from inferpool._mark_notes import REQUEST_DEPTH
+from inferpool._mark_notes import FIRST_NOTE_DEPTH
 from inferpool.profiler._model import Blocks, Marks, Profile, Waits
+from inferpool.profiler._needs import measure_needs, outermost
 from inferpool.profiler._records import Ints
 
 # It takes this many requests to show what a usual one needs.
@@ -22,11 +23,14 @@ class Requests:
     marks: Marks
     peak: Ints  # the pool's live bytes, those of requests that overlap included
     added: Ints  # the peak less the live bytes at the request's beginning
+    own: Ints  # the most that its own thread held, or -1 where requests share a thread
 
     @classmethod
     def measure(cls, profile: Profile, marks: Marks) -> Requests:
         peak = profile.peak_live_between(marks.begin, marks.end)
-        return cls(marks, peak, peak - profile.live[marks.begin])
+        own, separate = np.full(len(marks), -1), outermost(marks)
+        own[separate] = measure_needs(profile, marks.where(separate))[0]
+        return cls(marks, peak, peak - profile.live[marks.begin], own)
 
     def __len__(self) -> int:
         return len(self.marks)
@@ -49,13 +53,13 @@ class Requests:
 def split_notes(profile: Profile) -> tuple[Profile, Marks]:
     """Separate the program's own marks from those that the hooks add, such as layers."""
     marks = profile.marks
-    is_note = marks.depth >= REQUEST_DEPTH
+    is_note = marks.depth >= FIRST_NOTE_DEPTH
     return replace(profile, marks=marks.where(~is_note)), marks.where(is_note)
 
 
 def find_requests(profile: Profile) -> Requests:
     """The outermost level of marks that repeats: one mark around a whole loop is no request."""
-    marks = profile.marks.where(profile.marks.depth < REQUEST_DEPTH)
+    marks = profile.marks.where(profile.marks.depth < FIRST_NOTE_DEPTH)
     repeating = np.flatnonzero(np.bincount(marks.depth) >= _ENOUGH_REQUESTS)
     depth = repeating[0] if len(repeating) else marks.depth.min(initial=255)
     return Requests.measure(profile, marks.where(marks.depth == depth))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from inferpool.profiler._model import Profile
+from inferpool.profiler._calls import CallKind
 from inferpool.profiler._records import Ints
+from inferpool.profiler._replay.demand import Demand
 from inferpool.profiler._replay.steps import Floats
-from inferpool.profiler._replay.turns import Work, measure_needs
 
 # The need is constant + batch x (per_item + linear x length + quadratic x length^2).
 TERMS = ("constant", "per_item", "linear", "quadratic")
@@ -21,44 +21,37 @@ _GOOD_ERROR = 0.03
 # A fit's error is relative to each need, but to no less than this share of the largest need.
 _SMALL_NEED = 0.1
 _MOST_ROWS = 6
+# The formula is given for models and requests whose largest need is this share of the pool's peak.
+_LEAST_SHARE_OF_PEAK = 0.1
+_MOST_KINDS = 8
+
+# The largest need of each size. Sizes are tensor shapes, or else numbers that the program gave.
+_Needs = dict[tuple[float, ...], int]
 
 
-class Sizes(NamedTuple):
-    """The largest need of each size of one kind of request."""
-
-    name: str
-    is_shape: bool  # sizes are tensor shapes, or else numbers that the program gave
-    needs: dict[tuple[float, ...], int]
-
-
-def measure_sizes(profile: Profile, work: Work) -> list[Sizes]:
-    has_size = np.array([bool(shape) for shape in work.shapes], bool)
-    calls = work.calls.where(has_size[work.calls.shape]).outermost(profile.marks)
-    marks = profile.marks.where(calls.row)
-    calls, marks = calls.where(marks.finished), marks.where(marks.finished)
-    needs = measure_needs(profile, marks)
-    # A request that was refused never showed its need.
-    refusals = np.sort(profile.refusals.thread << 38 | profile.refusals.moment)
-    before = np.searchsorted(refusals, marks.thread << 38 | marks.begin)
-    was_served = before == np.searchsorted(refusals, marks.thread << 38 | marks.end, side="right")
-    calls, found = calls.where(was_served), {}
-    columns = (calls.kind.tolist(), calls.shape.tolist(), needs[was_served].tolist())
-    for kind, shape, need in zip(*columns, strict=True):
-        if kind not in found:
-            found[kind] = Sizes(work.kinds[kind], not work.is_explicit[kind], {})
-        known = found[kind].needs
-        known[work.shapes[shape]] = max(need, known.get(work.shapes[shape], 0))
-    return list(found.values())
+def describe_scalings(demands: list[Demand], limit: int, room: int) -> list[dict[str, Any]]:
+    """For each model, neediest first. `room` is the part of `limit` that requests can have."""
+    measured: dict[CallKind, _Needs] = {}
+    for demand in demands:
+        calls = demand.calls.where(demand.calls.was_served)
+        columns = calls.kind.tolist(), calls.shape.tolist(), calls.need.tolist()
+        for kind, number, need in zip(*columns, strict=True):
+            if shape := demand.shapes[number]:
+                needs = measured.setdefault(demand.kinds[kind], {})
+                needs[shape] = max(need, needs.get(shape, 0))
+    least = _LEAST_SHARE_OF_PEAK * max(each.live.peak for each in demands)
+    neediest = sorted(measured.items(), key=lambda pair: -max(pair[1].values()))[:_MOST_KINDS]
+    found = (
+        _describe(kind, needs, limit, room)
+        for kind, needs in neediest
+        if max(needs.values()) >= least
+    )
+    return [scaling for scaling in found if scaling]
 
 
-def describe_scaling(measured: list[Sizes], limit: int, baseline: int) -> dict[str, Any] | None:
-    """A formula for the need of the kind of request that needs most, or None if none fits."""
-    if not measured:
-        return None
-    name, is_shape, _ = max(measured, key=lambda sizes: max(sizes.needs.values()))
-    needs: dict[tuple[float, ...], int] = {}
-    for sizes in (each for each in measured if each[:2] == (name, is_shape)):
-        needs |= {shape: max(need, needs.get(shape, 0)) for shape, need in sizes.needs.items()}
+def _describe(kind: CallKind, needs: _Needs, limit: int, room: int) -> dict[str, Any] | None:
+    """None if no formula explains the needs."""
+    is_shape = not kind.is_explicit
     largest = max(needs, key=needs.__getitem__)
     shapes = sorted((shape for shape in needs if len(shape) == len(largest)), key=needs.__getitem__)
     axes, need = np.array(shapes), np.array([needs[shape] for shape in shapes])
@@ -69,24 +62,25 @@ def describe_scaling(measured: list[Sizes], limit: int, baseline: int) -> dict[s
         return None
     factors, error = fit
     # Assume that the formula is too low by its whole error, so that the size given really fits.
-    spare = (limit - baseline) / (1 + error) - factors[0]
+    spare = room / (1 + error) - factors[0]
     at_longest = int(length.argmax())
     per_item = float(_terms(np.ones(1), length[[at_longest]])[0, 1:] @ factors[1:])
+    longest = _longest(factors, spare, float(length.max()))
     rows = np.unique(np.linspace(0, len(shapes) - 1, _MOST_ROWS).round().astype(int))
     return {
-        "request": name,
+        "request": kind.name,
+        "model_bytes": kind.model_bytes or None,
         "by": "shape" if is_shape else "size",
         "length_axes": varying if is_shape else [],
         **{f"{term}_bytes": float(factor) for term, factor in zip(TERMS, factors, strict=True)},
         "error": error,
         "measured": [{"size": list(shapes[row]), "need_bytes": int(need[row])} for row in rows],
         "limit_bytes": limit,
-        "standing_bytes": baseline,
+        "standing_bytes": limit - room,
         "fits": (
-            [max(int(spare / per_item), 0), *shapes[at_longest][1:]]
-            if is_shape
-            else [_largest_size(factors, spare)]
+            [max(int(spare / per_item), 0), *shapes[at_longest][1:]] if is_shape else [longest]
         ),
+        "longest": longest if varying else None,
     }
 
 
@@ -116,8 +110,17 @@ def _fit(batch: Floats, length: Floats, need: Ints) -> tuple[Floats, float] | No
     return None if best is None else (best, least_error)
 
 
-def _largest_size(factors: Floats, spare: float) -> float:
+def _longest(factors: Floats, spare: float, longest_seen: float) -> float:
+    """In a batch of one. Beyond the lengths seen, the need is taken to grow with the square.
+
+    Attention's does, although short inputs may not show that.
+    """
     _, constant, linear, quadratic = factors
-    spare = max(spare - constant, 0)
-    size = 2 * spare / (linear + math.sqrt(linear**2 + 4 * quadratic * spare)) if spare else 0.0
+    at_longest_seen = constant + linear * longest_seen + quadratic * longest_seen**2
+    if spare > at_longest_seen:
+        size = longest_seen * math.sqrt(spare / at_longest_seen)
+    elif (spare := spare - constant) > 0:
+        size = 2 * spare / (linear + math.sqrt(linear**2 + 4 * quadratic * spare))
+    else:
+        size = 0
     return float(math.floor(size) if size >= 10 else size)

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from inferpool._units import format_size
 from inferpool.profiler._model import OUTSIDE_PARTS
+from inferpool.profiler._peak import CLEARLY_HIGHER
 from inferpool.profiler._report import Data, is_fault, processes_of
+from inferpool.profiler._verdicts.finding import describe_line
 
 _LEAST_OWN_SHARE = 0.05
 _CLEAN_ENDINGS = ("complete", "terminated", "recording")
@@ -58,7 +60,10 @@ def split(report: Data) -> Section:
     ]
     title = f"Memory at peak: {format_size(total)} at {report['at_peak']['seconds']:.2f} s"
     layer = report["at_peak"]["layer"]
-    return Section(title, [], rows, {1, 2}, [f"The peak was set in {layer}."] if layer else [])
+    remarks = [f"The peak was set in {layer}."] if layer else []
+    if total > CLEARLY_HIGHER * report["peak_process_bytes"] > 0:
+        remarks.append("That is more than the process held, since some blocks were never written.")
+    return Section(title, [], rows, {1, 2}, remarks)
 
 
 def outside(report: Data) -> Section | None:
@@ -86,7 +91,8 @@ def blocks(report: Data, most: int) -> Section:
             block["runtime"],
             "long-lived" if block["long_lived"] else "activation",
             *(block[key] or "-" for key in layer),
-            ("after the mark at " if block["line_is_mark"] else "") + (block["line"] or "-"),
+            ("after the mark at " if block["line_is_mark"] else "")
+            + describe_line(block["line"] or "-", block["library_line"]),
             block["request"] or "-",
         ]
         for block in largest

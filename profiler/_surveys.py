@@ -62,9 +62,16 @@ def build_samples(notes: Records, breakdowns: Breakdowns) -> Samples:
     time, process = notes["time"], notes["b"]
     files = np.minimum(notes["label"] << _KIB, process)
     proportional, private = process, process - files
+    least_outside = np.zeros_like(process)
     if len(breakdowns):
         rows = breakdowns.rows_at(time)
+        surveyed = breakdowns.process - breakdowns.pool
+        least_outside = np.minimum(surveyed[rows], surveyed.take(rows + 1, mode="clip"))
         private = (private - breakdowns.inherited[rows]).clip(0)
         of_others = (breakdowns.process - breakdowns.proportional)[rows]
         proportional = np.maximum(process - of_others, private)
-    return Samples(time, notes["moment"], notes["a"], process, files, proportional, private)
+    resident = notes["a"]
+    unwritten = (resident - (process - least_outside).clip(0)).clip(0)
+    return Samples(
+        time, notes["moment"], resident, process, files, proportional, private, unwritten
+    )

@@ -16,8 +16,11 @@ def render_text(report: Data) -> str:
     worst = processes_of(report)[0]
     findings = _sections.findings(report)
     parts = [
+        table(_advice.opening(report)),
+        table(_advice.fit(report)),
         *(_finding(*finding, first=not row) for row, finding in enumerate(findings)),
         [line for note in _sections.notes(report) for line in _wrap(note, "Note: ")],
+        table(_advice.savings(report)),
         table(_sections.workers(report, 2 * _MOST_ROWS)),
         [f"In process {worst['pid']}:"] if report["other_processes"] else [],
         table(_sections.split(worst)),
@@ -25,8 +28,7 @@ def render_text(report: Data) -> str:
         table(_sections.blocks(worst, _MOST_ROWS)),
         table(_sections.requests(worst, _MOST_ROWS)),
         table(_sections.waits(worst, _MOST_ROWS)),
-        table(_advice.scaling(report)),
-        table(_advice.savings(report)),
+        *map(table, _advice.scalings(report)),
         table(_advice.trials(report)),
         _titled("Settings", _advice.settings_to_paste(report)),
         _titled("Container size", _advice.container_to_paste(report)),

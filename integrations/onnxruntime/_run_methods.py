@@ -71,8 +71,8 @@ def run(
         fed = arguments if feed is inputs else (outputs, feed, *arguments[2:])
         if not is_marked:
             return original(session, *fed, **named)
-        native = partial(original, session, *fed, **named)
-        return _runs.call_marked(shapes_of(feed), _operators.noting(session, record, native))
+        native = _operators.noting(session, record, partial(original, session, *fed, **named))
+        return _runs.call_marked(record, shapes_of(feed), partial(cut, feed), native)
 
     def cut(feed: Any) -> Batch:
         if signature is not SIGNATURES["run"]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from inferpool._mark import call_in_innermost_mark
 from inferpool.integrations._activation import is_hooked
+from inferpool.integrations.onnxruntime._records import SessionRecord
+from inferpool.profiler._marking import note_call
 from inferpool.profiler._recording import RUN_MARK, is_attached
 
 Shapes = dict[str, tuple[int, ...]]
@@ -17,8 +20,19 @@ def are_marked() -> bool:
     return is_attached() and is_hooked("onnxruntime")
 
 
-def call_marked(shapes: Shapes, run: Callable[[], Any]) -> Any:
+def call_marked(
+    record: SessionRecord, shapes: Shapes, cut: Callable[[], object], run: Callable[[], Any]
+) -> Any:
+    note_call(record, shapes.values(), partial(_identify, record), cut)
     return call_in_innermost_mark(_name_of(*shapes.items()), run)
+
+
+def _identify(record: SessionRecord) -> tuple[int, int]:
+    """The size of its model, and a number that sessions of that model have in common."""
+    if status := record.model_status:
+        return status.st_size, zlib.crc32(f"{status.st_dev} {status.st_ino}".encode())
+    model = record.model if isinstance(record.model, bytes) else b""
+    return len(model), zlib.crc32(model)
 
 
 @lru_cache(maxsize=1024)

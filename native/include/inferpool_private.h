@@ -121,6 +121,25 @@ void inferpool_private_count_stored_weights(int64_t bytes);
 void inferpool_private_begin_probe(void);
 void inferpool_private_end_probe(inferpool_pool *pool);
 
+typedef struct inferpool_private_replayed {
+    uint64_t arrival_ns, duration_ns, need;
+    uint64_t follows; /* 1 if it is the next request of the thread that made the one before it */
+    uint64_t is_automatic;
+    uint64_t waited_ns; /* the result */
+} inferpool_private_replayed;
+
+typedef struct inferpool_private_replay {
+    inferpool_private_replayed *requests; /* by thread, and the threads by their first arrival */
+    size_t count, room;
+    uint64_t timeout_ns, longest_wait_ns;
+    /* The results. The replay stops at the first request that fails, or waits too long. */
+    bool is_served;
+    size_t peak_bytes;
+} inferpool_private_replay;
+
+/* Predicts how long requests would wait for `room`, by the rules of admission. */
+inferpool_status inferpool_private_replay_requests(inferpool_private_replay *given);
+
 typedef struct inferpool_private_lock_times {
     uint64_t holds, total_ns, longest_ns;
 } inferpool_private_lock_times;

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from inferpool.profiler._analysis import Analysis
+from inferpool.profiler._calls import CallKind
 from inferpool.profiler._columns import batches, changes_of
 from inferpool.profiler._model import NEVER, Profile, Table
-from inferpool.profiler._recording import RUN_MARK
+from inferpool.profiler._needs import measure_needs
 from inferpool.profiler._records import Ints
 from inferpool.profiler._replay.steps import Floats, Steps, clock_of, steps_of
-from inferpool.profiler._replay.turns import Work, measure_needs
-from inferpool.profiler._requests import Requests
 from inferpool.profiler._verdicts.finding import SECOND
 
-RELEASE_AFTER_SECONDS = 2
-ANYONE, OTHER_WORKERS, NOBODY = range(3)
-
-# A request counts as larger than those before it if its need exceeds theirs by this factor.
-_LARGER = 1.02
-# The need at twice the size, if it grows with the square.
-_BOUNDED = 4
+# Without gradients, a layer holds its input, its output and about one more block of their size.
+_BLOCKS_WITHOUT_GRADIENTS = 3
 
 
 @dataclass(frozen=True)
@@ -32,9 +28,21 @@ class TimedCalls(Table):
     begin: Floats
     seconds: Floats
     thread: Ints
+    kind: Ints
+    shape: Ints
+    rows: Ints  # of its batch if that can be split, or else 1
     need: Ints
-    baseline: Ints  # the most that was live outside all requests meanwhile
-    may_overlap: Ints  # whose requests may run beside it: ANYONE, OTHER_WORKERS or NOBODY
+    need_without_gradients: Ints
+    is_automatic: NDArray[np.bool_]
+    was_served: NDArray[np.bool_]  # if not, its need is unknown and higher
+
+    @property
+    def end(self) -> Floats:
+        return self.begin + self.seconds
+
+    def most_at_once(self, needs: Ints) -> int:
+        order = np.argsort(np.append(self.end, self.begin), kind="stable")
+        return int(np.append(-needs, needs)[order].cumsum().max(initial=needs.max(initial=0)))
 
 
 @dataclass(frozen=True)
@@ -43,65 +51,89 @@ class Demand:
     baseline: Steps  # live outside requests: weights, results, and work that cannot wait
     inherited: Steps  # live in blocks that a fork shares
     resident: Steps
+    unwritten: Steps
     process: Steps
     proportional: Steps
     private: Steps
+    shared_by_forks: Steps  # anonymous memory, in the pool or not
+    grown_outside: Steps  # anonymous memory outside the pool, above its level after start-up
+    long_lived: int
     most_live: int  # in a flight recording, perhaps before its events begin
     unsampled: int  # how far the kernel's peak lies above the samples
     calls: TimedCalls
+    kinds: list[CallKind]
+    shapes: list[tuple[float, ...]]
     request_begins: Floats
     refused_at: Floats
     refused_need: Ints
-    limit: int | None
     prealloc: int
-    mean_resident: int
-    mean_released: int  # had the cache gone after RELEASE_AFTER_SECONDS
 
 
-def find_demand(profile: Profile, requests: Requests, work: Work) -> Demand:
-    samples, refusals = profile.samples, profile.refusals
+def find_demand(analysis: Analysis) -> Demand:
+    profile, refusals = analysis.profile, analysis.profile.refusals
     changes = changes_of(profile.live)
-    outer = work.calls.outermost(profile.marks)
-    marks = profile.marks.where(outer.row)
-    needs = measure_needs(profile, marks, changes)
-    baseline = np.cumsum(changes, out=changes)[:-1]
+    calls = _time_calls(analysis, changes)
+    samples = profile.samples
+    earlier = max(int(profile.history.most_live.max(initial=0) - profile.live.max()), 0)
+    sampled = max(int(samples.process.max(initial=0)), analysis.peak.process)
+    if profile.exit_time is not None:
+        # Python's shutdown writes to every object, so a forked worker then copies them all.
+        samples = samples.where(samples.time <= profile.exit_time)
+    outside = samples.outside - samples.files
+    at_start = outside[samples.time <= analysis.startup.fork_time][-1:].sum()
+
+    def sampled_steps(values: Ints) -> Steps:
+        return steps_of(profile, samples.time, values)
+
+    return Demand(
+        live=steps_of(profile, profile.time, profile.live),
+        baseline=steps_of(profile, profile.time, np.cumsum(changes, out=changes)[:-1]),
+        inherited=_inherited(profile),
+        resident=sampled_steps(samples.resident),
+        unwritten=sampled_steps(samples.unwritten),
+        process=sampled_steps(samples.process),
+        proportional=sampled_steps(samples.proportional),
+        private=sampled_steps(samples.private),
+        shared_by_forks=sampled_steps(samples.process - samples.files - samples.private),
+        grown_outside=sampled_steps((outside - (at_start or outside[:1].sum())).clip(0)),
+        long_lived=analysis.peak.long_lived,
+        most_live=int(profile.live.max()) + earlier,
+        unsampled=max(profile.process_peak - sampled - earlier, 0),
+        calls=calls,
+        kinds=analysis.work.kinds,
+        shapes=analysis.work.shapes,
+        request_begins=clock_of(profile, analysis.requests.marks.begin_time),
+        refused_at=clock_of(profile, refusals.time),
+        refused_need=profile.live[refusals.moment] + refusals.size,
+        prealloc=profile.setting("prealloc_bytes"),
+    )
+
+
+def _time_calls(analysis: Analysis, changes: Ints) -> TimedCalls:
+    """What the calls hold is taken off `changes`, the changes in live bytes."""
+    profile, kinds = analysis.profile, analysis.work.kinds
+    calls = analysis.work.calls.outermost(profile.marks)
+    marks = profile.marks.where(calls.row)
+    needs, largest = measure_needs(profile, marks, changes)
+    has_gradients = np.array([kind.has_gradients for kind in kinds], bool)[calls.kind]
+    leaner = np.minimum(needs, _BLOCKS_WITHOUT_GRADIENTS * largest)
+    refusals = np.sort(profile.refusals.thread << 38 | profile.refusals.moment)
+    before = np.searchsorted(refusals, marks.thread << 38 | marks.begin)
+    after = np.searchsorted(refusals, marks.thread << 38 | marks.end, side="right")
     begin = clock_of(profile, marks.begin_time)
-    calls = TimedCalls(
+    return TimedCalls(
         arrival=begin - _waits_before(profile, marks.begin_time) / SECOND,
         begin=begin,
         seconds=(marks.end_time - marks.begin_time) / SECOND,
         thread=marks.thread,
+        kind=calls.kind,
+        shape=calls.shape,
+        rows=calls.rows,
         need=needs,
-        baseline=_peaks_between(profile, baseline, marks.begin, marks.end),
-        may_overlap=_may_overlap(work, outer.kind, marks.begin_time, needs),
+        need_without_gradients=np.where(has_gradients, leaner, needs),
+        is_automatic=~np.array([kind.is_explicit for kind in kinds], bool)[calls.kind],
+        was_served=marks.finished & (before == after),
     )
-    since = samples.time - RELEASE_AFTER_SECONDS * SECOND
-    first = (np.searchsorted(profile.time, since, side="right") - 1).clip(0, samples.moment)
-    needed = np.minimum(profile.peak_live_between(first, samples.moment), samples.resident)
-    earlier = max(int(profile.history.most_live.max(initial=0) - profile.live.max()), 0)
-    return Demand(
-        live=steps_of(profile, profile.time, profile.live),
-        baseline=steps_of(profile, profile.time, baseline),
-        inherited=_inherited(profile),
-        resident=steps_of(profile, samples.time, samples.resident),
-        process=steps_of(profile, samples.time, samples.process),
-        proportional=steps_of(profile, samples.time, samples.proportional),
-        private=steps_of(profile, samples.time, samples.private),
-        most_live=int(profile.live.max()) + earlier,
-        unsampled=max(profile.process_peak - int(samples.process.max(initial=0)) - earlier, 0),
-        calls=calls,
-        request_begins=clock_of(profile, requests.marks.begin_time),
-        refused_at=clock_of(profile, refusals.time),
-        refused_need=profile.live[refusals.moment] + refusals.size,
-        limit=profile.limits[-1][1] if profile.limits else None,
-        prealloc=profile.setting("prealloc_bytes"),
-        mean_resident=_mean(profile, samples.resident),
-        mean_released=_mean(profile, needed),
-    )
-
-
-def _peaks_between(profile: Profile, values: Ints, begin: Ints, end: Ints) -> Ints:
-    return replace(profile, live=values).peak_live_between(begin, end)
 
 
 def _waits_before(profile: Profile, begins: Ints) -> Ints:
@@ -109,18 +141,6 @@ def _waits_before(profile: Profile, begins: Ints) -> Ints:
     order, waited = np.argsort(begins), np.zeros(len(begins) + 1, np.int64)
     waited[np.searchsorted(begins[order], profile.waits.end_time)] = profile.waits.duration
     return waited[np.argsort(order)]
-
-
-def _may_overlap(work: Work, kinds: Ints, begins: Ints, needs: Ints) -> Ints:
-    """Whose requests may run beside each. One larger than any of its kind before runs alone."""
-    largest: dict[int, float] = {}
-    may_overlap, order = np.full(len(kinds), ANYONE), np.argsort(begins)
-    for row, kind, need in zip(order, kinds[order].tolist(), needs[order].tolist(), strict=True):
-        if need > (known := largest.get(kind, -1)):
-            may_rerun = work.kinds[kind].startswith(RUN_MARK)
-            may_overlap[row] = OTHER_WORKERS if may_rerun and need <= _BOUNDED * known else NOBODY
-            largest[kind] = need * _LARGER
-    return may_overlap
 
 
 def _inherited(profile: Profile) -> Steps:
@@ -135,8 +155,3 @@ def _inherited(profile: Profile) -> Steps:
         died = blocks.died[part]
         changes[blocks.born[part]] = changes[died[died != NEVER]] = 0
     return steps_of(profile, profile.time, np.cumsum(changes, out=changes).clip(0, prior, changes))
-
-
-def _mean(profile: Profile, values: Ints) -> int:
-    spans = np.diff(profile.samples.time, append=profile.duration).astype(float)
-    return int(spans @ values / max(spans.sum(), 1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 
@@ -21,13 +21,19 @@ class Traffic:
         self.live = self._pools(lambda each: each.live)
         self.baseline = self._pools(lambda each: each.baseline)
         self.resident = self._pools(lambda each: each.resident)
-        self.proportional = self._sum(lambda each: each.proportional)
-        self.process = self._sum(lambda each: each.process)
+        self.proportional = self.sum_of(lambda each: each.proportional)
+        self.process = self.sum_of(lambda each: each.process)
         self.most_pools = int(self.while_alive(lambda each: each.live.peak > 0).max())
-        self.calls = TimedCalls(
+        self.owner = np.repeat(np.arange(len(demands)), [len(each.calls) for each in demands])
+        calls = TimedCalls(
             *(np.concatenate([vars(d.calls)[f.name] for d in demands]) for f in fields(TimedCalls))
         )
-        self.owner = np.repeat(np.arange(len(demands)), [len(each.calls) for each in demands])
+        self.calls = replace(calls, thread=self.owner << 32 | calls.thread)
+
+    def name_of_call(self, row: int) -> str:
+        demand = self.demands[self.owner[row]]
+        size = "x".join(f"{axis:.12g}" for axis in demand.shapes[self.calls.shape[row]])
+        return f"{demand.kinds[self.calls.kind[row]].name} {size}".strip()
 
     def cells_at(self, times: Floats) -> Ints:
         return np.searchsorted(self.grid, times, side="right") - 1
@@ -36,12 +42,22 @@ class Traffic:
         """As `live`, had no pool gone above `most`."""
         return self._pools(lambda each: Steps(each.live.time, each.live.value.clip(max=most)))
 
+    def long_lived(self) -> Ints:
+        return self._pools(
+            lambda each: Steps(each.live.time, each.live.value.clip(max=each.long_lived))
+        )
+
+    def anonymous(self) -> Ints:
+        """Memory in no file. What forks share counts once."""
+        shared = [each.shared_by_forks.highest(self.grid) for each in self.demands]
+        return np.asarray(self.sum_of(lambda each: each.private) + np.max(shared, axis=0))
+
     def while_alive(self, value: Callable[[Demand], int]) -> Ints:
         """The sum of one figure over the processes that run in each cell."""
-        return self._sum(lambda each: Steps(each.live.time[[0, -1]], np.array([value(each), 0])))
+        return self.sum_of(lambda each: Steps(each.live.time[[0, -1]], np.array([value(each), 0])))
 
     def charged(self) -> Ints:
-        """What a container would be charged.
+        """What a container would be charged, once all of the pools' blocks had been written.
 
         PSS alone is too low where processes outside the recording map the same pages.
         """
@@ -49,10 +65,11 @@ class Traffic:
         for each in self.demands:
             beyond_private = Steps(each.process.time, each.process.value - each.private.value)
             np.maximum(shared, beyond_private.highest(self.grid), out=shared)
-        in_full = np.minimum(self._sum(lambda each: each.private) + shared, self.process)
-        return np.asarray(np.maximum(self.proportional, in_full))
+        in_full = np.minimum(self.sum_of(lambda each: each.private) + shared, self.process)
+        unwritten = self.sum_of(lambda each: each.unwritten)
+        return np.asarray(np.maximum(self.proportional, in_full) + unwritten)
 
-    def _sum(self, curve: Callable[[Demand], Steps]) -> Ints:
+    def sum_of(self, curve: Callable[[Demand], Steps]) -> Ints:
         total = np.zeros(len(self.grid), np.int64)
         for each in self.demands:
             total += curve(each).highest(self.grid)

@@ -9,6 +9,8 @@ from inferpool.profiler._model import Profile, Site
 MIB = 1 << 20
 SECOND = 10**9
 
+_LEAST_OF_PEAK, _LEAST_SHARE_OF_PEAK = 32 * MIB, 1 / 3
+
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
@@ -22,9 +24,18 @@ class Finding:
     usual_peak: int | None = None  # the most live bytes without the request at fault
 
 
+def is_much_of_peak(size: int, peak: int) -> bool:
+    return size >= max(_LEAST_OF_PEAK, _LEAST_SHARE_OF_PEAK * peak)
+
+
 def describe_origin(profile: Profile, label: int) -> str:
     """As in "by numpy at app.py:12 in handle"."""
     runtime, site = profile.runtime_of(label), profile.site_of(label)
     if site is None:
         return f"by {runtime}"
-    return f"by {runtime} {'after the mark at' if site.is_mark else 'at'} {site.line}"
+    line = describe_line(site.line, site.library_line)
+    return f"by {runtime} {'after the mark at' if site.is_mark else 'at'} {line}"
+
+
+def describe_line(line: str, library_line: str | None) -> str:
+    return f"{library_line}, called from {line}" if library_line else line

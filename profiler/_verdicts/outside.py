@@ -22,6 +22,11 @@ from inferpool.profiler._verdicts.trend import (
     work_windows,
 )
 
+SHAPES_CACHED = 16
+SHAPE_CACHE_SETTINGS = (
+    f"ONEDNN_PRIMITIVE_CACHE_CAPACITY={SHAPES_CACHED} LRU_CACHE_CAPACITY={SHAPES_CACHED}"
+)
+
 _LEAST_GROWTH = 16 * MIB
 _LEAST_SHARE_OF_PROCESS = 0.03
 
@@ -33,7 +38,8 @@ _CAUSES = {
         "libc_used",
         "other",
     ),
-    "Caches that grow with every new input shape: oneDNN's (ONEDNN_PRIMITIVE_CACHE_CAPACITY), "
+    f"Caches that grow with every new input shape: PyTorch's two (set {SHAPE_CACHE_SETTINGS}), "
+    "ZenDNN's (bound ZENDNNL_LRU_CACHE_CAPACITY, or set ZENDNNL_MATMUL_WEIGHT_CACHE=0), "
     "tf.function and torch.compile. Pad inputs to a few shapes.": ("libc_used", "other"),
     "glibc's heaps, one for each thread, keep freed memory between live blocks: try "
     "MALLOC_ARENA_MAX=2, or `inferpool run --malloc`.": ("libc_free", "libc_used"),
@@ -50,7 +56,7 @@ _GROWING_PARTS = sorted({part for parts in _CAUSES.values() for part in parts})
 def find_outside_growth(profile: Profile, requests: Requests, forked_at: int) -> Finding | None:
     if not len(profile.samples):
         return None
-    least = max(_LEAST_GROWTH, int(_LEAST_SHARE_OF_PROCESS * _undroppable(profile).max()))
+    least = max(_LEAST_GROWTH, int(_LEAST_SHARE_OF_PROCESS * undroppable(profile).max()))
     history = profile.history
     if is_start_overwritten(profile):
         for window in history_windows(profile, requests):
@@ -67,7 +73,7 @@ def find_outside_growth(profile: Profile, requests: Requests, forked_at: int) ->
     return None
 
 
-def _undroppable(profile: Profile) -> Ints:
+def undroppable(profile: Profile) -> Ints:
     """The RSS at each sample, less pages of files, which the kernel drops before it kills."""
     samples, breakdowns = profile.samples, profile.breakdowns
     own = samples.process - samples.files
@@ -79,7 +85,7 @@ def _undroppable(profile: Profile) -> Ints:
 def _lasting_growth(profile: Profile, times: Window) -> int:
     samples, breakdowns = profile.samples, profile.breakdowns
     window = times.rows_in(samples.time)
-    whole = _undroppable(profile)
+    whole = undroppable(profile)
     outside = whole - samples.resident
     # The pool counts blocks that were never written to. Freeing one raises `outside` but not the
     # RSS, so the RSS must have grown too.

@@ -1,4 +1,4 @@
-"""One request that needs far more than the others."""
+"""Requests that need far more than the others, and set the peak."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from inferpool.profiler._requests import Requests, describe_marks
 from inferpool.profiler._verdicts.finding import MIB, SECOND, Finding, describe_origin
 
 _LEAST_EXCESS = 16 * MIB
-_TIMES_THE_MEDIAN = 4
-_TIMES_THE_LARGE = 2  # the 95th percentile of the others
+_TIMES_THE_USUAL = 4
 
 _KIND, _TITLE = "oversized_request", "One oversized request"
+_TITLE_OF_SEVERAL = "Several large requests at once"
 _BOUND_INPUTS = "Bound the batch size and the input length, or split large inputs."
 
 
@@ -59,29 +59,40 @@ def find_oversized_request(profile: Profile, requests: Requests) -> Finding | No
 def _among_requests(
     profile: Profile, requests: Requests, moment: int, rows: Ints
 ) -> Finding | None:
+    """Those in flight at the peak are compared with the upper quartile of all the others."""
     marks = requests.marks
-    others = (marks.end <= marks.begin[rows].min()) | (marks.begin >= marks.end[rows].max())
+    is_apart = (marks.end <= marks.begin[rows].min()) | (marks.begin >= marks.end[rows].max())
+    # The pool's rise includes overlapping requests, so prefer what a request's own thread held.
+    is_own = (requests.own > 0) & (
+        _TIMES_THE_USUAL * requests.own.max() >= requests.added[rows].min()
+    )
+    others = is_apart | is_own
+    others[rows] = False
     if others.sum() < 2:
         return None
-    median, large = np.percentile(requests.added[others], [50, 95])
-    shares = _shares(profile, marks.where(rows), moment, int(large))
+    needs = np.where(is_own, requests.own, requests.added)[others]
+    median, usual = np.percentile(needs, [50, 75], method="lower")
+    least = max(_TIMES_THE_USUAL * usual, usual + _LEAST_EXCESS)
+    shares = _shares(profile, marks.where(rows), moment, int(usual))
+    large = rows[shares >= least]
+    if not len(large):
+        return None
     row = rows[np.lexsort([requests.added[rows], shares])[-1]]
-    if (2 * shares[marks.thread[rows] != marks.thread[row]] > shares.max()).any():
-        return None  # another is nearly as large
+    threads, firsts = np.unique(marks.thread[large], return_index=True)
+    first = large[0] if len(threads) > 1 else row
     # Memory that stays live through all later requests is a model that was loaded: leave it out.
-    floor = profile.live[marks.begin[row]]
+    floor = profile.live[marks.begin[first]]
     if marks.begin[-1] >= marks.end[row] and row < len(marks) - 2:
         floor = max(floor, profile.live[marks.end[row] : marks.begin[-1] + 1].min())
-    added = int(requests.peak[row] - floor)
-    if len(rows) > 1:
-        added = min(added, int(shares.max()))
-    if added < max(_TIMES_THE_MEDIAN * median, _TIMES_THE_LARGE * large, large + _LEAST_EXCESS):
+    added = min(int(profile.live[moment] - floor), int(shares[shares >= least][firsts].sum()))
+    if added < least:
         return None
-    # The oversized request's input or output may be live during a neighbour, so peaks near its own
-    # are not counted as usual.
-    usual = requests.peak[others & (requests.peak < floor + added // _TIMES_THE_LARGE)]
-    comparison = f"the median request added {format_size(median)}"
-    return _describe(profile, moment, int(marks.begin[row]), added, usual, comparison)
+    # A large request's input or output may be live during a neighbour, so peaks near its own are
+    # not counted as usual.
+    peaks = requests.peak[others & (requests.peak < floor + added // 2)]
+    comparison = f"the median request needed {format_size(median)}"
+    begin = int(marks.begin[first])
+    return _describe(profile, moment, begin, added, peaks, comparison, len(threads))
 
 
 def _shares(profile: Profile, marks: Marks, moment: int, large: int) -> Ints:
@@ -114,7 +125,7 @@ def _among_allocations(profile: Profile, moment: int) -> Finding | None:
     added = int(live[moment]) - floor
     if added < 2 * _LEAST_EXCESS:
         return None
-    high = first_and_last(live, lambda some: some > floor + added // _TIMES_THE_MEDIAN)
+    high = first_and_last(live, lambda some: some > floor + added // _TIMES_THE_USUAL)
     loaded = first_and_last(live, lambda some: some >= floor)[0]
     warm, first, last = np.searchsorted(blocks.born, [loaded, *high])
     count = len(blocks) - warm
@@ -132,31 +143,38 @@ def _among_allocations(profile: Profile, moment: int) -> Finding | None:
 
 
 def _describe(
-    profile: Profile, moment: int, begin: int, added: int, usual: Ints, comparison: str
+    profile: Profile,
+    moment: int,
+    begin: int,
+    added: int,
+    usual: Ints,
+    comparison: str,
+    count: int = 1,
 ) -> Finding | None:
     blocks = profile.blocks.live_at(moment)
     blocks = blocks.where(blocks.born > begin)
-    if not len(blocks) or not len(usual):
+    if not len(blocks):
         return None
     largest = int(blocks.size.argmax())
     born, label = int(blocks.born[largest]), int(blocks.label[largest])
     request = describe_marks(profile, born, int(blocks.thread[largest]), int(profile.time[born]))
+    subject = _subject(request, int(profile.time[moment]))
+    subject += f" and {count - 1} more at the same time" * (count > 1)
     return Finding(
         kind=_KIND,
-        title=_TITLE,
-        summary=f"{_subject(request, int(profile.time[moment]))} added {format_size(added)} and "
-        f"set the peak; {comparison}. Its largest block, {format_size(blocks.size[largest])}, "
-        f"was allocated {describe_origin(profile, label)}.",
+        title=_TITLE_OF_SEVERAL if count > 1 else _TITLE,
+        summary=f"{subject} added {format_size(added)} and set the peak; {comparison}. The largest "
+        f"block, {format_size(blocks.size[largest])}, was allocated "
+        f"{describe_origin(profile, label)}.",
         advice=[
             _BOUND_INPUTS,
-            "Under a limit that fits only the usual requests, it raises an exception "
-            "(inferpool.is_limit_error) and the others go on. To serve it instead, the pool "
-            f"needs more than {format_size(profile.live[moment])}.",
+            "Under `inferpool run --memory SIZE`, large requests wait for each other, and one that "
+            "cannot fit is split or refused. `inferpool report --fit SIZE` tries a size.",
         ],
         size=added,
         site=profile.site_of(label),
         request=request,
-        usual_peak=int(usual.max()),
+        usual_peak=int(usual.max(initial=0)) or None,
     )
 
 

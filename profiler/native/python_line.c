@@ -3,8 +3,10 @@
 #include "gil.h"
 #include "inferpool_host.h"
 
+#define LIBRARY_RANK 1
 #define USER_RANK 2
 #define MAX_FRAMES 64
+#define LIBRARY_LINE_BYTES 200
 
 static PyObject *file_ranks, *name_of_back, *name_of_file, *name_of_function;
 
@@ -52,8 +54,11 @@ static PyFrameObject *caller_of(PyFrameObject *frame) {
     return (PyFrameObject *)back;
 }
 
+/* The innermost frame of the highest rank. If that is the user's and has called a library, a
+ * newline and the library's innermost frame follow. */
 static size_t describe_best_frame(PyThreadState *state, char *text, size_t size) {
-    size_t length = 0;
+    char library[LIBRARY_LINE_BYTES];
+    size_t length = 0, library_length = 0;
     long best = -1;
     PyFrameObject *frame = PyThreadState_GetFrame(state);
     for (int depth = 0; frame && depth < MAX_FRAMES; depth++, frame = caller_of(frame)) {
@@ -62,12 +67,19 @@ static size_t describe_best_frame(PyThreadState *state, char *text, size_t size)
         if (rank > best) {
             best = rank;
             length = describe(frame, PyBytes_AsString(file), text, size);
+            if (rank == LIBRARY_RANK)
+                library_length = describe(frame, PyBytes_AsString(file), library, sizeof library);
         }
         Py_XDECREF(file);
         if (best == USER_RANK)
             break;
     }
     Py_XDECREF((PyObject *)frame);
+    if (best == USER_RANK && library_length && length + library_length < size) {
+        text[length++] = '\n';
+        memcpy(text + length, library, library_length);
+        length += library_length;
+    }
     return length;
 }
 

@@ -45,11 +45,11 @@ def test_in_the_services_environment_no_command_becomes_a_worker(tmp_path):
         assert list(tmp_path.iterdir()) == [path], command
 
 
-def test_the_verdict_comes_first_and_names_stay_text(recorded):
+def test_the_peak_comes_first_and_names_stay_text(recorded):
     text = report(recorded).output
-    assert text.startswith("Verdict: healthy\n")
-    parts = ["All 2 processes", "Memory at peak", "Largest blocks", "Peak per request", "Predicted"]
-    places = [text.index(part) for part in [*parts, "INFERPOOL_LIMIT=384MiB\n", "--memory="]]
+    assert text.startswith("Peak: ")
+    parts = ["Verdict: healthy\n", "All 2 processes", "Memory at peak", "Largest blocks"]
+    places = [text.index(part) for part in [*parts, "Predicted", "INFERPOOL_MEMORY=", "--memory="]]
     assert places == sorted(places)
     assert r"\x1b[2Jrequest\nVerdict: forged" in text
 
@@ -65,12 +65,19 @@ def test_json_keeps_its_keys(recorded):
     assert data["requests"]["largest"][0]["name"] == NAME
 
 
+@pytest.mark.parametrize("size", ["2GiB", "2Gi", " 2 gib ", "'2048MiB'"])
+def test_fit_gives_a_command(recorded, size):
+    assert (
+        "\n  inferpool run --memory 2048MiB -- COMMAND\n" in report(recorded, "--fit", size).output
+    )
+
+
 def test_max_peak_covers_every_process(recorded):
     assert report(recorded, "--max-peak", "1 gb").exit_code == 0
     above = report(recorded, "--max-peak", "250Mi")
     assert above.exit_code == 1
     assert "above --max-peak 250.0 MiB" in above.output
-    assert above.output.startswith("Verdict")
+    assert above.output.startswith("Peak")
 
 
 def test_mistakes_get_a_message(recorded, monkeypatch):
@@ -80,6 +87,8 @@ def test_mistakes_get_a_message(recorded, monkeypatch):
         return result.output
 
     assert "--max-peak='lots'" in error(recorded, "--max-peak", "lots")
+    assert "--fit='lots'" in error(recorded, "--fit", "lots")
+    assert "such as 2GiB" in error(recorded, "--fit", "512")
     assert "No such file" in error(recorded.with_name("missing"))
     assert "not a regular file" in error(recorded.parent)
     assert "not an inferpool profile" in error(recorded.with_name("app.py"))

@@ -115,6 +115,14 @@ def test_a_freed_block_becomes_cached_in_an_idle_worker():
         assert shown_by_top(worker.pid).cached_bytes in (24 * MIB, 0)
 
 
+def test_a_master_without_a_pool_is_not_named():
+    source = "import inferpool._pool\nif os.fork(): os._exit(os.wait()[1])\nkept = take(4)"
+    with running(source) as master:
+        (worker,) = psutil.Process(master.pid).children()
+        assert shown_by_top(worker.pid).live_bytes == 4 * MIB
+        assert reasons_for(master.pid) == []
+
+
 def test_a_worker_that_closed_its_descriptors_is_named():
     with running("take(4); os.closerange(3, 100); take(8)") as worker:
         [reason] = reasons_for(worker.pid)

@@ -60,9 +60,12 @@ def test_one_page_has_every_worker_and_opens_on_the_worst(tmp_path, page):
             script.mark(number, number + 0.5, NAME, depth=LAYER_DEPTH)
             script.block(number + 0.6, None if kept else number + 0.7, MIB)
         script.save()
-    run_cli("report", master.path, "--html", file := tmp_path / "page.html")
+    file = tmp_path / "page.html"
+    text = run_cli("report", master.path, "--html", file, "--fit", "128MiB").stdout
     requests, complaints = visit(page, file)
 
+    assert "It does not fit in 128.0 MiB" in (answer := page.inner_text("#answer"))
+    assert answer.split() == text.partition("Verdict:")[0].split()
     assert page.inner_text("h1") == "Tensor leak in process 101"
     assert "INFERPOOL_ENABLE=1" in page.inner_text("#settings").splitlines()
     assert page.evaluate("Math.max(...service.data[0].y)") == 40 + 79 + 2 * 40

@@ -125,8 +125,8 @@ def test_damage_gives_a_report_or_a_message(scratch, kind, damage):
     data[len(front) : len(front)] = bytes(-len(front) % SEGMENT_BYTES)
     scratch.write_bytes(data)
     analysis = analyse(scratch)
-    report = build_report(analysis)
-    assert render_text(report).startswith("Verdict: ")
+    report = build_report(analysis, 64 << 20)
+    assert "Verdict: " in render_text(report)
     assert report["title"] in render_page(report, analysis.profile, "")
     assert json.loads(json.dumps(report, allow_nan=False)) == report
 

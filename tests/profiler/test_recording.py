@@ -197,6 +197,20 @@ def test_profile_as_a_block(tmp_path):
     assert "older than the recording" in report["notes"][0]
 
 
+def test_a_block_that_a_library_allocates_has_its_line_and_the_callers(tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    library = "import numpy\ndef decode():\n    return numpy.ones(1 << 20)\n"
+    (tmp_path / "site-packages/codec.py").write_text(library)
+    source = """
+        sys.path.append(os.path.abspath("site-packages"))
+        import codec
+        codec.decode()  # call
+    """
+    block = profiled(tmp_path, source)["at_peak"]["largest_blocks"][0]
+    assert block["line"] == line_of(tmp_path, "call")
+    assert block["library_line"] == "codec.py:3 in decode"
+
+
 def test_marks_of_coroutines_do_not_nest(tmp_path):
     source = """
         import asyncio
@@ -248,9 +262,9 @@ def test_lines_are_taken_only_with_the_gil(tmp_path):
     record(tmp_path, source, env={"PYTHONDEVMODE": "1"})
     sites = origins(tmp_path / "run.ipool")
     assert sites[100_001] is None
-    assert sites[100_002] == (line_of(tmp_path, "holding"), False)
-    assert sites[100_003] == (line_of(tmp_path, "mark"), True)
-    assert sites[101 * 101 * 8 + ARRAY_OFFSET] == (line_of(tmp_path, "through numpy"), False)
+    assert sites[100_002] == (line_of(tmp_path, "holding"), False, None)
+    assert sites[100_003] == (line_of(tmp_path, "mark"), True, None)
+    assert sites[101 * 101 * 8 + ARRAY_OFFSET][:2] == (line_of(tmp_path, "through numpy"), False)
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="collections run between bytecodes")

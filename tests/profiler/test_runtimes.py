@@ -1,10 +1,13 @@
 """Profiles of real runtimes and models."""
 
+import numpy as np
 import pytest
+from onnx import helper
 
 from inferpool.integrations._runtimes import RUNTIMES
 from inferpool.profiler._recording import _RUNTIME_PACKAGES
 from support import MIB
+from support.onnx_models import serialize
 from support.profiles import line_of, profiled, report_of, verdicts
 
 ONNX_SERVER = """
@@ -74,7 +77,44 @@ def test_minilm_with_varying_shapes_is_healthy(tmp_path):
 
 @pytest.mark.large
 def test_torch_is_healthy_until_it_keeps_autograd_graphs(tmp_path):
-    assert verdicts(profiled(tmp_path, TORCH)) == ["healthy"]
+    report = profiled(tmp_path, TORCH)
+    assert (verdicts(report), report["savings"]) == (["healthy"], [])
     (leak,) = report_of(tmp_path / "leak.ipool")["findings"]
     assert leak["verdict"] == "tensor_leak"
     assert (leak["line"], leak["line_is_mark"]) == (line_of(tmp_path, "call", "serve"), True)
+
+
+@pytest.mark.large
+def test_gradients_and_new_shapes_in_torch_get_their_savings(tmp_path):
+    source = """
+        import torch
+        torch.set_num_threads(1)
+        model = torch.nn.Sequential(*(torch.nn.Conv2d(16, 16, 3) for _ in range(3))).eval()
+        with torch.inference_mode():
+            for width in range(1400, 1560):
+                model(torch.ones(2, 16, 8, width))
+        model = torch.nn.Sequential(*(torch.nn.Linear(16, 16) for _ in range(30))).eval()
+        model.register_forward_hook(lambda *_: time.sleep(0.2))  # for a sample at the peak
+        model(torch.ones(1 << 16, 16))
+    """
+    savings = {each["option"]: each["bytes"] for each in profiled(tmp_path, source)["savings"]}
+    assert savings["with torch.inference_mode():"] == pytest.approx(28 * 4 * MIB, rel=0.25)
+    assert "ONEDNN_PRIMITIVE_CACHE_CAPACITY=16 LRU_CACHE_CAPACITY=16" in savings
+
+
+@pytest.mark.parametrize(("files", "verdict"), [(1, "duplicate_model"), (8, "healthy")])
+def test_sessions_of_one_model_are_told_from_those_of_several(tmp_path, files, verdict):
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
+    for number in range(files):
+        weights = {"w": np.full((256, 16384), number, "f4")}
+        (tmp_path / f"{number}.onnx").write_bytes(serialize(nodes, ["x"], ["y"], weights))
+    source = f"""
+        from onnxruntime import InferenceSession
+        sessions = [InferenceSession(f"{{number % {files}}}.onnx") for number in range(8)]
+        for session in sessions * 3:
+            session.run(None, {{"x": np.ones((2, 256), "f4")}})
+    """
+    report = profiled(tmp_path, source)
+    assert report["verdict"] == verdict
+    options = [each["option"] for each in report["savings"]]
+    assert ("INFERPOOL_SHARE_WEIGHTS=on" in options) == (verdict != "healthy")

@@ -32,7 +32,7 @@ def test_the_verdict_is_the_worst_workers_and_so_are_the_details(script):
     assert [finding["pid"] for finding in report["findings"]] == [102, 101]
     assert [each["pid"] for each in report["service"]["processes"]] == [102, 101, 103, 100]
     text = render_text(report)
-    assert text.startswith("Verdict: tensor leak in process 102 and 1 more\n")
+    assert "\n\nVerdict: tensor leak in process 102 and 1 more\n" in text
     assert "In process 102:\n\nMemory at peak: 138.0 MiB" in text
 
 
@@ -55,20 +55,39 @@ def test_what_forks_share_counts_once(script):
     script.block(0, None, 400 * MIB)
     family = [script, *(script.worker(pid, inherited=400 * MIB) for pid in (101, 102, 103))]
     for each in family:
-        each.survey(0, process=450 * MIB, proportional=150 * MIB, inherited=400 * MIB)
+        each.survey(
+            0, process=450 * MIB, proportional=150 * MIB, inherited=400 * MIB, pool=400 * MIB
+        )
         serve(each)
     report = report_of(script.path)
     assert report["service"]["peak_rss_bytes"] == 4 * 458 * MIB
     assert report["service"]["peak_pss_bytes"] == 4 * 158 * MIB
     (trial,) = report["trials"]
-    assert (trial["peak_resident_bytes"], trial["shared_limit_bytes"]) == (432 * MIB, 544 * MIB)
-    assert (544 + 200) * MIB < report["container_bytes"] < 900 * MIB
+    assert trial["peak_resident_bytes"] == 432 * MIB
+    assert report["container_bytes"] == 704 * MIB
 
 
-def test_workers_that_cannot_wait_get_room_to_peak_at_once(script):
-    serve(script, need=100 * MIB)
-    serve(script.worker(101, start=0.5), need=100 * MIB)
-    assert report_of(script.path)["trials"][0]["shared_limit_bytes"] == 256 * MIB
+def test_the_report_begins_with_the_peak_its_parts_and_the_best_change(script):
+    for each in script, script.worker(101):
+        each.block(0, None, 200 * MIB, runtime="torch")
+        for number in range(1, 9):
+            each.call(number, number + 0.5, 40 * MIB, "2x64")
+        each.save()
+    assert render_text(report_of(script.path)).splitlines()[:5] == [
+        "Peak: 580.0 MiB at 1.00 s, in 2 processes (PSS)",
+        "  400.0 MiB  69%  weights and other long-lived blocks",
+        "  100.0 MiB  17%  Python, imports and what else start-up left outside the pools",
+        '   80.0 MiB  14%  tensors of the work under way: "torch call Bert (ids) 2x64" and 1 more',
+        "  Saves most, about 200.0 MiB: INFERPOOL_SHARE_WEIGHTS=on",
+    ]
+
+
+def test_an_unusual_request_that_is_little_of_the_services_peak_is_no_finding(script):
+    script.request(25.6, 25.9, 29 * MIB)
+    assert report_of(serve(script, need=MIB))["verdict"] == "oversized_request"
+    serve(script.worker(101), need=546 * MIB)
+    report = report_of(script.path)
+    assert (report["verdict"], report["service"]["processes"][0]["pid"]) == ("healthy", 101)
 
 
 def test_refusing_the_oversized_needs_less_for_forks_too(script):
@@ -82,7 +101,6 @@ def test_refusing_the_oversized_needs_less_for_forks_too(script):
         serve(worker)
     everything, refusing = report_of(script.path)["trials"]
     assert (refusing["name"], refusing["refusals"]) == ("refuse_oversized", 1)
-    assert (refusing["limit_bytes"], refusing["shared_limit_bytes"]) == (512 * MIB, 544 * MIB)
     assert refusing["container_bytes"] < everything["container_bytes"] - 600 * MIB
 
 
@@ -94,6 +112,13 @@ def test_a_restart_is_not_a_second_worker(script):
         alone["settings"],
         alone["container_bytes"],
     )
+
+
+def test_blocks_that_were_never_written_do_not_hide_what_is_outside_the_pool(script):
+    script.survey(0, process=50 * MIB)
+    script.add(1, Kind.ALLOCATE, 4096, 400 * MIB)
+    script.add(1.1, Kind.SAMPLE, 400 * MIB, 50 * MIB)
+    assert report_of(script.save())["at_peak"]["outside_bytes"] == 50 * MIB
 
 
 def test_what_lies_outside_the_pool_is_broken_down(script):

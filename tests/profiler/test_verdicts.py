@@ -149,9 +149,8 @@ def test_loading_a_model_in_a_mark_is_no_oversized_request(tmp_path):
 
 def test_a_spike_while_loading_does_not_hide_the_work(tmp_path):
     report = profiled(tmp_path, "b'x' * 100 * MIB\n" + server(True))
-    assert verdicts(report) == ["healthy"]
+    assert verdicts(report) == ["loading_peak"]
     assert report["at_peak"]["activation_bytes"] == 6 * MIB + 2 * ARRAY_OFFSET
-    assert "Loading a model" in report["notes"][0]
     assert report["container_bytes"] > report["peak_bytes"] > 100 * MIB
 
 

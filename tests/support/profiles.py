@@ -20,8 +20,8 @@ def record(folder, source, *, env=None, python=sys.executable, **options):
     return run([python, "app.py"], env=variables, cwd=folder, **options)
 
 
-def report_of(path):
-    return build_report(analyse(path))
+def report_of(path, fit=None):
+    return build_report(analyse(path), fit)
 
 
 def profiled(folder, source, **options):

@@ -4,7 +4,7 @@ from itertools import count
 
 import numpy as np
 
-from inferpool._mark_notes import REQUEST_DEPTH
+from inferpool._mark_notes import CALL_DEPTH, REQUEST_DEPTH
 from inferpool.profiler._header import ENDINGS, NO_LIMIT, Header
 from inferpool.profiler._records import RECORD, TEXT_PIECE_BYTES, Kind
 from inferpool.profiler._surveys import FIGURES
@@ -56,6 +56,12 @@ class Script:
             self.mark(begin, begin, str(size), thread=thread, depth=REQUEST_DEPTH)
         self.mark(begin, end, name, thread=thread)
         self.block(begin + 1e-4, end - 1e-4, need, thread=thread)
+
+    def call(self, begin, end, need, shape, traits="0", *, model="Bert", thread=1):
+        """A call of a PyTorch model. `traits` are as `note_call` writes them."""
+        self.mark(begin, begin, traits, thread=thread, depth=CALL_DEPTH)
+        name = f"torch call {model} ids={shape}"
+        self.request(begin, end, need, name, thread=thread, can_wait=False)
 
     def survey(self, time, **figures):
         values = [figures.get(name, 0) for name in FIGURES]

@@ -3,6 +3,7 @@
  *
  *   claim     says how much of a reservation a request is expected to use
  *   policy    decides, from a snapshot of the claims and the time
+ *   replay    puts recorded requests through the policy, for the profiler
  *   needs     remembers what requests have used, and estimates from that
  *   baseline  tells weights from requests' inputs and results
  *   group     shows the claims to the other processes

@@ -4,8 +4,8 @@ build/venv-all/bin/python tests/profiler/corpus/judge.py [--keep FOLDER] [PROGRA
 
 A program's first line begins with its right verdict; these are model-labelled. A comment says
 which line must be `# blamed`, or is `# innocent`. The rules were made with the programs in
-`tuning`. Those in `fresh` were written afterwards, and the rules have changed since:
-docs/profiler.md has their score from before that.
+`tuning`. Those in `fresh` were written afterwards, but the rules have changed since. So the corpus
+guards against regressions, and does not measure how often the rules are right.
 """
 
 import argparse

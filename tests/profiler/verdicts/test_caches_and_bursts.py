@@ -1,4 +1,4 @@
-"""Retained cache and oversized requests, on a synthetic clock."""
+"""Retained cache and what makes a peak, on a synthetic clock."""
 
 from contextlib import ExitStack
 
@@ -59,8 +59,8 @@ def test_one_release_on_time_after_another(tmp_path):
 @pytest.mark.parametrize("layout", ["threads", "coroutines", "handed to workers"])
 @pytest.mark.parametrize(
     ("sizes", "culprit"),
-    [([20] * 8, None), ([20, 20, 600, 20], "request 2")],
-    ids=["equals", "one giant"],
+    [([20] * 8, None), ([20, 20, 600, 20], "request 2"), ([20, 590, 600], "request 2")],
+    ids=["equals", "one giant", "two giants"],
 )
 def test_requests_that_overlap(tmp_path, layout, sizes, culprit):
     story = Story(tmp_path)
@@ -76,3 +76,20 @@ def test_requests_that_overlap(tmp_path, layout, sizes, culprit):
     (finding,) = story.exits()
     assert finding.kind == ("oversized_request" if culprit else "healthy")
     assert finding.request == culprit
+
+
+@pytest.mark.parametrize(
+    ("when", "mib", "verdict"),
+    [(0, 200, "loading_peak"), (20, 200, "outside_spike"), (0, 20, "healthy"), (20, 20, "healthy")],
+)
+def test_memory_outside_the_pool_that_makes_much_of_the_peak(tmp_path, when, mib, verdict):
+    story = Story(tmp_path)
+    story.serve(when)
+    story.heap += mib * MIB
+    story.wait(0.1)
+    story.heap -= mib * MIB
+    story.wait(0.1)
+    story.serve(20)
+    (finding,) = story.exits()
+    assert finding.kind == verdict
+    assert finding.size == pytest.approx(mib * MIB * (verdict != "healthy"), abs=4 * MIB)
