@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
-from torch.nn.modules.module import register_module_parameter_registration_hook
-from torch.utils.hooks import RemovableHandle
 
 from inferpool._ffi import lib
 from inferpool._pool import default_pool
 
 _is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
-_handles: list[RemovableHandle] = []
+_handles: list[Any] = []
 
 
 def set_enabled(enabled: bool) -> None:
     if enabled and not _handles:
-        _handles.append(register_module_parameter_registration_hook(_note_parameter))
+        register = torch.nn.modules.module.register_module_parameter_registration_hook
+        _handles.append(register(_note_parameter))
     elif _handles and not enabled:
         _handles.pop().remove()
 
