@@ -1,6 +1,7 @@
 """What a load leaves in libc's heap goes back, unless the next model is about to use it."""
 
 import ctypes
+import os
 import resource
 import time
 from pathlib import Path
@@ -32,8 +33,12 @@ def untrimmed_bytes():
 
 
 def wait_until_the_pool_rests():
+    """A new thread has its parent's name until it runs, so wait for any that is runnable too."""
     deadline = time.monotonic() + 60
-    while "inferpool\n" in map(Path.read_text, Path("/proc/self/task").glob("*/comm")):
+    while any(
+        "(inferpool)" in stat or (") R " in stat and int(stat.split()[0]) != os.getpid())
+        for stat in map(Path.read_text, Path("/proc/self/task").glob("*/stat"))
+    ):
         assert time.monotonic() < deadline
         time.sleep(0.5)
 
