@@ -1,8 +1,11 @@
 /* Blocks on disk. The linker routes the core's system calls through the __wrap_ functions. */
+#include "budget/footprint.h"
 #include "harness.h"
 
 #include <errno.h>
 #include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
@@ -37,15 +40,26 @@ static bool fails(void) {
         return fails() ? -1 : __real_##name arguments;                                             \
     }
 
-WRAP(int, fallocate64, (int file, int mode, off_t at, off_t size), (file, mode, at, size))
 WRAP(ssize_t, pwrite64, (int file, const void *data, size_t size, off_t at), (file, data, size, at))
 WRAP(int, fstatfs64, (int file, struct statfs *system), (file, system))
 WRAP(int, mkostemp64, (char *pattern, int flags), (pattern, flags))
 WRAP(int, mprotect, (void *start, size_t size, int protection), (start, size, protection))
 WRAP(int, madvise, (void *start, size_t size, int advice), (start, size, advice))
 
+int __real_fallocate64(int file, int mode, off_t at, off_t size);
 int __real_open64(const char *path, int flags, ...);
 long __real_syscall(long number, ...);
+
+static struct {
+    atomic_bool holds_next_call;
+    sem_t is_holding, may_go_on;
+} slow_disk;
+
+int __wrap_fallocate64(int file, int mode, off_t at, off_t size) {
+    if (atomic_exchange(&slow_disk.holds_next_call, false))
+        EXPECT(sem_post(&slow_disk.is_holding) == 0 && sem_wait(&slow_disk.may_go_on) == 0);
+    return fails() ? -1 : __real_fallocate64(file, mode, at, size);
+}
 
 int __wrap_open64(const char *path, int flags, mode_t mode) {
     bool is_spill = strcmp(path, folder) == 0;
@@ -185,6 +199,58 @@ static void a_fork_has_its_own_copy(void) {
     }
 }
 
+static void *spill_a_block(void *pool) {
+    return allocate_touched(pool, 8 * MIB);
+}
+
+static void *let_the_disk_go_on(void *unused) {
+    usleep(50000);
+    EXPECT(sem_post(&slow_disk.may_go_on) == 0);
+    return unused;
+}
+
+static void expect_one_whole_block(void *pool) {
+    EXPECT(spilled(pool) >= 8 * MIB && files_mapped() == 2);
+}
+
+static void a_slow_disk_holds_up_a_fork_but_no_other_block(void) {
+    inferpool_pool *pool = SPILLING("debug", "0");
+    pthread_t slow, helper;
+    void *block;
+    EXPECT(sem_init(&slow_disk.is_holding, 0, 0) == 0 && sem_init(&slow_disk.may_go_on, 0, 0) == 0);
+    slow_disk.holds_next_call = true;
+    EXPECT(pthread_create(&slow, NULL, spill_a_block, pool) == 0);
+    EXPECT(sem_wait(&slow_disk.is_holding) == 0);
+    EXPECT_OK(inferpool_free(pool, spill_a_block(pool)));
+    EXPECT(pthread_create(&helper, NULL, let_the_disk_go_on, NULL) == 0);
+    EXPECT(run_in_child(expect_one_whole_block, pool) == 0);
+    EXPECT(pthread_join(helper, NULL) == 0 && pthread_join(slow, &block) == 0);
+    EXPECT_OK(inferpool_free(pool, block));
+    finish_spilling(pool);
+}
+
+static void spill_under_one_number(void *unused) {
+    (void)unused;
+    inferpool_pool *pool;
+    EXPECT(setenv("INFERPOOL_GROUP", strrchr(folder, '/') + 1, 1) == 0);
+    EXPECT_OK(inferpool_default(&pool));
+    EXPECT_OK(CONFIGURE(pool, "memory", "256MiB", "spill", folder));
+    allocate_touched(pool, 256 * MIB);
+    size_t on_disk = spilled(pool);
+    /* Only a scan of the processes' mappings can mistake the file's pages for memory in use. */
+    footprint_accept(footprint_scan());
+    allocate_touched(pool, 16 * MIB);
+    EXPECT(on_disk >= 256 * MIB && spilled(pool) == on_disk);
+}
+
+static void spilled_pages_do_not_count_against_one_number(void) {
+    for (int is_named = 0; is_named < 2; is_named++) {
+        fault.no_nameless_files = is_named;
+        EXPECT(run_in_child(spill_under_one_number, NULL) == 0);
+    }
+    fault.no_nameless_files = false;
+}
+
 static void a_refusal_says_what_spilling_could_do(void) {
     inferpool_pool *pool = POOL("limit", "4MiB", "spill_limit", "16MiB");
     EXPECT(is_refused(pool, 8 * MIB) && says("INFERPOOL_SPILL=FOLDER"));
@@ -256,6 +322,8 @@ int main(void) {
     RUN(a_block_grows_onto_the_disk_and_shrinks_back);
     RUN(spilled_blocks_are_ordinary_memory);
     RUN(a_fork_has_its_own_copy);
+    RUN(a_slow_disk_holds_up_a_fork_but_no_other_block);
+    RUN(spilled_pages_do_not_count_against_one_number);
     RUN(a_refusal_says_what_spilling_could_do);
     RUN(a_file_size_limit_is_a_refusal_and_no_signal);
     RUN(each_system_call_fails_in_turn);

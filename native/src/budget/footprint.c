@@ -67,9 +67,10 @@ static size_t bytes_after(const char *line, const char *label) {
     return strncmp(line, label, length) == 0 ? strtoull(line + length, NULL, 10) << 10 : 0;
 }
 
-/* A spilled block is a shared mapping of a nameless file, which the kernel shows as "#INODE". */
+/* A spilled block is a shared mapping of a file. The kernel shows a nameless one as "#INODE". */
 static bool is_spilled(const char *heading) {
-    return strstr(heading, " rw-s ") && strstr(heading, "/#") && !strstr(heading, " /dev/shm/");
+    return strstr(heading, " rw-s ") && !strstr(heading, " /dev/shm/") &&
+           (strstr(heading, "/#") || strstr(heading, "/" SPILLED_FILE_PREFIX));
 }
 
 /* smaps_rollup has the form of smaps, with one entry for all mappings. */

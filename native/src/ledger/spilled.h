@@ -5,6 +5,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* Where the file system cannot make a file with no name, a spilled one briefly has this one. */
+#define SPILLED_FILE_PREFIX "inferpool-spill-"
+
 /* Adds to this process's bytes, unless the group's would pass `limit`. Of two processes that race,
  * at least one sees the other. */
 bool spilled_claim(size_t bytes, size_t limit);

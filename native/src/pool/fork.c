@@ -26,7 +26,7 @@ static void before_fork(void) {
     trace_before_fork();
     release_thread_suspend();
     mutex_lock(&registry_lock, LOCK_REGISTRY);
-    spill_lock();
+    spill_pause();
     FOR_EACH_POOL (pool)
         spill_before_fork(&pool->spill);
     admission_before_fork();
@@ -86,7 +86,7 @@ static void after_fork(bool in_child) {
     admission_after_fork(in_child);
     FOR_EACH_POOL (pool)
         spill_after_fork(&pool->spill, in_child);
-    spill_unlock();
+    spill_resume();
     mutex_unlock(&registry_lock, LOCK_REGISTRY);
     release_thread_resume(in_child);
     trace_after_fork(in_child);

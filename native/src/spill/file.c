@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/os.h"
+#include "ledger/spilled.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -32,7 +33,7 @@ static int open_nameless(const char *folder) {
         return descriptor;
     /* NFS, and a container's overlay before Linux 6.10. The file is empty while it has a name. */
     char path[PATH_MAX / 4];
-    (void)snprintf(path, sizeof path, "%s/inferpool-XXXXXX", folder);
+    (void)snprintf(path, sizeof path, "%s/" SPILLED_FILE_PREFIX "XXXXXX", folder);
     descriptor = mkostemp(path, O_CLOEXEC);
     if (descriptor >= 0 && unlink(path) != 0) {
         close_file(&descriptor);

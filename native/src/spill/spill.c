@@ -1,6 +1,7 @@
 #include "spill/spill.h"
 
 #include "base/bits.h"
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "base/lock.h"
 #include "base/machine.h"
@@ -11,6 +12,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sysexits.h>
+#include <time.h>
 #include <unistd.h>
 
 /* A block takes two mappings, and four during a fork. The kernel's default allows 65,530. */
@@ -31,14 +33,32 @@ struct SpillTable {
     SpilledBlock blocks[MOST_BLOCKS];
 };
 
+/* Making or removing a file can wait for the disk, so that is done with no lock. It counts as work,
+ * which a fork waits for: a child must not inherit a file that is in no table. */
+static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+static atomic_size_t threads_at_work;
+/* Guards the tables among the threads that are at work. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-void spill_lock(void) {
-    mutex_lock(&lock, LOCK_SPILL);
+static void begin_work(void) {
+    mutex_lock(&gate, LOCK_SPILL_GATE);
+    threads_at_work++;
+    mutex_unlock(&gate, LOCK_SPILL_GATE);
 }
 
-void spill_unlock(void) {
-    mutex_unlock(&lock, LOCK_SPILL);
+static void end_work(void) {
+    threads_at_work--;
+}
+
+void spill_pause(void) {
+    DEFER_CANCELLATION();
+    mutex_lock(&gate, LOCK_SPILL_GATE);
+    while (threads_at_work)
+        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+}
+
+void spill_resume(void) {
+    mutex_unlock(&gate, LOCK_SPILL_GATE);
 }
 
 inferpool_status spill_check(const Settings *settings) {
@@ -46,13 +66,13 @@ inferpool_status spill_check(const Settings *settings) {
 }
 
 void spill_configure(Spill *spill, const Settings *settings) {
-    spill_lock();
+    spill_pause();
     spill->is_on = *settings->spill;
     /* After spilling is turned off, a fork still needs a folder for the blocks that are left. */
     if (spill->is_on)
         memcpy(spill->folder, settings->spill, sizeof spill->folder);
     spill->limit = settings->spill_limit;
-    spill_unlock();
+    spill_resume();
 }
 
 void spill_destroy(Spill *spill) {
@@ -97,7 +117,11 @@ static void set_bytes(Spill *spill, size_t bytes) {
 /* Returns false, with errno 0, if the group's files would pass the limit. */
 static bool map_within_limit(const Spill *spill, size_t length, size_t alignment,
                              const void *contents, SpillFile *file) {
-    if (length > LONGEST_FILE || !spilled_claim(length, spill->limit)) {
+    /* One at a time, or two threads could each be refused for the other's claim. */
+    mutex_lock(&lock, LOCK_SPILL);
+    bool is_claimed = length <= LONGEST_FILE && spilled_claim(length, spill->limit);
+    mutex_unlock(&lock, LOCK_SPILL);
+    if (!is_claimed) {
         errno = 0;
         return false;
     }
@@ -109,6 +133,7 @@ static bool map_within_limit(const Spill *spill, size_t length, size_t alignment
 }
 
 static void unmap_and_release(SpillFile file) {
+    KEEP_ERRNO();
     spill_file_unmap(file);
     spilled_release(file.length);
 }
@@ -129,74 +154,86 @@ static SpillFailure describe_failure(const Spill *spill) {
     return failure;
 }
 
-static bool allocate(Spill *spill, const BlockSpec *spec, size_t wanted, NewBlock *made,
-                     SpillFailure *failure) {
-    SpillTable *table = spill->table;
+/* Returns false, with errno set, if the table has no room. */
+static bool add_block(Spill *spill, SpilledBlock block) {
+    if (!spill->table && !(spill->table = os_map(sizeof *spill->table)))
+        return false;
     size_t slot = 0;
-    while (slot < spill->slots_used && table->spans[slot])
+    while (slot < spill->slots_used && spill->table->spans[slot])
         slot++;
     if (slot == MOST_BLOCKS) {
-        *failure = (SpillFailure){"too many blocks are on disk"};
+        errno = EMFILE;
         return false;
     }
-    if (!table)
-        table = spill->table = os_map(sizeof *table);
-    SpillFile file;
-    bool is_mapped =
-        table &&
-        ((wanted > spec->size &&
-          map_within_limit(spill, file_length_for(wanted), spec->alignment, NULL, &file)) ||
-         map_within_limit(spill, file_length_for(spec->size), spec->alignment, NULL, &file));
-    if (!is_mapped) {
-        *failure = describe_failure(spill);
-        return false;
-    }
-    *made = (NewBlock){.start = file.start, .capacity = file.length - machine.page};
-    table->blocks[slot] = (SpilledBlock){
-        file, .info = {file.start, spec->size, made->capacity, spec->tag, spec->guarded}};
-    table->spans[slot] = span_of(file);
+    spill->table->blocks[slot] = block;
+    spill->table->spans[slot] = span_of(block.file);
     raise_to(&spill->slots_used, slot + 1);
-    set_bytes(spill, spill->bytes + file.length);
-    spill->live += spec->size;
+    set_bytes(spill, spill->bytes + block.file.length);
+    spill->live += block.info.size;
     spill->allocations++;
     return true;
+}
+
+static SpillFile remove_block(Spill *spill, const SpilledBlock *block) {
+    spill->table->spans[block - spill->table->blocks] = 0;
+    while (spill->slots_used && !spill->table->spans[spill->slots_used - 1])
+        spill->slots_used--;
+    spill->live -= block->info.size;
+    spill->frees++;
+    set_bytes(spill, spill->bytes - block->file.length);
+    return block->file;
+}
+
+static bool allocate(Spill *spill, const BlockSpec *spec, size_t wanted, NewBlock *made) {
+    SpillFile file;
+    if (!(wanted > spec->size &&
+          map_within_limit(spill, file_length_for(wanted), spec->alignment, NULL, &file)) &&
+        !map_within_limit(spill, file_length_for(spec->size), spec->alignment, NULL, &file))
+        return false;
+    *made = (NewBlock){.start = file.start, .capacity = file.length - machine.page};
+    BlockInfo info = {file.start, spec->size, made->capacity, spec->tag, spec->guarded};
+    mutex_lock(&lock, LOCK_SPILL);
+    bool is_added = add_block(spill, (SpilledBlock){file, .info = info});
+    mutex_unlock(&lock, LOCK_SPILL);
+    if (!is_added)
+        unmap_and_release(file);
+    return is_added;
 }
 
 bool spill_allocate(Spill *spill, const BlockSpec *spec, size_t wanted, NewBlock *made,
                     SpillFailure *failure) {
     KEEP_ERRNO();
-    spill_lock();
-    bool is_made = allocate(spill, spec, wanted, made, failure);
-    spill_unlock();
+    begin_work();
+    bool is_made = allocate(spill, spec, wanted, made);
+    if (!is_made)
+        *failure = describe_failure(spill);
+    end_work();
     return is_made;
 }
 
 bool spill_resize(Spill *spill, uintptr_t address, size_t size) {
-    spill_lock();
+    begin_work();
+    mutex_lock(&lock, LOCK_SPILL);
     SpilledBlock *block = block_at(spill, address);
     if (block) {
         spill->live += size - block->info.size;
         block->info.size = size;
     }
-    spill_unlock();
+    mutex_unlock(&lock, LOCK_SPILL);
+    end_work();
     return block;
 }
 
 bool spill_free(Spill *spill, uintptr_t address) {
-    KEEP_ERRNO();
-    spill_lock();
-    SpilledBlock *block = block_at(spill, address);
-    if (block) {
-        /* Before the addresses go, since libc may hand them out next. */
-        spill->table->spans[block - spill->table->blocks] = 0;
-        while (spill->slots_used && !spill->table->spans[spill->slots_used - 1])
-            spill->slots_used--;
-        unmap_and_release(block->file);
-        set_bytes(spill, spill->bytes - block->file.length);
-        spill->live -= block->info.size;
-        spill->frees++;
-    }
-    spill_unlock();
+    begin_work();
+    mutex_lock(&lock, LOCK_SPILL);
+    const SpilledBlock *block = block_at(spill, address);
+    /* It leaves the table before its addresses go, since libc may hand them out next. */
+    SpillFile file = block ? remove_block(spill, block) : (SpillFile){0};
+    mutex_unlock(&lock, LOCK_SPILL);
+    if (block)
+        unmap_and_release(file);
+    end_work();
     return block;
 }
 

@@ -15,8 +15,8 @@ typedef struct Spill {
     atomic_size_t bytes, live; /* on disk, and as asked for */
     _Atomic uint64_t allocations, frees;
     _Atomic(PageCounter *) shown; /* a stats page's copy of `bytes`, or NULL */
-    /* Changed under the lock. */
     SpillTable *table; /* made for the first block */
+    /* Changed during a pause. */
     char folder[sizeof((Settings){0}.spill)];
     size_t limit;
 } Spill;
@@ -45,9 +45,10 @@ static inline bool spill_owns(const Spill *spill, uintptr_t address) {
     return peek(&spill->slots_used) && spill_find(spill, address, NULL);
 }
 
-/* One lock serves all pools. A fork holds it around the next two calls. */
-void spill_lock(void);
-void spill_unlock(void);
+/* Waits until no thread is changing any pool's spilled blocks, and holds up those that want to. A
+ * fork does so around the next two calls. */
+void spill_pause(void);
+void spill_resume(void);
 /* A child would share the files' pages with its parent, so it gets a copy of each file. */
 void spill_before_fork(Spill *spill);
 void spill_after_fork(Spill *spill, bool in_child);
