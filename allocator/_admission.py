@@ -30,6 +30,7 @@ _outer: ContextVar[RequestHandle | None] = ContextVar("inferpool_request", defau
 class Estimate(NamedTuple):
     need: int  # 0 if nothing is known
     room: int  # what the limit leaves to requests
+    free: int  # the part of that which large requests leave; 0 while any request waits
     is_guess: bool  # scaled up from much smaller requests
 
 

@@ -24,6 +24,8 @@ _FEWEST_ROWS = 2
 _MOST_KINDS = 256
 # The room under `auto` varies a little from one moment to the next.
 _ROOM_TOLERANCE = 1.02
+# Under INFERPOOL_MEMORY a piece takes a quarter of the room, so three run beside small requests.
+_SHARE_OF_A_PIECE = 4
 
 # For each kind of call, the lengths of the inputs that were last too large, and the room then.
 _too_large: dict[int, tuple[list[int], int]] = {}
@@ -45,9 +47,9 @@ def run_or_split(
     """
     call = None
     try:
-        if Setting.size or (kind in _too_large and Setting.is_on):
-            need, room, is_guess = expected = estimate(kind, inputs)
-            if need > room or 0 < Setting.size < need or (is_guess and not need):
+        if Setting.size or Setting.precedes_waiting or (kind in _too_large and Setting.is_on):
+            need, room, _, is_guess = expected = estimate(kind, inputs)
+            if need > room or 0 < _most_unsplit(expected) < need or (is_guess and not need):
                 call = _Call(run, cut, name, kind, inputs, refusal, is_cancelled)
                 if call.splits_untried(expected):
                     return call.run_in_pieces(was_refused=False)
@@ -78,6 +80,13 @@ def run_or_split(
         return call.run_unsplit() if call.obstacle else call.run_in_pieces(was_refused=True)
     finally:
         del run, cut, inputs, call  # a traceback keeps this frame
+
+
+def _most_unsplit(expected: Estimate) -> int:
+    """A call that needs more is split without a try. 0 if there is no such size."""
+    if not Setting.precedes_waiting or expected.free == expected.room:
+        return Setting.size
+    return min(Setting.size or expected.room, max(expected.free, expected.room // _SHARE_OF_A_PIECE))
 
 
 @lru_cache(maxsize=_MOST_KINDS)
@@ -123,7 +132,7 @@ class _Call:
         is_as_large = len(refused) == len(lengths) and all(map(operator.le, refused, lengths))
         if is_as_large and expected.need > expected.room <= room * _ROOM_TOLERANCE:
             return self.is_independent()
-        if not Setting.size or max(lengths, default=0) < 2 * _FEWEST_ROWS:
+        if not (most := _most_unsplit(expected)) or max(lengths, default=0) < 2 * _FEWEST_ROWS:
             return False
         if not self.is_independent() or self.batch.rows < 2 * _FEWEST_ROWS:
             return False
@@ -131,7 +140,7 @@ class _Call:
             self.row_bytes = expected.need // self.batch.rows
         elif not self.row_bytes:
             self._measure_a_small_piece()
-        return self.row_bytes * self.batch.rows > Setting.size
+        return self.row_bytes * self.batch.rows > most
 
     def splits_after(self, refusal: Exception) -> bool:
         """Also after one as busy: what holds the room may be the program's own earlier results."""
@@ -219,7 +228,7 @@ class _Call:
         return result
 
     def _recall_need(self, rows: slice) -> bool:
-        need, _, is_guess = estimate(self.kind, self.batch.inputs_of(rows))
+        need, _, _, is_guess = estimate(self.kind, self.batch.inputs_of(rows))
         if not is_guess:
             self.row_bytes = max(1, need // (rows.stop - rows.start))
         return not is_guess
@@ -256,9 +265,9 @@ class _Call:
         return self._request(lambda _: Output(self.batch, piece, rows), self.inputs, kind)
 
     def _rows_for_piece(self, done: int, output_bytes: int) -> int:
-        """Half of the room is left to other requests."""
+        """Half of the room or more is left to other requests."""
         left, room = self.batch.rows - done, estimate(self.kind, ()).room - output_bytes
-        budget = min(Setting.size or room, room // 2)
+        budget = min(Setting.size or room, room // (_SHARE_OF_A_PIECE if Setting.precedes_waiting else 2))
         fitting = max(budget // self.row_bytes if self.row_bytes else 0, _FEWEST_ROWS)
         # Even pieces, so that no single row is left over. The first is never the whole batch.
         pieces = max(min(-(-left // fitting), left // _FEWEST_ROWS), 1 if done else 2)

@@ -12,6 +12,7 @@ class Setting:
     size = 0  # with `auto`
     # Whether any call may be split. Calls are then measured, even where none has to wait.
     is_active = False
+    precedes_waiting = False  # under INFERPOOL_MEMORY
     precedes_spilling = False  # both are on
 
 
@@ -22,8 +23,9 @@ def _read() -> None:
     Setting.size = parse_size("split", text) if Setting.is_on and text != "auto" else 0
     spills = texts["spill"] != "none" and parse_switch(texts["spill"]) is None
     Setting.precedes_spilling = Setting.is_on and spills
-    limits = {texts[name] for name in ("memory", "limit", "shared_limit")}
-    is_limited = limits - {"none", "unlimited", "off"}
+    limits = ("memory", "limit", "shared_limit")
+    is_limited = {name for name in limits if texts[name] not in ("none", "unlimited", "off")}
+    Setting.precedes_waiting = Setting.is_on and "memory" in is_limited
     Setting.is_active = Setting.is_on and bool(Setting.size or is_limited)
 
 

@@ -205,13 +205,27 @@ bool inferpool_private_any_request_waits(void) {
     return queue.waiting_count || group_has_waiters();
 }
 
+/* Small requests have a part of their own, so they take nothing from a large one. */
+static size_t free_part_of(size_t room, uint64_t now) {
+    static const Request nobody;
+    if (!admission_is_on())
+        return room;
+    if (inferpool_private_any_request_waits())
+        return 0;
+    const Request *own = meter_request();
+    RoomDetails details = queue_details(own ? own : &nobody, now);
+    size_t kept = room / KEPT_SHARE;
+    return details.claimed <= kept ? room
+                                   : excess_over(room, kept + details.claimed + details.held);
+}
+
 inferpool_private_estimate inferpool_private_request_estimate(const RequestSpec *spec) {
-    queue_lock();
+    uint64_t now = queue_lock();
     Estimate estimate = needs_estimate(spec);
-    RequestRoom room = budget_request_room(queue.budget);
+    RequestRoom rooms = budget_request_room(queue.budget);
+    size_t room = smaller(rooms.own, rooms.group), free = free_part_of(room, now);
     queue_unlock();
-    return (inferpool_private_estimate){estimate.bytes, smaller(room.own, room.group),
-                                        estimate.is_guess};
+    return (inferpool_private_estimate){estimate.bytes, room, free, estimate.is_guess};
 }
 
 Request *inferpool_private_request_of_thread(void) {
