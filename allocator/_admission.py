@@ -45,6 +45,7 @@ def run_request(
     inputs: object,
     *,
     size: float = 0.0,
+    expected_bytes: int = 0,
     rerun: bool = False,
     has_fallback: bool = False,
     splits_first: bool = False,
@@ -57,9 +58,10 @@ def run_request(
     `refusal` makes the exception for a wait that times out. If `is_cancelled` ends the wait, `call`
     is made all the same and must report that. With `has_fallback`, a refusal is not counted.
     With `splits_first`, a block that does not fit is refused rather than spilled.
+    `expected_bytes` is reserved if nothing like this request has been measured.
     """
     flags = RERUN * rerun | HAS_FALLBACK * has_fallback | SPLITS_FIRST * splits_first
-    handle = open_request(name, kind, size, inputs, flags, is_cancelled)
+    handle = open_request(name, kind, size, inputs, flags, is_cancelled, expected_bytes)
     try:
         if handle.is_waiting():
             call = partial(_call_after_wait, call)
@@ -83,11 +85,14 @@ def open_request(
     inputs: object,
     flags: int,
     is_cancelled: Callable[[], bool] | None = None,
+    expected_bytes: int = 0,
 ) -> RequestHandle:
     """Joins the queue, or the request that this context is in."""
     if unfinished:
         clear_frames_ended_since()
-    handle = RequestHandle(name, kind, size, inputs, flags, _outer.get(), is_cancelled)
+    handle = RequestHandle(
+        name, kind, size, inputs, flags, _outer.get(), is_cancelled, expected_bytes
+    )
     if not handle.is_part():
         _outer.set(handle)
     return handle

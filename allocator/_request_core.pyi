@@ -24,6 +24,7 @@ class RequestHandle:
         flags: int,
         outer: RequestHandle | None,
         is_cancelled: Callable[[], bool] | None,  # the caller keeps it alive
+        expected_bytes: int,
         /,
     ) -> None: ...
     def run(

@@ -48,13 +48,14 @@ static void take_gil_back(void *state) {
 static PyObject *handle_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(named)) {
     inferpool_private_request_spec spec = {.is_cancelled = is_cancelled};
     PyObject *name, *inputs, *outer, *cancel_check;
-    unsigned long long kind;
+    unsigned long long kind, expected_bytes;
     int flags;
-    if (!PyArg_ParseTuple(arguments, "SKdOiOO", &name, &kind, &spec.shape.size, &inputs, &flags,
-                          &outer, &cancel_check))
+    if (!PyArg_ParseTuple(arguments, "SKdOiOOK", &name, &kind, &spec.shape.size, &inputs, &flags,
+                          &outer, &cancel_check, &expected_bytes))
         return NULL;
     strncpy(spec.name, PyBytes_AsString(name), sizeof spec.name - 1);
     spec.kind = kind;
+    spec.expected_bytes = expected_bytes;
     spec.automatic = inputs != Py_None;
     spec.rerun = flags & RERUN;
     spec.on_thread = !(flags & COROUTINE);

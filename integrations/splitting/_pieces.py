@@ -86,7 +86,9 @@ def _most_unsplit(expected: Estimate) -> int:
     """A call that needs more is split without a try. 0 if there is no such size."""
     if not Setting.precedes_waiting or expected.free == expected.room:
         return Setting.size
-    return min(Setting.size or expected.room, max(expected.free, expected.room // _SHARE_OF_A_PIECE))
+    return min(
+        Setting.size or expected.room, max(expected.free, expected.room // _SHARE_OF_A_PIECE)
+    )
 
 
 @lru_cache(maxsize=_MOST_KINDS)
@@ -202,7 +204,12 @@ class _Call:
         _say_once(f"a call of {self.name.decode()} is not split: {obstacle}")
 
     def _request(
-        self, run: Callable[[Any], Any], inputs: Any, kind: int, splits_first: bool = False
+        self,
+        run: Callable[[Any], Any],
+        inputs: Any,
+        kind: int,
+        need: int = 0,
+        splits_first: bool = False,
     ) -> Any:
         def start() -> Any:
             self.has_started = True
@@ -214,6 +221,7 @@ class _Call:
             self.name,
             kind,
             inputs,
+            expected_bytes=need,
             rerun=True,
             has_fallback=True,
             splits_first=splits_first,
@@ -222,8 +230,9 @@ class _Call:
         )
 
     def _run_piece(self, rows: slice) -> Any:
-        can_shrink = rows.stop - rows.start > 1
-        result = self._request(self.run, self.batch.inputs_of(rows), self.kind, can_shrink)
+        count = rows.stop - rows.start
+        need = count * self.row_bytes
+        result = self._request(self.run, self.batch.inputs_of(rows), self.kind, need, count > 1)
         self._recall_need(rows)
         return result
 
@@ -262,12 +271,14 @@ class _Call:
     def _make_output(self, piece: Any, rows: int) -> Any:
         """A request of its own, since it may have to wait for room."""
         kind = hash((self.kind, Output))
-        return self._request(lambda _: Output(self.batch, piece, rows), self.inputs, kind)
+        need = sum(getattr(leaf, "nbytes", 0) for leaf in leaves(piece)) * self.batch.rows // rows
+        return self._request(lambda _: Output(self.batch, piece, rows), self.inputs, kind, need)
 
     def _rows_for_piece(self, done: int, output_bytes: int) -> int:
         """Half of the room or more is left to other requests."""
         left, room = self.batch.rows - done, estimate(self.kind, ()).room - output_bytes
-        budget = min(Setting.size or room, room // (_SHARE_OF_A_PIECE if Setting.precedes_waiting else 2))
+        share = _SHARE_OF_A_PIECE if Setting.precedes_waiting else 2
+        budget = min(Setting.size or room, room // share)
         fitting = max(budget // self.row_bytes if self.row_bytes else 0, _FEWEST_ROWS)
         # Even pieces, so that no single row is left over. The first is never the whole batch.
         pieces = max(min(-(-left // fitting), left // _FEWEST_ROWS), 1 if done else 2)

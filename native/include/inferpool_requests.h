@@ -24,11 +24,12 @@ typedef struct inferpool_private_request_spec {
     uint64_t kind; /* requests of one kind share what is learned */
     inferpool_private_shape shape;
     size_t input_bytes;
-    bool automatic;    /* a hook made it, in a program that knows nothing of requests */
-    bool rerun;        /* it is run again after a refusal as busy */
-    bool on_thread;    /* false for a coroutine, which shares its thread with others */
-    bool has_fallback; /* its caller may have another way, so a refusal is not counted */
-    bool splits_first; /* its caller may split it, so it is refused rather than spilled */
+    size_t expected_bytes; /* the caller's estimate, which takes the place of a guess; or 0 */
+    bool automatic;        /* a hook made it, in a program that knows nothing of requests */
+    bool rerun;            /* it is run again after a refusal as busy */
+    bool on_thread;        /* false for a coroutine, which shares its thread with others */
+    bool has_fallback;     /* its caller may have another way, so a refusal is not counted */
+    bool splits_first;     /* its caller may split it, so it is refused rather than spilled */
     /* May be NULL. Polled on the thread that waits, and ends the wait by returning true. */
     bool (*is_cancelled)(void *context, bool in_allocation);
     void *context;

@@ -53,6 +53,7 @@ typedef struct Job {
 static Job jobs[MOST_JOBS];
 static size_t job_count;
 static uint64_t now, tickets, killed_ns[WORKERS], stopped_ns[WORKERS];
+static size_t rooms[WORKERS]; /* as each worker has measured it */
 
 #define FOR_EACH_JOB(job) for (Job *job = jobs; job < jobs + job_count; job++)
 
@@ -98,7 +99,7 @@ static void give_way(Job *job) {
 
 static void decide(Job *job) {
     Claim claims[MOST_JOBS];
-    QueueSnapshot queue = {ROOM, 0, TIMEOUT, claims, 0};
+    QueueSnapshot queue = {rooms[job->worker], 0, TIMEOUT, claims, 0};
     uint64_t ahead = 0;
     FOR_EACH_JOB (other) {
         if (other->state != QUEUED)
@@ -135,9 +136,8 @@ static bool allocate_up_to(Job *job, size_t least) {
     }
     if (least <= claim_allowance(claim, now) && used_by_all() - claim->used + least <= ROOM)
         return true;
-    claim->wanted = claim_next_reservation(claim, job->estimate, least);
-    claim->least = least;
-    claim->stage = CLAIM_BLOCKED;
+    *claim = policy_block(&(QueueSnapshot){.room = rooms[job->worker]}, *claim,
+                          claim_next_reservation(claim, job->estimate, least), least);
     begin_wait(job);
     decide(job);
     bool is_served = job->state == QUEUED && claim->stage == CLAIM_RUNNING;
@@ -202,8 +202,10 @@ static void simulate(void) {
 static void begin_schedule(void) {
     random_state = schedule * 2654435761U + 1;
     job_count = 0;
-    for (size_t i = 0; i < WORKERS; i++)
+    for (size_t i = 0; i < WORKERS; i++) {
         killed_ns[i] = stopped_ns[i] = NEVER;
+        rooms[i] = ROOM;
+    }
 }
 
 /* A model call: its use goes up and down with each layer, or grows steadily as a cache does. */
@@ -404,6 +406,23 @@ static void test_every_wait_ends(void) {
     }
 }
 
+/* All fit together, so none should wait for much longer than the others work. */
+static void test_workers_that_disagree_on_the_room_do_not_wait_for_each_other(void) {
+    FOR_EACH_SCHEDULE () {
+        begin_schedule();
+        for (size_t i = 0; i < WORKERS; i++)
+            rooms[i] = between(75, 100) * PERCENT;
+        while (job_count < 6) {
+            Job *job = add_job(between(4, 12) * PERCENT, 80);
+            job->estimate = between(50, 200) * PERCENT;
+            job->flags |= CLAIM_GUESSED;
+        }
+        simulate();
+        FOR_EACH_JOB (job)
+            CHECK(job->state == SERVED && job->waited_ns <= 6 * SECOND);
+    }
+}
+
 /* Rule 5: a request that holds half of the room for hours still finds the rest of its own free. */
 static void test_a_long_request_keeps_its_room(void) {
     FOR_EACH_SCHEDULE () {
@@ -451,6 +470,7 @@ int main(int count, char **arguments) {
     RUN(test_a_dependent_call_that_fits_is_served);
     RUN(test_wrong_estimates_cost_only_reruns);
     RUN(test_every_wait_ends);
+    RUN(test_workers_that_disagree_on_the_room_do_not_wait_for_each_other);
     RUN(test_a_long_request_keeps_its_room);
     RUN(test_results_that_stay_become_weights);
     return 0;

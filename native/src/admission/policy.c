@@ -52,11 +52,28 @@ static size_t asked_by(const View *view, const Claim *claim) {
     return larger(claim->least, smaller(claim->wanted, view->space - view->kept));
 }
 
+static View view_of(const QueueSnapshot *queue) {
+    size_t space = excess_over(queue->room, queue->held);
+    return (View){.queue = queue, .space = space, .kept = space / KEPT_SHARE};
+}
+
+/* Each process measures a container's room for itself, and their figures differ. So the owner alone
+ * says whether a claim holds much, or two could each take the other for the head, and both wait. */
+Claim policy_block(const QueueSnapshot *queue, Claim claim, size_t wanted, size_t least) {
+    View view = view_of(queue);
+    claim.flags &= ~(uint64_t)CLAIM_HOLDS_MUCH;
+    claim.flags |= is_large(&view, claim.used) ? CLAIM_HOLDS_MUCH : 0;
+    claim.stage = CLAIM_BLOCKED;
+    claim.wanted = wanted;
+    claim.least = least;
+    return claim;
+}
+
 /* The oldest goes first, but for one that is blocked with much memory, which others need back. */
 static const Claim *head_of_line(const View *view) {
     const Claim *head = view->self;
     FOR_EACH_OTHER (other, view) {
-        bool holds = is_large(view, other->used), head_holds = is_large(view, head->used);
+        bool holds = other->flags & CLAIM_HOLDS_MUCH, head_holds = head->flags & CLAIM_HOLDS_MUCH;
         if (other->stage != CLAIM_RUNNING && !(other->flags & CLAIM_OUTSIDE) &&
             (holds != head_holds ? holds : other->ticket < head->ticket))
             head = other;
@@ -251,9 +268,10 @@ static Decision deny(const View *view, bool gives_way) {
 }
 
 Decision policy_decide(const QueueSnapshot *queue, const Claim *self, Waits waits, uint64_t now) {
-    View state = {.queue = queue, .self = self, .waits = waits, .now = now}, *view = &state;
-    view->space = excess_over(queue->room, queue->held);
-    view->kept = view->space / KEPT_SHARE;
+    View state = view_of(queue), *view = &state;
+    view->self = self;
+    view->waits = waits;
+    view->now = now;
     view->asked = asked_by(view, self);
     view->has_waited = waits.total_ns >= TRUST_NS;
     view->is_overdue = waits.stalled_ns >= queue->timeout_ns / 2;

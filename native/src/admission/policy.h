@@ -38,6 +38,9 @@ typedef struct Decision {
     bool is_trusted; /* none of that is lent for TRUST_NS */
 } Decision;
 
+/* The claim once it waits inside an allocation. */
+Claim policy_block(const QueueSnapshot *queue, Claim claim, size_t wanted, size_t least);
+
 /* For a claim that waits or is blocked. A claim in the snapshot with its ticket is ignored. */
 Decision policy_decide(const QueueSnapshot *queue, const Claim *self, Waits waits, uint64_t now);
 

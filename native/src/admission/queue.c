@@ -1,6 +1,7 @@
 #include "admission/queue.h"
 
 #include "admission/group.h"
+#include "budget/watch.h"
 #include "ledger/ledger.h"
 
 #include <stdlib.h>
@@ -268,9 +269,8 @@ void queue_block(Request *request, size_t wanted, size_t least, uint64_t now) {
     if (!request->is_waiting)
         begin_waiting(request, now);
     request->entry.sleeper = queue_this_thread();
-    claim->stage = CLAIM_BLOCKED;
-    claim->wanted = wanted;
-    claim->least = least;
+    const QueueSnapshot *last = &views[view_count - 1];
+    *claim = policy_block(last->room < views[0].room ? last : views, *claim, wanted, least);
 }
 
 void queue_unblock(Request *request, uint64_t now) {
@@ -326,6 +326,8 @@ static void update_estimate(Request *request) {
         return;
     entry->revision = needs_revision();
     entry->estimate = needs_estimate(&entry->spec);
+    if (entry->estimate.is_guess && entry->spec.expected_bytes)
+        entry->estimate = (Estimate){entry->spec.expected_bytes, .is_known = true};
     if (!entry->estimate.is_known)
         entry->estimate.bytes =
             claim_first_guess(smaller(views[0].room, views[view_count - 1].room));
@@ -438,6 +440,7 @@ uint32_t inferpool_private_poll_requests(uint32_t seen) {
     void *(*before)(void) = before_sleep;
     void *state = before ? before() : NULL;
     ledger_await_change(seen, POLL_NS);
+    watch_while_waiting(queue.budget);
     uint64_t now = queue_lock();
     uint32_t changes = ledger_changes();
     /* A change wakes every thread that waits, and one review does for all. */

@@ -136,7 +136,7 @@ bool queue_await(Request *request, const RequestSpec *spec, bool in_allocation);
 Request *queue_new_request(void);
 /* Adds a request that waits to start, or a thread outside requests that is blocked. */
 void queue_add(Request *request, uint64_t now);
-/* Makes a running request wait for a larger reservation. */
+/* Makes a running request wait for a larger reservation. Call after queue_details. */
 void queue_block(Request *request, size_t wanted, size_t least, uint64_t now);
 /* Lets a blocked request run on with what it has. */
 void queue_unblock(Request *request, uint64_t now);

@@ -63,8 +63,7 @@ static bool ask(Replay *replay, Thread *thread) {
         return decision.action == ACTION_WAIT;
     *claim = claim_granted(*claim, decision.reserved, decision.is_trusted, now, now);
     if (request->need > claim->reserved || replay->used + request->need > replay->queue.room) {
-        claim->stage = CLAIM_BLOCKED;
-        claim->least = request->need;
+        *claim = policy_block(&replay->queue, *claim, claim->wanted, request->need);
     } else {
         replay->used += claim->used = claim->peak = request->need;
         claim->idle_ns = thread->due_ns = now + request->duration_ns;

@@ -10,8 +10,8 @@ typedef enum LockRank {
     LOCK_SAMPLER,        /* the profile's thread */
     LOCK_RECORDER,       /* the profile's file */
     LOCK_REGISTRY,       /* the list of pools; its holder may take one lock of several pools */
-    LOCK_SPILL_GATE, /* keeps a fork from meeting a spilled file that is half made */
-    LOCK_SPILL, /* all pools' tables of blocks on disk; not held while the disk works */
+    LOCK_SPILL_GATE,     /* keeps a fork from meeting a spilled file that is half made */
+    LOCK_SPILL,          /* all pools' tables of blocks on disk; not held while the disk works */
     LOCK_ADMISSION,      /* the queue of requests, and their measured needs */
     LOCK_BUDGET,         /* the open credit, under a limit */
     LOCK_FRAMES,         /* adding, moving and releasing the large heap's memory */

@@ -10,6 +10,7 @@
 #define COUNTING_SHARE 200
 #define GAP_AFTER_GROWTH (100 * MILLISECOND)
 #define GAP_AT_REST SECOND
+#define GAP_WHILE_WAITING (250 * MILLISECOND)
 #define WORTH_COUNTING ((size_t)256 << 10)
 /* With this much untouched memory the release thread keeps counting, since the program can write it
  * with no call to the pool. */
@@ -75,6 +76,14 @@ static void scan_if(Budget *budget, bool (*is_wanted)(void)) {
 
 void watch_before_growth(Budget *budget, size_t bytes) {
     if (bytes >= WORTH_SCANNING && budget->is_member)
+        scan_if(budget, footprint_is_stale);
+}
+
+void watch_while_waiting(Budget *budget) {
+    static _Atomic uint64_t next_ns;
+    uint64_t now = os_now_ns(), due = next_ns;
+    /* One of the threads that wait is enough. */
+    if (now >= due && atomic_compare_exchange_strong(&next_ns, &due, now + GAP_WHILE_WAITING))
         scan_if(budget, footprint_is_stale);
 }
 

@@ -15,6 +15,9 @@ size_t watch_yield(Budget *budget, bool recount);
 /* Call before a block takes new memory. If it is large and the release thread has not kept the
  * group's footprint up to date, the calling thread does. */
 void watch_before_growth(Budget *budget, size_t bytes);
+/* Call now and then while a request waits. The release thread may be asleep, and the room that the
+ * request waits for would then rest on an old scan. */
+void watch_while_waiting(Budget *budget);
 /* Call when a member's release thread has nothing more to do. */
 void watch_note_rest(Budget *budget);
 

@@ -15,7 +15,7 @@ typedef struct Spill {
     atomic_size_t bytes, live; /* on disk, and as asked for */
     _Atomic uint64_t allocations, frees;
     _Atomic(PageCounter *) shown; /* a stats page's copy of `bytes`, or NULL */
-    SpillTable *table; /* made for the first block */
+    SpillTable *table;            /* made for the first block */
     /* Changed during a pause. */
     char folder[sizeof((Settings){0}.spill)];
     size_t limit;

@@ -6,8 +6,9 @@ import numpy as np
 import psutil
 
 import inferpool
+from inferpool._admission import estimate
 from support import MIB
-from support.admission import Held, teach
+from support.admission import Held, in_background, teach
 from support.hooked import in_new_process
 from support.onnx_models import random_floats
 
@@ -86,3 +87,18 @@ def test_one_number_splits_a_call_that_would_wait_and_no_other():
         other.end()
     assert max(rows for rows, _ in runs[1:-1]) <= 24
     assert inferpool.stats().refusals == 0
+
+
+@in_new_process
+def test_a_piece_of_a_new_size_reserves_its_rows_worth_and_no_guess():
+    inferpool.install("numpy")
+    inferpool.configure(limit="64MiB", split="16MiB")
+    free = []
+
+    @inferpool.splittable
+    def spread(x):
+        free.append(in_background(estimate, 0, ()).result().free)
+        return (x[:, :, None] * x[:, None, :]).max(axis=2)
+
+    spread(random_floats(48, 512))
+    assert min(free[1:]) >= 36 * MIB  # the first run is of two rows, to measure them
