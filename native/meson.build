@@ -43,6 +43,7 @@ core_sources = files(
   'src/large/locks.c',
   'src/large/page_runs.c',
   'src/large/placement.c',
+  'src/large/promotion.c',
   'src/large/region.c',
   'src/large/release.c',
   'src/large/resize.c',

@@ -20,6 +20,7 @@ void large_list(LargeHeap *heap, Extent *block) {
 void large_unlist(LargeHeap *heap, const Extent *block) {
     *region_block_at(block->region, block->start) = NULL;
     size_history_note_end(&heap->size_history, block);
+    promotion_note_end(&heap->promotion, block);
 }
 
 void large_remove(LargeHeap *heap, Extent *block) {

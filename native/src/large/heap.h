@@ -7,6 +7,7 @@
 #include "large/frames.h"
 #include "large/free_list.h"
 #include "large/placement.h"
+#include "large/promotion.h"
 #include "large/size_history.h"
 
 typedef struct LargeHeap {
@@ -17,6 +18,7 @@ typedef struct LargeHeap {
     uint16_t ticks, forks;
     uint64_t open_lists; /* a bit for each free list that is open */
     SizeHistory size_history;
+    Promotion promotion;
     FreeList free_lists[SHARD_COUNT];
 } LargeHeap;
 

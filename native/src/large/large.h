@@ -61,6 +61,8 @@ inferpool_status large_check(LargeHeap *heap);
 
 /* One tick of the release thread. Returns whether some spare memory is still within the window. */
 bool large_tick(LargeHeap *heap);
+/* Takes the locks for promotion_look. Returns whether to call again. */
+bool large_promote(LargeHeap *heap);
 /* Releases cached frames, and returns how many bytes. */
 size_t large_evict(LargeHeap *heap, size_t bytes);
 /* Takes the locks for frames_evict_for_unwritten. */

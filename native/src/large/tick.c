@@ -1,4 +1,4 @@
-/* Releases that no allocation is waiting for. */
+/* Work that no allocation is waiting for. */
 #include "large/large.h"
 
 #include <sched.h>
@@ -22,6 +22,15 @@ bool large_tick(LargeHeap *heap) {
     large_tidy(heap);
     large_unlock(heap);
     return waiting;
+}
+
+bool large_promote(LargeHeap *heap) {
+    if (!promotion_is_pending(&heap->promotion))
+        return false;
+    large_lock(heap);
+    promotion_look(&heap->promotion, &heap->frames);
+    large_unlock(heap);
+    return promotion_is_pending(&heap->promotion);
 }
 
 size_t large_evict(LargeHeap *heap, size_t bytes) {

@@ -204,7 +204,10 @@ static void offset_growth(inferpool_pool *pool, const Allocation *allocation) {
     size_t grown = allocation->made.grown;
     pool_exchange_cache(pool, grown, allocation->shard);
     libc_trim_on_growth(grown, peek(&pool->budget.charged));
-    outside_needs_polling(pool) ? release_thread_wake_for(pool) : release_thread_watch(pool);
+    bool may_promote = !allocation->shard && pool->needs_release_thread &&
+                       promotion_is_pending(&pool->large.promotion);
+    outside_needs_polling(pool) || may_promote ? release_thread_wake_for(pool)
+                                               : release_thread_watch(pool);
 }
 
 static void record(const inferpool_pool *pool, Allocation *allocation) {

@@ -10,6 +10,7 @@
 #include "pool/stats.h"
 
 #define CONTAINER_POLL (100 * MILLISECOND)
+#define PROMOTION_POLL (2 * MILLISECOND)
 #define PUBLISH_GAP (250 * MILLISECOND)
 
 /* Evicts the cache if the shared room is short. Returns whether a cache is left, and so must be
@@ -115,6 +116,8 @@ uint64_t maintenance_all(uint64_t now) {
         if (pool->is_default)
             answer_siblings(pool);
         next = smaller(next, visit(pool, now));
+        if (large_promote(&pool->large))
+            next = smaller(next, now + PROMOTION_POLL);
     }
     next = smaller(next, outside_poll(now));
     mutex_unlock(&registry_lock, LOCK_REGISTRY);
