@@ -6,17 +6,14 @@ run. Later runs allocate in the same order, by which the report finds their oper
 
 from __future__ import annotations
 
-import json
-import shutil
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
+from inferpool.integrations._standard_imports import StandardImports
 from inferpool.integrations.onnxruntime._records import SessionRecord
 from inferpool.profiler._marking import are_layers_marked, note_operator
 
@@ -29,6 +26,9 @@ def profiling(session: object, record: SessionRecord, options: Any) -> Iterator[
     if not are_layers_marked() or options.enable_profiling:
         yield
         return
+    with StandardImports():  # only now, since they take 1 MiB
+        import shutil
+        import tempfile
     folder = tempfile.mkdtemp(prefix="inferpool-operators-")
     record.remove_profile = weakref.finalize(session, shutil.rmtree, folder, ignore_errors=True)
     prefix = options.profile_file_prefix
@@ -55,6 +55,9 @@ def _run_and_note(session: Any, record: SessionRecord, run: Callable[[], Any]) -
 
 
 def _note_operators(session: Any) -> None:
+    with StandardImports():
+        import json
+        from pathlib import Path
     started = session.get_profiling_start_time_ns
     for event in json.loads(Path(session.end_profiling()).read_bytes()):
         if event["name"].endswith(_ENDING) and event["tid"] == threading.get_native_id():

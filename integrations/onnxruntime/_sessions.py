@@ -14,7 +14,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from inferpool._ffi import lib
@@ -41,8 +40,9 @@ def create(original: Method, owner: Any, *arguments: Any, **named: Any) -> None:
     given, path, status = owner._sess_options, owner._model_path, None
     if path:
         with suppress(OSError, ValueError):  # for ONNX Runtime to report
-            path = str(Path(os.fsdecode(path)).absolute())
-            status = Path(path).stat()
+            path = os.fsdecode(path)
+            path = path if path.startswith("/") else f"{os.getcwd()}/{path}"
+            status = os.stat(path)
     load_time = time.time()
     load = partial(_load, original, owner, *arguments, **named)
     if not (enabled and _sharing.load_from_store(owner, load, *arguments, **named)):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from inferpool.integrations.onnxruntime._records import SessionRecord
@@ -54,9 +53,9 @@ def _read_graph(record: SessionRecord) -> OnnxModel | str:
             return OnnxModel(io.BytesIO(model))
         if model is None or record.model_status is None:
             return "its session has not kept the model's path or bytes"
-        if not (Path(model).is_file() and _is_same(Path(model).stat(), record.model_status)):
+        if not (os.path.isfile(model) and _is_same(os.stat(model), record.model_status)):
             return _CHANGED
-        with Path(model).open("rb") as file:
+        with open(model, "rb") as file:
             graph = OnnxModel(file)
             return graph if _is_same(os.fstat(file.fileno()), record.model_status) else _CHANGED
     except OSError as error:

@@ -164,6 +164,14 @@ def test_start_up_adds_one_finder_at_most_and_no_standard_module(value):
     assert pooled.stdout == run_python(source).stdout
 
 
+def test_a_hook_imports_nothing_that_only_a_recording_needs():
+    listing = "import sys, onnxruntime; print(*sys.modules)"
+    envs = {"INFERPOOL_ENABLE": "onnxruntime"}, {}
+    pooled, plain = (set(run_python(listing, env=each).stdout.split()) for each in envs)
+    assert "inferpool.integrations.onnxruntime._hook" in pooled
+    assert not (pooled - plain) & {"json", "pathlib", "shutil", "tempfile"}
+
+
 @pytest.mark.parametrize("runtime", ["numpy", "onnxruntime"])
 @pytest.mark.parametrize("first", ["own", "runtime"])
 def test_a_hook_neither_uses_nor_hides_the_programs_modules(tmp_path, runtime, first):
