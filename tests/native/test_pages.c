@@ -1,6 +1,7 @@
 /* A block costs the pages that are written, and what was set on it ends with it. */
 #include "harness.h"
 #include "large/size_history.h"
+#include "pool/pool.h"
 
 #include <sys/mman.h>
 
@@ -100,6 +101,35 @@ static void a_great_size_earns_them_for_one_block_at_a_time(void) {
     for (size_t i = 0; i < 6; i++)
         inferpool_free(pool, sparse[i]);
     finish(pool);
+}
+
+/* Writes a new block's start, plays the release thread, and returns how much one write to each MiB
+ * of the block's second half then costs. */
+static size_t cost_of_second_half(unsigned options, size_t stride_at_start) {
+    inferpool_pool *pool = PLAIN_POOL();
+    void *block;
+    EXPECT_OK(inferpool_allocate_with(pool, 128 * MIB, 0, 0, options, &block, NULL));
+    for (size_t offset = 0; offset < 8 * MIB; offset += stride_at_start)
+        memset((char *)block + offset, 1, 4 * KIB);
+    while (large_promote(&pool->large)) {
+    }
+    size_t before = kernel_bytes("Rss:");
+    for (size_t offset = 64 * MIB; offset < 128 * MIB; offset += MIB)
+        ((char *)block)[offset] = 1;
+    size_t cost = excess_over(kernel_bytes("Rss:"), before);
+    inferpool_free(pool, block);
+    finish(pool);
+    return cost;
+}
+
+static void a_dense_start_earns_them_for_the_rest_of_a_block(void) {
+    if (!system_facts().huge_pages || strcmp(system_facts().huge_page_mode, "always") == 0)
+        return;
+    EXPECT(cost_of_second_half(0, 64 * KIB) < 16 * MIB);
+    EXPECT(cost_of_second_half(INFERPOOL_ZEROED, 4 * KIB) < 16 * MIB);
+    /* A kernel with no huge page at hand gives small ones. */
+    EXPECT(cost_of_second_half(0, 4 * KIB) > 32 * MIB ||
+           cost_of_second_half(INFERPOOL_PRIVATE_HUGE, 4 * KIB) < 48 * MIB);
 }
 
 static void outputs_that_are_written_late_get_cached_frames_again(void) {
@@ -220,6 +250,7 @@ int main(void) {
     RUN(nor_do_temporaries_in_between_make_them_dense);
     RUN(dense_blocks_earn_huge_pages);
     RUN(a_great_size_earns_them_for_one_block_at_a_time);
+    RUN(a_dense_start_earns_them_for_the_rest_of_a_block);
     RUN(outputs_that_are_written_late_get_cached_frames_again);
     RUN(a_temporary_makes_way_for_an_unwritten_block_but_only_in_the_first_round);
     RUN(what_was_set_on_a_block_does_not_reach_the_next);

@@ -117,7 +117,8 @@ inferpool_status large_allocate(LargeHeap *heap, const BlockSpec *spec, BackingS
     if (block->needs_reset)
         reset_pages(heap, block);
     hand_out(heap, block, spec, made);
-    if (!style.huge)
+    /* Programs count on the unwritten parts of a zeroed block to cost nothing. */
+    if (!style.huge && !spec->zeroed)
         promotion_consider(&heap->promotion, &heap->frames, block);
     made->grown = excess_over(heap->frames.resident, resident);
     enrol(heap, shard_index, block, reusable);

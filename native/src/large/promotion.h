@@ -1,6 +1,8 @@
 /* Huge pages for a block that is larger than their trial allows (see huge.c). The release thread
  * looks at the block's start for a short while. Once that is written all over, the rest gets huge
- * pages, before the program has reached most of it. Under the large heap's locks. */
+ * pages, before the program has reached most of it. That an operator asked for the block proves
+ * nothing: attention over a long KV buffer leaves most of its scores unwritten.
+ * Under the large heap's locks. */
 #ifndef LARGE_PROMOTION_H
 #define LARGE_PROMOTION_H
 
