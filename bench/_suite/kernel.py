@@ -29,6 +29,17 @@ def total_pss(pids: Iterable[int]) -> int:
     return _total(pids, lambda process: process.memory_full_info().pss)
 
 
+def total_overcount(pids: Iterable[int]) -> int:
+    """How far `total_rss` lies above `total_pss`. Both come from one walk of each process."""
+    kibibytes = 0
+    for pid in pids:
+        with suppress(OSError):  # it has exited
+            text = Path(f"/proc/{pid}/smaps_rollup").read_bytes()
+            sizes = dict(re.findall(rb"^(Rss|Pss):\s*(\d+)", text, re.M))
+            kibibytes += int(sizes.get(b"Rss", 0)) - int(sizes.get(b"Pss", 0))
+    return kibibytes << 10
+
+
 def _total(pids: Iterable[int], size_of: Callable[[psutil.Process], int]) -> int:
     total = 0
     for pid in pids:

@@ -47,7 +47,10 @@ _SERVER = ServerSpec(_make_app, 3, preload=True, worker_class="uvicorn_worker.Uv
 
 
 class _PssPeak:
-    """Pss is too slow to read often, so it is read when the summed Rss reaches a new high."""
+    """The highest summed Rss, less what that counts several times.
+
+    Pss itself would not do: by the time that it has been read, a brief peak is over.
+    """
 
     def __init__(self, pids: Sequence[int]) -> None:
         self._pids, self._highest_rss, self.bytes = pids, 0, 0
@@ -55,7 +58,7 @@ class _PssPeak:
     def sample(self) -> None:
         if (rss := kernel.total_rss(self._pids)) > self._highest_rss + (1 << 20):
             self._highest_rss = rss
-            self.bytes = max(self.bytes, kernel.total_pss(self._pids))
+            self.bytes = max(self.bytes, rss - kernel.total_overcount(self._pids))
 
 
 def _differences(answers: Sequence[Answer], reference: Sequence[Answer]) -> list[str]:

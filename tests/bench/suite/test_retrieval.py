@@ -1,9 +1,11 @@
+import os
 from collections import Counter
 
 import pytest
 
+from inferpool.bench._suite import kernel
 from inferpool.bench._suite.clients import Answer, digest_outputs
-from inferpool.bench._suite.families.retrieval import _differences
+from inferpool.bench._suite.families.retrieval import _differences, _PssPeak
 from inferpool.bench._suite.scenarios.retrieval_service import traffic
 from support import MIB, run_cli
 from support.bench import entries_of, run_json
@@ -11,6 +13,21 @@ from support.bench import entries_of, run_json
 
 def answers(*outputs):
     return [Answer(200 if output else 413, output, 0) for output in outputs]
+
+
+def test_a_peak_counts_that_ends_as_soon_as_it_is_seen(monkeypatch):
+    pids, total_rss = [os.getpid()], kernel.total_rss
+    before, held = kernel.total_pss(pids), [b"x" * (256 * MIB)]
+
+    def read_and_free(pids):
+        rss = total_rss(pids)
+        held.clear()
+        return rss
+
+    monkeypatch.setattr(kernel, "total_rss", read_and_free)
+    peak = _PssPeak(pids)
+    peak.sample()
+    assert peak.bytes - before == pytest.approx(256 * MIB, abs=64 * MIB)
 
 
 def test_the_traffic_is_the_same_in_every_run():
