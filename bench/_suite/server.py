@@ -23,6 +23,7 @@ from inferpool.bench._suite.results import Entry
 from inferpool.bench._suite.scenario import Workload
 
 _REFUSALS = (HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.SERVICE_UNAVAILABLE)
+_SECONDS_TO_LOG = 1  # the server logs an error or a death only after the client has seen it
 
 
 class ServerSpec(NamedTuple):
@@ -100,6 +101,7 @@ class Server:
             if response.status in _REFUSALS:
                 return response.status, None
         self._child.seconds_left()
+        time.sleep(_SECONDS_TO_LOG)
         raise process_failure(1, self._child.log)
 
 

@@ -78,6 +78,8 @@ def _load(setup: Setup) -> Workload:
     from sentence_transformers import CrossEncoder, SentenceTransformer
 
     torch.set_num_threads(1)
+    # PyTorch rebuilds its thread pool on the first use after a fork, and fails if two threads race.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
     transformers.logging.disable_progress_bar()
     folders = setup.prepared
     embedder = SentenceTransformer(folders["embedder"], device="cpu")
