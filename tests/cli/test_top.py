@@ -154,18 +154,20 @@ def test_requests_and_refusals_of_a_stopped_worker():
         except MemoryError:
             pass
         def serve():
-            with inferpool.request("of unknown need"):
+            with inferpool.request("large"):
+                held = take(12)
                 threading.Event().wait()
         for _ in range(3):
             threading.Thread(target=serve, daemon=True).start()
     """
     with running(source, INFERPOOL_LIMIT="16MiB", INFERPOOL_WAIT="300s") as worker:
+        wait_until(lambda: shown_by_top(worker.pid).live_bytes == 12 * MIB)
         wait_until(lambda: shown_by_top(worker.pid).requests_waiting == 2)
         worker.send_signal(signal.SIGSTOP)
         wait_until(lambda: shown_by_top(worker.pid).stopped)
         lines = run_cli("top", "--once", env={"COLUMNS": "120"}).stdout.splitlines()
         worker.kill()
-    [row] = [line.split() for line in lines if line.split()[:2] == [str(worker.pid), "0.0"]]
+    [row] = [line.split() for line in lines if line.split()[:2] == [str(worker.pid), "12.0"]]
     assert row[5:9] == ["1", "2", "1", "16.0"]
     assert f"{worker.pid} is stopped." in lines
 
