@@ -1,4 +1,5 @@
 /* The limit, pre-allocation, the cache cap and release by time. */
+#include "admission/admission.h"
 #include "harness.h"
 
 #include <pthread.h>
@@ -11,8 +12,9 @@ static void the_limit_can_be_used_to_the_last_page(void) {
     char *first = allocate(pool, 4 * MIB + 512 * KIB), *second = allocate(pool, 512 * KIB);
     EXPECT(is_refused(pool, 1) && is_refused(pool, MIB) && is_refused(pool, SIZE_MAX));
     EXPECT(is_refused(pool, 2 * MIB));
-    EXPECT(strcmp(inferpool_last_error(), "inferpool: refused 2.0 MiB (2097152 bytes) for other "
-                                          "with 5.0 MiB live: INFERPOOL_LIMIT is 5.0 MiB") == 0);
+    EXPECT(strcmp(inferpool_last_error(),
+                  "inferpool: refused 2.0 MiB (2097152 bytes) for other "
+                  "with 5.0 MiB live: INFERPOOL_LIMIT is 5.0 MiB" SPILL_HINT) == 0);
     EXPECT(stats_of(pool).refusals == 4 && stats_of(pool).peak_resident_bytes == 5 * MIB);
     inferpool_free(pool, second);
     inferpool_free(pool, allocate(pool, 100));
