@@ -47,15 +47,17 @@ def run_or_split(
     """
     call = None
     try:
-        if Setting.size or Setting.precedes_waiting or (kind in _too_large and Setting.is_on):
+        looks_ahead = Setting.size or Setting.precedes_waiting or Setting.precedes_spilling
+        if looks_ahead or (kind in _too_large and Setting.is_on):
             need, room, _, is_guess = expected = estimate(kind, inputs)
             if need > room or 0 < _most_unsplit(expected) < need or (is_guess and not need):
                 call = _Call(run, cut, name, kind, inputs, refusal, is_cancelled)
                 if call.splits_untried(expected):
                     return call.run_in_pieces(was_refused=False)
         # A call that is refused so that it can be split must be safe to make again if it cannot.
+        # One that may well be too large is checked now too, since runtimes log a refusal.
         splits_first = Setting.precedes_spilling
-        if splits_first and not rerun:
+        if splits_first and (call or not rerun):
             call = call or _Call(run, cut, name, kind, inputs, refusal, is_cancelled)
             splits_first = call.is_independent()
         try:

@@ -133,6 +133,7 @@ def test_each_hook_is_served(runtime, spill_folder, tmp_path):
     source = f"{PROGRAMS[runtime]}; print(int(x.sum()))"
     done = run_python(source, env=env | {"INFERPOOL_TRACE": str(tmp_path / "run.ipool")})
     assert done.stdout == f"{1 << 21}\n"
+    assert "refused" not in done.stderr
     assert read_profile(tmp_path / "run.ipool").peak_spilled >= 8 * MIB
 
 

@@ -54,7 +54,10 @@ def test_nor_does_an_ample_limit(program):
 def test_nor_does_a_limit_so_small_that_it_spills(program, spill_folder):
     if program.stem == "pages_advised":
         pytest.skip("the kernel rejects MADV_WIPEONFORK on a file's pages")
-    check_harmless(program, INFERPOOL_LIMIT="4MiB", INFERPOOL_SPILL=spill_folder)
+    # A call that is split is equal only to within rounding, and its runtime may log the first try.
+    check_harmless(
+        program, INFERPOOL_LIMIT="4MiB", INFERPOOL_SPILL=spill_folder, INFERPOOL_SPLIT="off"
+    )
 
 
 @pytest.mark.parametrize("name", ["onnxruntime_monte_carlo_dropout", "torch_random_search"])

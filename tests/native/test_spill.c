@@ -200,7 +200,9 @@ static void a_fork_has_its_own_copy(void) {
 }
 
 static void *spill_a_block(void *pool) {
-    return allocate_touched(pool, 8 * MIB);
+    void *block;
+    EXPECT_OK(inferpool_allocate_zeroed(pool, 8 * MIB, 0, 0, &block));
+    return block;
 }
 
 static void *let_the_disk_go_on(void *unused) {
@@ -211,6 +213,8 @@ static void *let_the_disk_go_on(void *unused) {
 
 static void expect_one_whole_block(void *pool) {
     EXPECT(spilled(pool) >= 8 * MIB && files_mapped() == 2);
+    /* At _exit, ThreadSanitizer would report the parent's threads as never joined. */
+    __real_syscall(SYS_exit_group, 0);
 }
 
 static void a_slow_disk_holds_up_a_fork_but_no_other_block(void) {
@@ -229,17 +233,26 @@ static void a_slow_disk_holds_up_a_fork_but_no_other_block(void) {
     finish_spilling(pool);
 }
 
+/* A sanitizer's record of these writes would take memory too. */
+__attribute__((no_sanitize("address", "thread"))) static void take_and_write(inferpool_pool *pool,
+                                                                             size_t size) {
+    void *block;
+    EXPECT_OK(inferpool_allocate_with(pool, size, 0, 0, 0, &block, NULL));
+    for (size_t offset = 0; offset < size; offset += 4 * KIB)
+        ((volatile char *)block)[offset] = 1;
+}
+
 static void spill_under_one_number(void *unused) {
     (void)unused;
     inferpool_pool *pool;
     EXPECT(setenv("INFERPOOL_GROUP", strrchr(folder, '/') + 1, 1) == 0);
     EXPECT_OK(inferpool_default(&pool));
     EXPECT_OK(CONFIGURE(pool, "memory", "256MiB", "spill", folder));
-    allocate_touched(pool, 256 * MIB);
+    take_and_write(pool, 256 * MIB);
     size_t on_disk = spilled(pool);
     /* Only a scan of the processes' mappings can mistake the file's pages for memory in use. */
     footprint_accept(footprint_scan());
-    allocate_touched(pool, 16 * MIB);
+    take_and_write(pool, 16 * MIB);
     EXPECT(on_disk >= 256 * MIB && spilled(pool) == on_disk);
 }
 
