@@ -65,8 +65,12 @@ def fit(report: Data) -> Section | None:
         remarks.append(f"Calls that would be split: {fitted['splits']:,}.")
     if any(each["refusals"] for each in (report, *report["other_processes"])):
         remarks.append("What was refused in the recording is not provided for.")
+    remarks.append(fitted["command"])
+    if command := fitted["spill_command"]:
+        remarks += ["Or keep to the size, and put what does not fit on a disk. That is slower:"]
+        remarks += [command]
     headings = ["requests", "count", "wait", "p95", "longest"]
-    return Section(title, headings, rows, {1, 2, 3, 4}, [*remarks, fitted["command"]])
+    return Section(title, headings, rows, {1, 2, 3, 4}, remarks)
 
 
 def settings_to_paste(report: Data) -> list[str]:

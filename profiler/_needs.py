@@ -28,12 +28,12 @@ def outermost(marks: Marks) -> Ints:
 
 def measure_needs(
     profile: Profile, marks: Marks, baseline: Ints | None = None
-) -> tuple[Ints, Ints]:
-    """For each mark, the most that its own thread had allocated and held, and the largest block.
+) -> tuple[Ints, Ints, Ints]:
+    """For each mark, the most that its own thread held, its largest block, and what outlived it.
 
     `marks` are as `outermost` gives them. What they hold is taken off the changes in `baseline`.
     """
-    needs, largest = np.zeros((2, len(marks)), np.int64)
+    needs, largest, results = np.zeros((3, len(marks)), np.int64)
     blocks = profile.blocks
     keys = marks.thread << 38 | marks.begin
     carried = np.empty((3, 0), np.int64)
@@ -45,6 +45,7 @@ def measure_needs(
         owner, size = owner[is_owned], blocks.size[rows][is_owned]
         ends = np.minimum(blocks.died[rows][is_owned], marks.end[owner] + 1)
         np.maximum.at(largest, owner, size)
+        np.add.at(results, owner, size * (ends > marks.end[owner]))
         if baseline is not None:
             baseline[born[is_owned]] -= size
             np.add.at(baseline, ends, size)
@@ -55,4 +56,4 @@ def measure_needs(
         order = np.lexsort((np.append(starts, held[2]), owners))
         np.maximum.at(needs, owners[order], np.cumsum(changes[order]))
         carried = held[:, held[2] > born[-1]]
-    return needs, largest
+    return needs, largest, results

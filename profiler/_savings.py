@@ -60,8 +60,10 @@ def _shape_caches(analysis: Analysis) -> int:
     if len(firsts) < 4 * SHAPES_CACHED or not len(surveys):
         return 0
     times = profile.marks.end_time[firsts[[SHAPES_CACHED, -1]]]
-    first, last = (surveys.libc_used + surveys.other)[surveys.rows_at(times)]
-    return max(int(last - first), 0)
+    rows = surveys.rows_at(times)
+    in_use = max(np.diff((surveys.libc_used + surveys.other)[rows]).item(), 0)
+    # Evicted entries leave holes, but far more free memory than entries has another cause.
+    return int(in_use + np.diff(surveys.libc_free[rows]).clip(0, in_use).item())
 
 
 def _libc_free(profile: Profile, startup: Startup) -> int:
@@ -97,12 +99,12 @@ def _preload(together: list[WorkerMemory]) -> Saving:
     most = max((each.before_fork for each in together), default=0)
     workers = [each for each in together if each.before_fork > 0.75 * most]
     total = sum(each.before_fork for each in workers)
-    summary = f"{len(workers)} workers each load {format_size(most)} that they could share. "
-    if any(each.startup.has_sessions for each in workers):
-        summary += "Fork them after the imports, and make ONNX Runtime's sessions after the fork. "
-    else:
-        summary += "Fork them after the imports and the models, before any model is called. "
-    summary += "With multiprocessing, use set_forkserver_preload."
+    has_sessions = any(each.startup.has_sessions for each in workers)
+    summary = (
+        f"{len(workers)} workers each load {format_size(most)} that they could share. Fork them "
+        f"after the imports{'' if has_sessions else ' and the models'}, but before a runtime "
+        "starts threads. docs/preloading.md has recipes for gunicorn and multiprocessing."
+    )
     return _saving(PRELOAD, max(int(total * (1 - _COPIED_AFTER_FORK)) - most, 0), summary)
 
 

@@ -9,7 +9,12 @@ import numpy as np
 
 from inferpool.profiler._records import Ints
 from inferpool.profiler._replay.demand import Demand
-from inferpool.profiler._replay.queue import Outcome, replay_calls
+from inferpool.profiler._replay.queue import (
+    DEFAULT_TIMEOUT_SECONDS,
+    LONG_TIMEOUT_SECONDS,
+    Outcome,
+    replay_calls,
+)
 from inferpool.profiler._replay.traffic import Traffic
 from inferpool.profiler._verdicts.finding import MIB
 
@@ -18,7 +23,11 @@ STEP = 16 * MIB
 # twentieth and at least 16 MiB, and the differences between one run and the next.
 _HEADROOM, _LEAST_HEADROOM = 1.1, 24 * MIB
 _CORE_MARGIN_SHARE, _LEAST_CORE_MARGIN = 20, 16 * MIB
+_PIECES_IN_ROOM = 4
 _FEWEST_ROWS = 2
+# A server's master that imports no runtime writes no profile, but `--memory` counts it.
+_MASTER_BYTES = 32 * MIB
+_ROOM_BESIDE_SPILLING = 32 * MIB  # so that small blocks do not each cost a file
 
 
 def size_for(predicted: float) -> int:
@@ -37,8 +46,9 @@ def count_pieces(need: Ints, rows: Ints, piece_bytes: int) -> Ints:
 
 class Plan(NamedTuple):
     size: int
-    room: int  # what is safely left to requests
     pool_limit: int  # what is safely left to all pools
+    room: int  # what is safely left to requests
+    settings: dict[str, str]  # those whose defaults will not do
     pieces: Ints  # of each call
     outcome: Outcome
 
@@ -48,7 +58,7 @@ class Sizing:
 
     def __init__(self, traffic: Traffic, saved: int = 0) -> None:
         self.traffic, calls, demands = traffic, traffic.calls, traffic.demands
-        charged = traffic.charged()
+        charged = traffic.charged() + _MASTER_BYTES * traffic.has_unrecorded_master()
         self.outside = (charged - traffic.resident).clip(0)
         unseen = max(each.unsampled + each.most_live - each.live.peak for each in demands)
         with_live = int((self.outside + traffic.live).max())
@@ -64,7 +74,9 @@ class Sizing:
         at_work = int(fixed[first : last + 1].max())
         self.fixed_at_work = min(at_work, self.peak - int(calls.need.max(initial=0)))
         self._baseline = int(traffic.baseline[first : last + 1].max())
-        self.least_needs = calls.need // count_pieces(calls.need, calls.rows, 0)
+        self.least_needs = calls.need_in(count_pieces(calls.need, calls.rows, 0))
+        unspillable = int((self.outside + traffic.long_lived()).max()) + unseen - saved
+        self.least_size_with_spilling = size_for(unspillable + _ROOM_BESIDE_SPILLING)
 
     @property
     def ample_size(self) -> int:
@@ -80,10 +92,22 @@ class Sizing:
         calls = self.traffic.calls
         margin = max(size // _CORE_MARGIN_SHARE, _LEAST_CORE_MARGIN)
         room = max(size - margin - self.fixed_at_work, MIB)
-        # Only a call that is too large is split, and its pieces leave half of the room free.
-        pieces = np.where(calls.need > room, count_pieces(calls.need, calls.rows, room // 2), 1)
-        pool_limit, safe_room = self.shares_of(size)
-        return Plan(size, safe_room, pool_limit, pieces, replay_calls(calls, pieces, room))
+        pieces, settings = np.ones_like(calls.rows), {}
+        if size < self.ample_size:
+            # With `auto`, a little more room would let a call run whole, and hold up the others.
+            piece_mib = max(room // _PIECES_IN_ROOM // MIB, 1)
+            pieces = count_pieces(calls.need, calls.rows, piece_mib * MIB)
+            if (pieces > 1).any():
+                settings["split"] = f"{piece_mib}MiB"
+        for timeout in DEFAULT_TIMEOUT_SECONDS, LONG_TIMEOUT_SECONDS:
+            if (outcome := replay_calls(calls, pieces, room, timeout)).is_served:
+                break
+        if not outcome.is_served and size >= self.ample_size:
+            timeout = 0  # there is room to run as recorded, with no waiting
+            outcome = Outcome(True, np.zeros(len(calls)), calls.most_at_once(calls.need))
+        if timeout != DEFAULT_TIMEOUT_SECONDS:
+            settings["wait"] = f"{timeout}s"
+        return Plan(size, *self.shares_of(size), settings, pieces, outcome)
 
     def shares_of(self, size: int) -> tuple[int, int]:
         """What `size` safely leaves to all pools, and to requests."""
@@ -95,7 +119,7 @@ class Sizing:
         return size >= self.ample_size or (is_possible and self.plan(size).outcome.is_served)
 
     def smallest_size(self) -> int:
-        """By bisection, since waits shorten as the size grows."""
+        """By bisection. Waits mostly shorten as the size grows, and the answer always fits."""
         low, high = self.least_size, self.ample_size
         size = low
         while low < high:

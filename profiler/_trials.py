@@ -42,6 +42,10 @@ def _trial(
     traffic, waits = sizing.traffic, plan.outcome.waits
     settings = [
         ("INFERPOOL_MEMORY", f"{plan.size // MIB}MiB", reason),
+        *(
+            (f"INFERPOOL_{name.upper()}", value, "so that no request times out")
+            for name, value in plan.settings.items()
+        ),
         *_cache_settings(traffic, plan, retains_cache),
         ("INFERPOOL_ENABLE", "1", "turns the pool on"),
     ]

@@ -32,6 +32,7 @@ class TimedCalls(Table):
     shape: Ints
     rows: Ints  # of its batch if that can be split, or else 1
     need: Ints
+    result: Ints  # the part of its need that outlives it
     need_without_gradients: Ints
     is_automatic: NDArray[np.bool_]
     was_served: NDArray[np.bool_]  # if not, its need is unknown and higher
@@ -40,6 +41,10 @@ class TimedCalls(Table):
     def end(self) -> Floats:
         return self.begin + self.seconds
 
+    def need_in(self, pieces: Ints) -> Ints:
+        """The whole result of a split call lies beside each piece."""
+        return np.minimum(self.need // pieces + self.result, self.need)
+
     def most_at_once(self, needs: Ints) -> int:
         order = np.argsort(np.append(self.end, self.begin), kind="stable")
         return int(np.append(-needs, needs)[order].cumsum().max(initial=needs.max(initial=0)))
@@ -47,6 +52,8 @@ class TimedCalls(Table):
 
 @dataclass(frozen=True)
 class Demand:
+    pid: int
+    parent_pid: int
     live: Steps
     baseline: Steps  # live outside requests: weights, results, and work that cannot wait
     inherited: Steps  # live in blocks that a fork shares
@@ -86,6 +93,8 @@ def find_demand(analysis: Analysis) -> Demand:
         return steps_of(profile, samples.time, values)
 
     return Demand(
+        pid=profile.header.pid,
+        parent_pid=profile.header.parent_pid,
         live=steps_of(profile, profile.time, profile.live),
         baseline=steps_of(profile, profile.time, np.cumsum(changes, out=changes)[:-1]),
         inherited=_inherited(profile),
@@ -114,7 +123,7 @@ def _time_calls(analysis: Analysis, changes: Ints) -> TimedCalls:
     profile, kinds = analysis.profile, analysis.work.kinds
     calls = analysis.work.calls.outermost(profile.marks)
     marks = profile.marks.where(calls.row)
-    needs, largest = measure_needs(profile, marks, changes)
+    needs, largest, results = measure_needs(profile, marks, changes)
     has_gradients = np.array([kind.has_gradients for kind in kinds], bool)[calls.kind]
     leaner = np.minimum(needs, _BLOCKS_WITHOUT_GRADIENTS * largest)
     refusals = np.sort(profile.refusals.thread << 38 | profile.refusals.moment)
@@ -130,6 +139,7 @@ def _time_calls(analysis: Analysis, changes: Ints) -> TimedCalls:
         shape=calls.shape,
         rows=calls.rows,
         need=needs,
+        result=results,
         need_without_gradients=np.where(has_gradients, leaner, needs),
         is_automatic=~np.array([kind.is_explicit for kind in kinds], bool)[calls.kind],
         was_served=marks.finished & (before == after),

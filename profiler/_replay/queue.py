@@ -13,9 +13,7 @@ from inferpool.profiler._replay.demand import TimedCalls
 from inferpool.profiler._replay.steps import Floats
 from inferpool.profiler._verdicts.finding import SECOND
 
-_DEFAULT_TIMEOUT = 30 * SECOND
-# A size at which a request would wait longer than this is taken not to fit.
-LONGEST_WAIT_SECONDS = 60
+DEFAULT_TIMEOUT_SECONDS, LONG_TIMEOUT_SECONDS = 30, 90
 
 
 class Outcome(NamedTuple):
@@ -24,8 +22,11 @@ class Outcome(NamedTuple):
     peak: int  # of all calls together
 
 
-def replay_calls(calls: TimedCalls, pieces: Ints, room: int) -> Outcome:
-    """Each call runs in so many equal pieces, one after another. Each piece is a request."""
+def replay_calls(calls: TimedCalls, pieces: Ints, room: int, timeout: int) -> Outcome:
+    """Each call runs in so many equal pieces, one after another. Each piece is a request.
+
+    A call is not served if it waits for over half of `timeout`, since another run may be slower.
+    """
     if not len(calls):
         return Outcome(True, np.zeros(0), 0)
     is_first = np.diff(calls.thread, prepend=-1) != 0
@@ -37,16 +38,16 @@ def replay_calls(calls: TimedCalls, pieces: Ints, room: int) -> Outcome:
         [
             (calls.arrival[call] - calls.arrival.min()) * SECOND,
             (calls.seconds / pieces)[call] * SECOND,
-            (calls.need / pieces)[call].clip(max=room),
+            calls.need_in(pieces)[call].clip(max=room),
             np.diff(calls.thread[call], prepend=-1) == 0,
             calls.is_automatic[call],
             np.zeros(len(call)),
         ]
     ).astype(np.uint64, order="C")
     buffer = ffi.from_buffer("inferpool_private_replayed[]", requests)
-    fields = [buffer, len(call), room, _DEFAULT_TIMEOUT, LONGEST_WAIT_SECONDS * SECOND]
+    fields = [buffer, len(call), room, timeout * SECOND, timeout * SECOND // 2]
     replay = ffi.new("inferpool_private_replay *", fields)
     check_status(lib.inferpool_private_replay_requests(replay))
     waits = np.bincount(call, requests[:, -1] / SECOND, len(calls)).astype(float)
-    is_served = replay.is_served and waits.max() <= LONGEST_WAIT_SECONDS
+    is_served = replay.is_served and waits.max() <= timeout / 2
     return Outcome(bool(is_served), waits, replay.peak_bytes)

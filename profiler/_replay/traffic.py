@@ -35,6 +35,11 @@ class Traffic:
         size = "x".join(f"{axis:.12g}" for axis in demand.shapes[self.calls.shape[row]])
         return f"{demand.kinds[self.calls.kind[row]].name} {size}".strip()
 
+    def has_unrecorded_master(self) -> bool:
+        pids = {each.pid for each in self.demands}
+        parents = [each.parent_pid for each in self.demands if each.parent_pid not in pids]
+        return len(set(parents)) < len(parents)
+
     def cells_at(self, times: Floats) -> Ints:
         return np.searchsorted(self.grid, times, side="right") - 1
 

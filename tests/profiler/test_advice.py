@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from inferpool.profiler import _needs
 from inferpool.profiler._analysis import analyse
 from inferpool.profiler._records import Kind
 from inferpool.profiler._text import render_text
-from support import MIB
+from support import MIB, run_cli
 from support.profiles import profiled, record, report_of
 from support.scripted_profile import Script
 
@@ -65,18 +66,34 @@ def test_work_that_cannot_wait_is_not_told_to(script):
     assert "230.0 MiB cannot be made to wait" in render_text(report)
 
 
-def test_a_size_at_which_requests_would_time_out_does_not_fit(script):
+def test_a_size_at_which_requests_would_wait_too_long_does_not_fit(script):
     fit = four_at_once(script, seconds=20, fit=144 * MIB)["fit"]
     assert not fit["fits"]
     assert "too many come at once" in fit["obstacles"][0]
     assert fit["large"]["longest_wait_seconds"] == pytest.approx(20, abs=0.05)
 
 
+@pytest.mark.parametrize(("seconds", "wait"), [(10, None), (20, "90s"), (100, "0s")])
+def test_no_wait_comes_near_the_timeout_that_is_suggested(script, seconds, wait):
+    report = four_at_once(script, seconds, fit=256 * MIB)
+    assert variables(report).get("INFERPOOL_WAIT") == wait
+    assert report["fit"]["command"].endswith(f"{wait or '256MiB'} -- COMMAND")
+
+
+def test_the_size_of_a_piece_is_not_left_to_the_room_of_the_moment(script):
+    for thread in 1, 2:
+        script.call(1, 3, 300 * MIB, "64x256", "0 splittable", thread=thread)
+    fit = report_of(script.save(), 576 * MIB)["fit"]
+    assert (fit["splits"], fit["large"]["waits"]) == (2, 0)
+    assert fit["command"] == "inferpool run --memory 576MiB --split 124MiB -- COMMAND"
+    assert "--split" not in report_of(script.path, 1024 * MIB)["fit"]["command"]
+
+
 def test_no_wait_of_minutes_is_suggested(script):
     for thread in range(1, 9):
         script.call(1, 21, 100 * MIB, "1x512", thread=thread)
     waits = [trial["longest_wait_seconds"] for trial in report_of(script.save())["trials"]]
-    assert waits[0] < waits[1] <= 60
+    assert waits[0] < waits[1] <= 45
 
 
 def test_small_requests_pass_the_large_ones_that_wait(script):
@@ -104,6 +121,38 @@ def test_a_batch_fits_in_less_only_if_it_can_be_split(script, is_splittable):
     else:
         assert (fit["fits"], fit["smallest_bytes"], savings) == (False, 768 * MIB, [])
         assert '64x256" needs 640.0 MiB and cannot be split' in fit["obstacles"][0]
+
+
+def test_the_result_of_a_split_call_must_fit_beside_a_piece(script):
+    script.call(1, 2, 800 * MIB, "16x256", "0 splittable")
+    script.block(1.1, 3, 160 * MIB)
+    smallest = report_of(script.save(), MIB)["fit"]["smallest_bytes"]
+    assert (50 + 160 + 100) * MIB < smallest < 400 * MIB
+
+
+def test_room_is_left_for_a_master_that_wrote_no_profile(tmp_path):
+    def container(first_pid):
+        first = Script(tmp_path / "run.ipool", first_pid)
+        for each in first, first.worker(102):
+            load_and_serve(each, [])
+        return report_of(first.path)["container_bytes"]
+
+    assert container(101) - container(100) == 32 * MIB  # a script's parent is process 100
+
+
+def test_a_request_that_cannot_fit_is_served_by_the_command_that_spills(tmp_path):
+    source = """
+        for mib in 1, 1, 120:
+            with inferpool.request("work", size=mib):
+                assert np.ones(mib * MIB, "u1").all()
+    """
+    record(tmp_path, source)
+    assert report_of(tmp_path / "run.ipool", 32 * MIB)["fit"]["spill_command"] is None
+    report = report_of(tmp_path / "run.ipool", 128 * MIB)
+    assert not report["fit"]["fits"]
+    for key in "command", "spill_command":
+        assert report["fit"][key] in render_text(report)
+        run_cli(*report["fit"][key].split()[1:-1], sys.executable, tmp_path / "app.py")
 
 
 def test_coroutines_on_one_thread_are_not_taken_for_one_long_request(script):
@@ -151,7 +200,7 @@ def test_needs_match_a_plain_count_across_batches(script, monkeypatch):
     profile = analysis.profile
     calls = analysis.work.calls.outermost(profile.marks)
     changes = np.diff(profile.live, prepend=0, append=0)
-    needs, _ = _needs.measure_needs(profile, profile.marks.where(calls.row), changes)
+    needs, *_ = _needs.measure_needs(profile, profile.marks.where(calls.row), changes)
     assert needs.tolist() == expected
     assert changes.cumsum().min() == changes.sum() == 0
 

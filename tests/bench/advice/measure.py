@@ -4,7 +4,8 @@ python tests/bench/advice/measure.py [--keep FOLDER] [PROGRAM...]
 
 A program ends with an error if any of its requests fails. Advice that is no variable is passed to
 it as ADVICE. The peak is sampled from outside: the anonymous and shared memory of all its processes
-by PSS, plus the mapped files of the process that has most.
+by PSS, plus their mapped files, each in full and once, whoever else on the machine maps them.
+Under `--memory` it is their PSS, which is what that option bounds.
 """
 
 import argparse
@@ -12,11 +13,14 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -25,17 +29,32 @@ PROGRAMS = Path(__file__).resolve().with_name("programs")
 INFERPOOL = [sys.executable, "-m", "inferpool.cli"]
 MIB = 1 << 20
 TOLERANCE = 0.25
+MAPPING = re.compile(
+    r"^\S+ .... (\w+ \S+ [1-9]\d*) (?s:.*?)^Rss: +(\d+)(?s:.*?)^Anonymous: +(\d+)", re.MULTILINE
+)
 
 
-def memory_of(root):
-    own = files = 0
+@cache
+def mapped_files(pid, _resident):
+    """KiB of each part of a file. It is slow, so it is read again only when their sum changes."""
+    text = Path(f"/proc/{pid}/smaps").read_text()
+    parts = Counter()
+    for place, resident, copied in MAPPING.findall(text):
+        parts[place] = max(parts[place], int(resident) - int(copied))
+    return parts
+
+
+def memory_of(root, is_limited):
+    own, files = 0, Counter()
     for process in root, *root.children(recursive=True):
         with suppress(OSError, KeyError):
             text = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
             text += Path(f"/proc/{process.pid}/status").read_text()
             kib = {name: int(size) for name, size in re.findall(r"(\w+):\s+(\d+) kB", text)}
-            own, files = own + kib["Pss_Anon"] + kib["Pss_Shmem"], max(files, kib["RssFile"])
-    return (own + files) << 10
+            own += kib["Pss"] if is_limited else kib["Pss_Anon"] + kib["Pss_Shmem"]
+            if not is_limited:
+                files |= mapped_files(process.pid, kib["RssFile"] >> 12)
+    return (own + files.total()) << 10
 
 
 def run(prefix, program, folder, **variables):
@@ -47,9 +66,10 @@ def run(prefix, program, folder, **variables):
         command = [*INFERPOOL, *map(str, prefix), "--", sys.executable, "-B", program]
         process, peak = psutil.Popen(command, env=os.environ | variables, stdout=output), 0
         while process.poll() is None and not os.fstat(output.fileno()).st_size:
+            began = time.process_time()
             with suppress(psutil.Error):
-                peak = max(peak, memory_of(process))
-            time.sleep(0.03)
+                peak = max(peak, memory_of(process, "--memory" in prefix))
+            time.sleep(0.03 + min(5 * (time.process_time() - began), 0.3))
         return None if process.wait() else peak
 
 
@@ -73,12 +93,11 @@ def measure(program, folder):
         subprocess.check_output([*INFERPOOL, "report", "--json", "--fit", "1MiB", profile])
     )
     advice, fit = report["savings"][0], report["fit"]
-    variables = as_variables(advice["option"])
-    if "INFERPOOL_SHARE_WEIGHTS" in variables:
-        run(["run"], program, folder, **variables)  # the first start fills the store
-    saved = before - (run(["run"], program, folder, **variables) or before)
+    # The fit must hold on the first start, which fills the weight store.
+    shutil.rmtree(folder / "inferpool", ignore_errors=True)
     options = shlex.split(fit["command"].partition(" -- ")[0])[1:]
     fitted = run(options, program, folder, **as_variables(fit["relies_on"]))
+    saved = before - (run(["run"], program, folder, **as_variables(advice["option"])) or before)
     cells = [
         program.stem,
         before // MIB,
