@@ -89,10 +89,10 @@ def test_gradients_and_new_shapes_in_torch_get_their_savings(tmp_path):
     source = """
         import torch
         torch.set_num_threads(1)
-        model = torch.nn.Sequential(*(torch.nn.Conv2d(16, 16, 3) for _ in range(3))).eval()
+        model = torch.nn.Sequential(*(torch.nn.Conv2d(16, 16, 3) for _ in range(4))).eval()
         with torch.inference_mode():
-            for width in range(1400, 1560):
-                model(torch.ones(2, 16, 8, width))
+            for width in range(1400, 1800):
+                model(torch.ones(2, 16, 10, width))
         model = torch.nn.Sequential(*(torch.nn.Linear(16, 16) for _ in range(30))).eval()
         model.register_forward_hook(lambda *_: time.sleep(0.2))  # for a sample at the peak
         model(torch.ones(1 << 16, 16))
