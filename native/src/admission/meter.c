@@ -1,5 +1,6 @@
 #include "admission/meter.h"
 
+#include "base/block.h"
 #include "ledger/ledger.h"
 
 /* A request that allocates tells the queue so this often, which is well within TRUST_NS. */
@@ -82,19 +83,22 @@ static void note_activity(Request *request, uint64_t now) {
     request->meter.allowed = claim_allowance(claim, larger(now, claim->trusted_until_ns));
 }
 
+OFF_THE_WARM_PATH static void tell_queue(bool has_allocated) {
+    KEEP_ERRNO();
+    uint64_t now = queue_lock();
+    if (has_allocated)
+        note_activity(queued_request(), now);
+    queue_review(now);
+    queue_unlock();
+}
+
 void meter_report(ptrdiff_t bytes) {
     Meter *meter = count_for_thread(bytes);
     size_t used = peek(&meter->used), published = peek(&meter->published);
     size_t change = larger(used, published) - smaller(used, published);
     size_t size = bytes < 0 ? -(size_t)bytes : (size_t)bytes;
-    if (larger(change, size) < peek(&queue.report_step) && os_now_ns() < meter->due_ns)
-        return;
-    KEEP_ERRNO();
-    uint64_t now = queue_lock();
-    if (bytes > 0)
-        note_activity(queued_request(), now);
-    queue_review(now);
-    queue_unlock();
+    if (larger(change, size) >= peek(&queue.report_step) || os_now_ns() >= meter->due_ns)
+        tell_queue(bytes > 0);
 }
 
 bool meter_covers(size_t bytes) {
