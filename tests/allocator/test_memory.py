@@ -136,6 +136,18 @@ def test_a_freed_block_that_a_child_still_has_is_not_room(service):
 
 
 @in_new_process
+def test_workers_that_end_during_a_scan_make_no_room(service):
+    held = [take(100), outside_the_pool(100)]
+    for _ in range(40):
+        if not (child := os.fork()):
+            os._exit(0)
+        assert take(60) is None
+        os.waitpid(child, 0)
+        assert take(60) is None
+    assert held[0] is not None
+
+
+@in_new_process
 def test_a_dead_workers_room_goes_to_its_replacement(service):
     inferpool.stats()
     for _ in range(3):

@@ -42,6 +42,7 @@ struct Scan {
 
 static Scan *latest;
 static size_t bytes_last_read;
+static _Atomic uint64_t forked_ns;
 static bool has_changed; /* since the latest scan */
 
 /* Returns false with `errno` set if the process has gone or cannot be read. */
@@ -149,6 +150,20 @@ static void discard(Scan *scan) {
         os_unmap((uintptr_t)scan, sizeof *scan);
 }
 
+/* If a process forks or ends during a scan, the others' shares add up to too little. The total is
+ * at least all of one process's memory, and what each of the others has to itself. */
+static void raise_to_lower_bound(Scan *scan) {
+    size_t total = 0, exclusive = 0, most_shared = 0;
+    for (size_t index = 0; index < scan->count; index++) {
+        const Holder *holder = &scan->holders[index];
+        size_t whole = holder->resident.anonymous + holder->proportional_of_files;
+        total += holder->proportional;
+        exclusive += holder->exclusive;
+        most_shared = larger(most_shared, excess_over(whole, holder->exclusive));
+    }
+    scan->holders[0].proportional += excess_over(exclusive + most_shared, total);
+}
+
 Scan *footprint_scan(void) {
     DEFER_CANCELLATION();
     Scan *scan = os_map(sizeof *scan);
@@ -169,8 +184,13 @@ Scan *footprint_scan(void) {
             return NULL;
         }
     }
+    raise_to_lower_bound(scan);
     scan->ended_ns = os_now_ns();
     return scan;
+}
+
+void footprint_note_fork(void) {
+    forked_ns = os_now_ns();
 }
 
 void footprint_accept(Scan *scan) {
@@ -240,7 +260,7 @@ Footprint footprint_read(void) {
 }
 
 static bool is_older_than(uint64_t scan_times) {
-    return !latest ||
+    return !latest || latest->started_ns <= forked_ns ||
            os_now_ns() >=
                latest->ended_ns +
                    larger((latest->ended_ns - latest->started_ns) * scan_times, SHORTEST_GAP);

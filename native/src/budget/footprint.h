@@ -22,6 +22,8 @@ typedef struct Scan Scan;
 
 /* Takes milliseconds for each process, and needs no lock. NULL if it fails. */
 Scan *footprint_scan(void);
+/* Makes earlier scans stale, since they lack the child. Needs no lock. */
+void footprint_note_fork(void);
 
 /* The rest are under the default pool's budget's lock. */
 

@@ -173,6 +173,7 @@ void membership_before_fork(void) {
 }
 
 void membership_after_fork(bool in_child) {
+    footprint_note_fork();
     ledger_after_fork(in_child);
     if (in_child)
         account_after_fork_in_child();
