@@ -12,7 +12,6 @@ import click
 from inferpool._units import format_size
 from inferpool.cli._census import take_census
 from inferpool.cli._diagnosis import diagnose
-from inferpool.cli._model_diagnosis import diagnose_model, model_lines
 
 _MOST_ROWS = 8
 
@@ -94,6 +93,9 @@ def command(context: click.Context, as_json: bool, malloc: bool, program: tuple[
     if malloc and not program:
         raise click.UsageError("--malloc needs a command to run")
     if len(program) == 1 and program[0].lower().endswith((".onnx", ".ort")) and not malloc:
+        # It imports NumPy, whose hook would make this process a member of the group.
+        from inferpool.cli._model_diagnosis import diagnose_model, model_lines
+
         found, lines = diagnose_model(program[0]), model_lines
     elif program:
         found, lines = take_census(program, malloc=malloc, quiet=as_json), _census_lines
