@@ -369,7 +369,7 @@ def test_auto_says_once_that_it_takes_the_machines_limit(root, limit, lines):
     assert output.count("finds no container limit") == len(output.splitlines()) == lines
 
 
-@pytest.mark.parametrize("runtime", ["onnxruntime", "torch"])
+@pytest.mark.parametrize("runtime", ["onnxruntime", pytest.param("torch", marks=pytest.mark.large)])
 @in_new_process
 def test_a_loading_model_may_use_the_margin_until_the_next_request(root, runtime):
     inferpool.install(runtime)

@@ -125,9 +125,10 @@ PROGRAMS = {
         "[x] = session.run(None, {'x': -np.ones((1, 1 << 21), 'f4')})"
     ),
 }
+LARGE = [pytest.param(name, marks=pytest.mark.large) for name in ("torch", "tensorflow")]
 
 
-@pytest.mark.parametrize("runtime", PROGRAMS)
+@pytest.mark.parametrize("runtime", ["numpy", "onnxruntime", *LARGE])
 def test_each_hook_is_served(runtime, spill_folder, tmp_path):
     env = {"INFERPOOL_ENABLE": runtime, "INFERPOOL_LIMIT": "4MiB", "INFERPOOL_SPILL": spill_folder}
     source = f"{PROGRAMS[runtime]}; print(int(x.sum()))"

@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 
 import inferpool
+from inferpool._mark_notes import FIRST_NOTE_DEPTH
 from inferpool.integrations.onnxruntime._runs import shapes_of
 from inferpool.profiler._reader import read_profile
 from support import run_python
@@ -77,8 +78,9 @@ def test_a_profile_marks_each_synchronous_run(tmp_path):
         run_plainly(session, rows())
     profile = read_profile(tmp_path / "run.ipool")
     shaped = [f"onnxruntime run x={count}x{WIDTH}" for count in (1, 2, 3, 9)]
-    assert list(profile.names_of(profile.marks)) == [*shaped, "onnxruntime run"]
-    assert list(profile.marks.end > profile.marks.begin) == [True] * 4 + [False]
+    marks, is_run = profile.marks, profile.marks.depth < FIRST_NOTE_DEPTH
+    assert list(np.array(profile.names_of(marks))[is_run]) == [*shaped, "onnxruntime run"]
+    assert list((marks.end > marks.begin)[is_run]) == [True] * 4 + [False]
 
 
 def test_inputs_without_a_shape_are_left_out():
