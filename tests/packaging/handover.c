@@ -19,7 +19,8 @@ int main(int count, char **arguments) {
     size_t size = count == 2 ? strtoull(arguments[1], NULL, 10) : 0;
     void *first, *second;
     pthread_t thread;
-    if (inferpool_create(no_release_thread, &pool) || inferpool_allocate(pool, size, 0, 0, &first) ||
+    if (inferpool_create(no_release_thread, &pool) ||
+        inferpool_allocate(pool, size, 0, 0, &first) ||
         pthread_create(&thread, NULL, write_and_free, first))
         return 2;
     while (!__atomic_load_n(&freed, __ATOMIC_RELAXED))
