@@ -18,6 +18,7 @@ from inferpool._request_core import (
     SPLITS_FIRST,
     TOO_LARGE,
     RequestHandle,
+    count_failed_request,
 )
 from inferpool._request_core import estimate as _estimate
 
@@ -71,6 +72,11 @@ def run_request(
         _add_verdict(handle, error)
         del call, inputs  # the traceback keeps this frame
         raise
+
+
+def count_failure(is_busy: bool) -> None:
+    """For a caller of `run_request` whose fallback has failed too."""
+    count_failed_request(_outer.get(), is_busy)
 
 
 def _call_after_wait(call: Callable[[], _Result]) -> _Result:

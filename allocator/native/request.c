@@ -104,7 +104,8 @@ static inferpool_status call_function(void *context) {
     /* A signal's handler has raised while the request waited. */
     PyObject *interrupt = PyErr_Occurred() ? take_error() : NULL;
     Py_CLEAR(call->error);
-    if (!interrupt && (call->result = PyObject_CallNoArgs(call->function)))
+    call->result = interrupt ? NULL : PyObject_CallNoArgs(call->function);
+    if (call->result)
         return INFERPOOL_OK;
     call->error = interrupt ? interrupt : take_error();
     PyObject *answer = PyObject_CallFunctionObjArgs(call->outcome_of, call->error, NULL);
@@ -191,6 +192,15 @@ static PyObject *estimate(PyObject *Py_UNUSED(module), PyObject *arguments) {
                          (unsigned long long)found.free, PyBool_FromLong(found.is_guess));
 }
 
+static PyObject *count_failed_request(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *outer;
+    int busy;
+    if (!PyArg_ParseTuple(arguments, "Op", &outer, &busy))
+        return NULL;
+    inferpool_private_count_failed_request(outer == Py_None ? NULL : request_of(outer), busy);
+    Py_RETURN_NONE;
+}
+
 static PyObject *poll_requests(PyObject *Py_UNUSED(module), PyObject *number) {
     uint32_t seen = (uint32_t)PyLong_AsUnsignedLongMask(number);
     return PyErr_Occurred() ? NULL : PyLong_FromUnsignedLong(inferpool_private_poll_requests(seen));
@@ -218,6 +228,7 @@ static PyMethodDef functions[] = {
     {"admission_is_on", admission_is_on, METH_NOARGS, NULL},
     {"any_request_waits", any_request_waits, METH_NOARGS, NULL},
     {"estimate", estimate, METH_VARARGS, NULL},
+    {"count_failed_request", count_failed_request, METH_VARARGS, NULL},
     {"poll_requests", poll_requests, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -78,7 +78,7 @@ def _load(original: Method, owner: Any, providers: Any, *rest: Any, **named: Any
 
 
 def _reason_from_providers(options: Any, providers: object) -> str | None:
-    """Why a session is left alone that its options' entries would put on the pool.
+    """Why its providers keep a session off the pool. None if they do not, or its options do.
 
     `providers` is the program's argument, which ONNX Runtime has yet to check.
     """

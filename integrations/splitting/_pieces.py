@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-from inferpool._admission import Estimate, estimate, run_request
+from inferpool._admission import Estimate, count_failure, estimate, run_request
 from inferpool._dead_frames import clear_frames
 from inferpool._errors import PoolLimitError, is_busy_error, is_limit_error, set_verdict
 from inferpool._ffi import lib
@@ -100,7 +100,7 @@ def _say_once(line: str) -> None:
 
 def _give_up(refusal: Exception, why: str) -> None:
     is_busy = is_busy_error(refusal)
-    lib.inferpool_private_count_failed_request(is_busy)
+    count_failure(is_busy)
     set_verdict(refusal, busy=is_busy, details=f"inferpool: {why}")
     clear_frames(refusal)
 

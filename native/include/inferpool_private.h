@@ -44,8 +44,6 @@ void inferpool_private_take_snapshot(inferpool_pool *pool, inferpool_private_sna
 
 /* A call has been served in pieces. It shows in the default pool's statistics. */
 void inferpool_private_count_split(void);
-/* A request with `has_fallback` has failed after all. A part of another is not counted. */
-void inferpool_private_count_failed_request(bool busy);
 
 /* For metrics and `inferpool top`. The names are read back with a space between them. */
 void inferpool_private_set_hooked(inferpool_pool *pool, const char *runtime, bool hooked);

@@ -64,6 +64,8 @@ inferpool_status inferpool_private_request_run(inferpool_request *request,
                                                void *context);
 /* Whether the request has failed as busy or too large. If so, inferpool_last_error says why. */
 inferpool_status inferpool_private_request_verdict(const inferpool_request *request);
+/* For a caller with a fallback that has failed too. Inside `outer`, that request counts it. */
+void inferpool_private_count_failed_request(const inferpool_request *outer, bool busy);
 /* Gives up whatever it still has, and frees it. */
 void inferpool_private_request_close(inferpool_request *request);
 

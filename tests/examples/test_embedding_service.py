@@ -28,7 +28,7 @@ def all_at_once(send, bodies):
 
 def test_a_crowd_waits_and_only_the_oversized_request_is_refused(unhooked):
     expected = unhooked.embed(LONG_TEXTS)
-    with serving(**TIGHT) as service:
+    with serving(**TIGHT, split="off") as service:
         workers = service.workers()
         answers = all_at_once(service.embed, [LONG_TEXTS] * 4 + [TOO_LARGE] + [LONG_TEXTS] * 4)
         assert answers.pop(4) == (413, {"detail": "too large: send a smaller request"})
@@ -49,7 +49,7 @@ def test_a_request_that_waits_too_long_is_told_to_retry(unhooked):
         assert service.embed(LONG_TEXTS) == unhooked.embed(LONG_TEXTS)
 
 
-def test_forked_workers_share_their_weights(unhooked):
+def test_forked_workers_share_their_weights_and_split_a_large_batch(unhooked):
     expected = unhooked.embed(TEXTS)
     with serving(preloading_gunicorn, workers=4, limit="192MiB") as service:
 
@@ -64,7 +64,9 @@ def test_forked_workers_share_their_weights(unhooked):
         assert all(held[pid] > 30 * MIB for pid in workers)
         assert all(worker.memory_full_info().uss < 40 * MIB for worker in workers.values())
 
-        assert service.embed(TOO_LARGE)[0] == 413
+        status, vectors = service.embed(TOO_LARGE)
+        assert (status, len(vectors)) == (200, len(TOO_LARGE))
+        assert vectors[-1] == pytest.approx(unhooked.embed(TOO_LARGE[:1])[1][0], abs=1e-6)
         assert all_have_served()
         assert service.workers().keys() == workers.keys()
 

@@ -55,7 +55,7 @@ static size_t job_count;
 static uint64_t now, tickets, killed_ns[WORKERS], stopped_ns[WORKERS];
 static size_t rooms[WORKERS]; /* as each worker has measured it */
 
-#define FOR_EACH_JOB(job) for (Job *job = jobs; job < jobs + job_count; job++)
+#define FOR_EACH_JOB(job) for (Job * (job) = jobs; (job) < jobs + job_count; (job)++)
 
 static bool is_stopped(const Job *job) {
     return now >= stopped_ns[job->worker];

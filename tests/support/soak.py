@@ -47,7 +47,7 @@ def soak(requests):
     with serving() as unhooked:
         expected = [unhooked.embed(batch) for batch in batches]
 
-    with serving(workers=2, shared_limit=SHARED_LIMIT) as service:
+    with serving(workers=2, shared_limit=SHARED_LIMIT, split="off") as service:
 
         def send(number):
             oversized, choice = number % 100 == 50, random.Random(number).randrange(len(batches))

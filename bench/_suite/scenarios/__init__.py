@@ -1,7 +1,8 @@
 """The scenarios that run in one process. Each imports its runtime only when it loads.
 
 To add one, add a `Scenario` to a module's `SCENARIOS`, and a row to docs/bench.md.
-tests/bench/suite/test_scenarios.py then runs it.
+tests/bench/suite/test_scenarios.py then runs its first two requests, which must take over 1 MiB.
+It counts as a large test unless `MARKS` there says otherwise.
 """
 
 from __future__ import annotations

@@ -58,7 +58,7 @@ typedef struct Attempts {
 bool meter_await_room(const Budget *budget, size_t bytes, bool may_wait, Attempts *attempts);
 /* After that has failed: whether a refusal would have the thread's request split or run again,
  * either of which is faster than spilling. */
-bool meter_has_other_way(const Budget *budget);
+bool meter_will_split_or_rerun(const Budget *budget);
 /* A request that spills is slow, so from then on it leaves small requests their part of the room.
  */
 void meter_note_spill(const Budget *budget, size_t bytes);

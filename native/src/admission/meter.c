@@ -252,7 +252,8 @@ bool meter_await_room(const Budget *budget, size_t bytes, bool may_wait, Attempt
     details.held -= inputs;
     details.baseline += inputs;
     size_t needed = (request ? request->entry.claim.used : 0) + smaller(bytes, SIZE_MAX / 2);
-    /* Others may have ended since the refusal. It is final if they were gone before it too. */
+    /* Other requests may have ended since this attempt failed, so try again. Give up once the
+     * request has been alone for two attempts in a row. */
     bool is_alone = meter_is_alone(&details);
     bool is_too_large = needed > room || (is_alone && attempts->was_alone);
     bool tries_again = !is_too_large && is_alone;
@@ -275,7 +276,7 @@ bool meter_reruns_after(const Request *request, const Refusal *refusal) {
            request->entry.claim.flags & CLAIM_RERUNNABLE && request->entry.members == 1;
 }
 
-bool meter_has_other_way(const Budget *budget) {
+bool meter_will_split_or_rerun(const Budget *budget) {
     if (budget != queue.budget)
         return false;
     queue_lock();

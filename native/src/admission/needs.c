@@ -41,7 +41,9 @@ static Kind *find(uint64_t key, bool add) {
         return NULL;
     if (kind)
         *link = kind->next;
-    else if (!(kind = calloc(1, sizeof *kind)))
+    else
+        kind = calloc(1, sizeof *kind);
+    if (!kind)
         return NULL;
     if (kind->key != key)
         kind->count = 0;
@@ -51,7 +53,7 @@ static Kind *find(uint64_t key, bool add) {
 }
 
 #define FOR_EACH_SAMPLE(each, kind)                                                                \
-    for (Sample *each = (kind)->samples; each < (kind)->samples + (kind)->count; each++)
+    for (Sample * (each) = (kind)->samples; (each) < (kind)->samples + (kind)->count; (each)++)
 
 /* A request with no size says nothing about one that has a size. */
 static bool is_comparable(const Shape *a, const Shape *b) {

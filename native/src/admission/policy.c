@@ -31,9 +31,9 @@ typedef struct View {
 } View;
 
 #define FOR_EACH_OTHER(other, view)                                                                \
-    for (const Claim *other = (view)->queue->claims, *end = other + (view)->queue->count;          \
-         other < end; other++)                                                                     \
-        if (other->ticket != (view)->self->ticket)
+    for (const Claim *(other) = (view)->queue->claims, *end = (other) + (view)->queue->count;      \
+         (other) < end; (other)++)                                                                 \
+        if ((other)->ticket != (view)->self->ticket)
 
 static size_t both(BySize bytes) {
     return bytes.large + bytes.small;

@@ -27,7 +27,7 @@ static QueueSnapshot views[2];
 static size_t view_count;
 
 #define FOR_EACH_REQUEST(each, list)                                                               \
-    for (Request *each = (list).first; each; each = each->entry.next)
+    for (Request * (each) = (list).first; (each); (each) = (each)->entry.next)
 
 uint64_t queue_lock(void) {
     mutex_lock(&lock, LOCK_ADMISSION);
@@ -229,7 +229,9 @@ Request *queue_new_request(void) {
     Request *request = queue.unused;
     if (request)
         queue.unused = request->entry.next;
-    else if (!(request = calloc(1, sizeof *request)))
+    else
+        request = calloc(1, sizeof *request);
+    if (!request)
         return NULL;
     request->entry = (Entry){.members = 1};
     request->root = request;

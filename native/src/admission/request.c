@@ -97,9 +97,9 @@ static void fail_with(Request *request, Refusal verdict) {
         (*(verdict.cause == CAUSE_TOO_LARGE ? &queue.too_large : &queue.busy))++;
 }
 
-void inferpool_private_count_failed_request(bool busy) {
+void inferpool_private_count_failed_request(const Request *outer, bool busy) {
     queue_lock();
-    if (admission_is_on() && !meter_request())
+    if (admission_is_on() && !(outer && takes_parts(outer->root)))
         (*(busy ? &queue.busy : &queue.too_large))++;
     queue_unlock();
 }

@@ -56,7 +56,8 @@ __attribute__((constructor)) static void find_own_root(void) {
         return;
     KEEP_ERRNO();
     own_root = getpid();
-    for (pid_t parent; (parent = parent_of(own_root)) && was_started_alike(parent);)
+    for (pid_t parent = parent_of(own_root); parent && was_started_alike(parent);
+         parent = parent_of(parent))
         own_root = parent;
 }
 
@@ -86,7 +87,8 @@ static size_t read_links(Link *links) {
     if (!listing)
         return 0;
     size_t count = 0;
-    for (const struct dirent *entry; count < MOST_PROCESSES && (entry = readdir(listing));) {
+    for (const struct dirent *entry = readdir(listing); entry && count < MOST_PROCESSES;
+         entry = readdir(listing)) {
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
         if (pid > 0)
             links[count++] = (Link){pid, parent_of(pid)};

@@ -26,7 +26,7 @@
 #define KNOWN_OPTIONS (INFERPOOL_ZEROED | INFERPOOL_OVERDRAW | INFERPOOL_PRIVATE_HUGE)
 
 static inferpool_status admit(inferpool_pool *pool, Allocation *allocation);
-static bool reuse(inferpool_pool *pool, Allocation *allocation);
+static bool take_resident_hole(inferpool_pool *pool, Allocation *allocation);
 static void check_untouched_memory(inferpool_pool *pool, Allocation *allocation);
 static inferpool_status place_and_back(inferpool_pool *pool, Allocation *allocation);
 static void offset_growth(inferpool_pool *pool, const Allocation *allocation);
@@ -59,8 +59,8 @@ inferpool_status allocation_make_block(inferpool_pool *pool, Allocation *allocat
     allocation->shard = is_small(spec) ? &pool->small.shards[own_shard()] : NULL;
     allocation->resized = 0;
     TRY(admit(pool, allocation));
-    if (!allocation->is_spilled && (allocation->shard || !reuse(pool, allocation)))
-        TRY(allocation_charge_and_place(pool, allocation));
+    if (!allocation->is_spilled && (allocation->shard || !take_resident_hole(pool, allocation)))
+        TRY(allocation_place_or_wait(pool, allocation));
     record(pool, allocation);
     return INFERPOOL_OK;
 }
@@ -84,7 +84,7 @@ static bool is_reusable(const inferpool_pool *pool, const BlockSpec *spec) {
 }
 
 /* Resident memory needs no credit, so this never waits for a thread that is in a system call. */
-static bool reuse(inferpool_pool *pool, Allocation *allocation) {
+static bool take_resident_hole(inferpool_pool *pool, Allocation *allocation) {
     KEEP_ERRNO();
     const BlockSpec *spec = &allocation->spec;
     large_lock_blocks(&pool->large);
@@ -137,7 +137,7 @@ static inferpool_status place_spill_or_overdraw(inferpool_pool *pool, Allocation
 }
 
 /* Waiting for other requests comes after all other ways to make room, and holds no lock. */
-inferpool_status allocation_charge_and_place(inferpool_pool *pool, Allocation *allocation) {
+inferpool_status allocation_place_or_wait(inferpool_pool *pool, Allocation *allocation) {
     KEEP_ERRNO();
     if (allocation->policy == POLICY_OVERDRAW && pool->spill.is_on)
         return place_spill_or_overdraw(pool, allocation);

@@ -16,7 +16,7 @@ inferpool_status allocation_begin(inferpool_pool *pool, Allocation *allocation, 
 /* Makes a new block: reuse, charge, place, back, record. */
 inferpool_status allocation_make_block(inferpool_pool *pool, Allocation *allocation);
 /* Only the middle three of those steps, which also resize a large block. */
-inferpool_status allocation_charge_and_place(inferpool_pool *pool, Allocation *allocation);
+inferpool_status allocation_place_or_wait(inferpool_pool *pool, Allocation *allocation);
 /* Counts a refusal, or sets the message for a failure of the system. Returns `status`. */
 inferpool_status allocation_report_failure(inferpool_pool *pool, const Allocation *allocation,
                                            inferpool_status status);

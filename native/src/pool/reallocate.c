@@ -29,7 +29,7 @@ static inferpool_status resize_spilled(inferpool_pool *pool, Allocation *allocat
 
 static inferpool_status resize_large(inferpool_pool *pool, const BlockInfo *old,
                                      Allocation *allocation) {
-    TRY(allocation_charge_and_place(pool, allocation));
+    TRY(allocation_place_or_wait(pool, allocation));
     pool_meter(pool, (ptrdiff_t)(allocation->spec.size - old->size));
     return INFERPOOL_OK;
 }

@@ -110,7 +110,7 @@ inferpool_status shortage_spill_or_refuse(inferpool_pool *pool, Allocation *allo
         bool would_help = !is_busy && spec->size < pool->spill.limit;
         return refuse(pool, spec, is_busy, would_help ? SPILL_HINT : "", "");
     }
-    if (meter_has_other_way(&pool->budget))
+    if (meter_will_split_or_rerun(&pool->budget))
         return shortage_refuse(pool, spec, is_busy);
     SpillFailure failure;
     inferpool_status status = shortage_spill(pool, allocation, &failure);

@@ -156,7 +156,9 @@ static SpillFailure describe_failure(const Spill *spill) {
 
 /* Returns false, with errno set, if the table has no room. */
 static bool add_block(Spill *spill, SpilledBlock block) {
-    if (!spill->table && !(spill->table = os_map(sizeof *spill->table)))
+    if (!spill->table)
+        spill->table = os_map(sizeof *spill->table);
+    if (!spill->table)
         return false;
     size_t slot = 0;
     while (slot < spill->slots_used && spill->table->spans[slot])

@@ -43,7 +43,7 @@ def test_same_outputs_and_a_limit_that_holds(model):
     peak = inferpool.stats().peak_live_bytes
     assert peak > weights > 0
 
-    inferpool.configure(limit=peak * 11 // 10)
+    inferpool.configure(limit=peak * 11 // 10, split="off")
     with pytest.raises(Exception, match="INFERPOOL_LIMIT"):
         run_plainly(session, request(16, 384))
     assert live_bytes() == weights

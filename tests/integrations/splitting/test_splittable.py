@@ -1,5 +1,6 @@
 """`inferpool.splittable` on functions of NumPy arrays."""
 
+import asyncio
 from collections import namedtuple
 
 import numpy as np
@@ -101,3 +102,15 @@ def test_only_what_can_be_split_is_taken():
     for wrong in (later, lambda x: (yield x), dict, 3):
         with pytest.raises(TypeError, match="plain function or a PyTorch module"):
             inferpool.splittable(wrong)
+
+
+@in_new_process
+def test_a_failure_on_another_thread_counts_once_with_the_request_around_it():
+    start(limit="512KiB")
+
+    async def serve():
+        async with inferpool.request("outer"):
+            await asyncio.to_thread(inferpool.splittable(spread), X)
+
+    assert is_too_large(error_of(asyncio.run, serve()))
+    assert inferpool.stats().too_large_refusals == 1

@@ -6,7 +6,7 @@
     static_assert(offsetof(Ours, our_field) == offsetof(Theirs, their_field) &&                    \
                   sizeof(Ours::our_field) == sizeof(Theirs::their_field))
 
-SAME_FIELD(RequestAttributes, caller_logs_failure, tsl::AllocationAttributes,
+SAME_FIELD(AllocationAttributes, caller_logs_failure, tsl::AllocationAttributes,
            allocation_will_be_logged);
 SAME_FIELD(Usage, allocations, tsl::AllocatorStats, num_allocs);
 SAME_FIELD(Usage, bytes, tsl::AllocatorStats, bytes_in_use);
