@@ -139,9 +139,11 @@ _at_exit(_report_missed_imports)
 
 def _announce(runtimes: "Sequence[str]") -> None:
     if _notices.is_verbose():
-        limit, source = read_settings()["limit"]
+        settings = read_settings()
+        given = [n for n in ("memory", "limit", "shared_limit") if settings[n][1] != "default"]
+        limits = ", ".join("{} {} ({})".format(n, *settings[n]) for n in given or ["limit"])
         hooks = ", ".join(filter(is_installed, runtimes))
-        _notices.print_verbose_line(f"hooks {hooks or 'nothing'}; limit {limit} ({source})")
+        _notices.print_verbose_line(f"hooks {hooks or 'nothing'}; {limits}")
 
 
 def _schedule(runtime: str, pending: _PendingHook) -> None:

@@ -33,13 +33,13 @@ static Clause describe_holders(const RoomDetails *details) {
 static inferpool_status fail_as_too_large(const char *name, const Refusal *verdict) {
     /* Gaps between blocks count against the limit too, so the need may look as if it fitted. */
     size_t room = verdict->details.room;
-    return fail(INFERPOOL_ERROR_LIMIT,
-                "refused the request '%s' (too large: it needs %s %s). %s. Send less at once, or "
-                "raise the limit%s",
-                name, verdict->needed > room ? "at least" : "more than",
-                format_size(larger(verdict->needed, room)).text,
-                describe_room(&verdict->details).text,
-                queue.budget->limits.spills ? "" : SPILL_HINT);
+    return fail(
+        INFERPOOL_ERROR_LIMIT,
+        "refused the request '%s' (too large: it needs %s %s). %s. %s, or raise the limit%s", name,
+        verdict->needed > room ? "at least" : "more than",
+        format_size(larger(verdict->needed, room)).text, describe_room(&verdict->details).text,
+        room ? "Send less at once" : "Make the idle service smaller",
+        queue.budget->limits.spills ? "" : SPILL_HINT);
 }
 
 static inferpool_status fail_as_busy(const Entry *entry, const Refusal *verdict) {

@@ -317,6 +317,9 @@ static Clause describe_container(const Budget *budget) {
         (void)snprintf(clause.text, sizeof clause.text,
                        "INFERPOOL_MEMORY is %s, but the container uses %s of %s",
                        format_size(budget->limits.memory).text, used.text, limit.text);
+    size_t length = strlen(clause.text);
+    (void)snprintf(clause.text + length, sizeof clause.text - length, " (%s is kept as a margin)",
+                   format_size(container_margin(container)).text);
     return clause;
 }
 

@@ -30,7 +30,8 @@ void notice_idle_excess(const Budget *budget) {
         print_line("INFERPOOL_MEMORY is %s, less a margin of %s, but the service holds %s in %zu "
                    "%s even when idle: %s of weights and other data in the pool, %s of "
                    "interpreters and other data outside it, and %s of libraries and mapped files. "
-                   "Give it more, run fewer workers, or share their weights",
+                   "Load the models before forking the workers (gunicorn --preload), share their "
+                   "weights, run fewer workers, or give it more",
                    format_size(budget->limits.memory).text, format_size(margin).text,
                    format_size(idle).text, all.processes,
                    all.processes == 1 ? "process" : "processes", format_size(kept).text,
