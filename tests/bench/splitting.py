@@ -3,7 +3,7 @@
 PYTHONPATH=tests python tests/bench/splitting.py [--rounds N] [--onnx FILE ROWSxSHAPE]... [NAME...]
 
 Each run is a fresh process. A model is split at 64 MiB. A library's whole program gets no setting
-but a limit, of a quarter of the peak that it has without one.
+but a limit, which leaves it a quarter of what it needs beside its weights.
 """
 
 import argparse
@@ -146,6 +146,7 @@ def measure(name, folder, *shape):
     own = on_onnxruntime, lambda _: name, tuple(map(int, shape))
     load, *arguments = MODELS.get(name, own)
     call = load(*arguments, Path(folder))
+    weights = inferpool.stats().live_bytes
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts again
     sys.stderr, started = io.StringIO(), time.perf_counter()
     try:
@@ -157,7 +158,7 @@ def measure(name, folder, *shape):
     figures = {
         "seconds": seconds,
         "peak": int(status.partition("VmHWM:")[2].split()[0]) / 1024,
-        "pool_peak": inferpool.stats().peak_live_bytes,
+        "limit": weights + (inferpool.stats().peak_live_bytes - weights) // 4,
         "splits": inferpool.stats().splits,
         "why": said.getvalue().partition("is not split: ")[2].partition(" (pid")[0],
     }
@@ -178,7 +179,7 @@ def row_for(folder, name, shape, rounds):
             argument(Path(folder))  # made here, so that the children do not import its maker
     for _ in range(rounds):
         whole = run_once(folder, name, shape)
-        setting = {"limit": whole["pool_peak"] // 4} if is_library else {"split": "64MiB"}
+        setting = {"limit": whole["limit"]} if is_library else {"split": "64MiB"}
         pairs.append((whole, run_once(folder, name, shape, **setting)))
     peaks, times = (
         [statistics.median(each[figure] for each in side) for side in zip(*pairs, strict=True)]
