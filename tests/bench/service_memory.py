@@ -27,7 +27,7 @@ SAMPLES = 160
 def client(service, seed, start, end):
     """Queries, and one request in ten a batch of documents.
 
-    Returns how many were served, and the seconds that each query took.
+    Returns how many were served, the seconds that each query took, and when it had its last answer.
     """
     draw, served, waits = random.Random(seed), 0, []
     time.sleep(max(0, start - time.monotonic()))
@@ -39,7 +39,7 @@ def client(service, seed, start, end):
         served += 1
         if not is_batch:
             waits.append(time.monotonic() - sent)
-    return served, waits
+    return served, waits, time.monotonic()
 
 
 def total_pss():
@@ -57,8 +57,9 @@ def measure(settings, moments, traffic):
         for moment in moments:
             time.sleep(max(0, zero + moment - time.monotonic()))
             memory.append(total_pss() / MIB)
-        served, waits = zip(*(each.result() for each in sent), strict=True)
-        return memory, sum(served), 1000 * np.percentile(np.concatenate(waits), 95)
+        served, waits, ends = zip(*(each.result() for each in sent), strict=True)
+        rate = sum(served) / (max(ends) - zero - traffic[0])
+        return memory, rate, 1000 * np.percentile(np.concatenate(waits), 95)
 
 
 def draw(memory, moments, traffic, path):
@@ -69,8 +70,8 @@ def draw(memory, moments, traffic, path):
     for name, runs in memory.items():
         colour, median = WAYS[name][1], np.median(runs, axis=0)
         axes.fill_between(moments, np.min(runs, 0), np.max(runs, 0), color=colour, alpha=0.2, lw=0)
-        axes.plot(moments, median, color=colour, linewidth=2)
-        axes.text(moments[-1], median[-1], f"  {name}", color=colour, va="center")
+        axes.plot(moments, median, color=colour, linewidth=2, label=name)
+    axes.legend(loc="upper left", frameon=False)
     title = f"MiniLM on {WORKERS} workers: the median and range of {len(runs)} runs"
     axes.set_title(title, loc="left")
     axes.set(xlabel="seconds", ylabel="memory of all processes, MiB", xlim=(0, moments[-1]))
@@ -88,16 +89,16 @@ def main(path, rounds=5, seconds=22):
     memory, served, p95 = ({name: [] for name in WAYS} for _ in range(3))
     for round_ in range(rounds):
         for name in list(WAYS)[:: -1 if round_ % 2 else 1]:
-            samples, count, wait = measure(WAYS[name][0], moments, traffic)
+            samples, rate, wait = measure(WAYS[name][0], moments, traffic)
             memory[name].append(samples)
-            served[name].append(count)
+            served[name].append(60 * rate)
             p95[name].append(wait)
     draw(memory, moments, traffic, path)
     for name, runs in memory.items():
         sizes = np.array(runs)
         loaded, peak, idle = map(spread, (sizes[:, 0], sizes.max(axis=1), sizes[:, -1]))
         print(f"{name}: loaded {loaded}, peak {peak}, idle {idle} MiB;", end=" ")
-        print(f"{spread(served[name])} served; queries' p95 {spread(p95[name])} ms")
+        print(f"{spread(served[name])} served a minute; queries' p95 {spread(p95[name])} ms")
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ from inferpool.bench._suite.server import Server, ServerSpec, started_server
 from inferpool.integrations.asgi import RefusalMiddleware
 
 _CLIENTS = 8
+_ROUNDING = 1e-4
 
 
 def _make_app(workload: Workload) -> Any:
@@ -69,6 +70,17 @@ def _differences(answers: Sequence[Answer], reference: Sequence[Answer]) -> list
         return ["a transcript differs from the first run's"]
     gaps = [numpy.abs(numpy.subtract(*pair)).max() for pair in differing]
     return [f"outputs differ from the first run's by {max(gaps):.1e} at most"] if gaps else []
+
+
+def _without_rounding(answers: Sequence[Answer], reference: Sequence[Answer]) -> list[Answer]:
+    """A split call promises no more than a result that is equal to within rounding."""
+
+    def is_close(ours: Any, theirs: Any) -> bool:
+        is_numeric = ours and theirs and not isinstance(ours[0], str)
+        return bool(is_numeric) and numpy.allclose(ours, theirs, rtol=0, atol=_ROUNDING)
+
+    pairs = zip(answers, reference, strict=True)
+    return [theirs if is_close(ours.output, theirs.output) else ours for ours, theirs in pairs]
 
 
 class Retrieval(Family):
@@ -119,15 +131,17 @@ class Retrieval(Family):
         self._first_answers = self._first_answers or answers
         queries = [a for a, sent in zip(answers, requests, strict=True) if sent.route == "query"]
         pools_after = read_pools()
+        splits = sum(pool.splits for pool in pools_after)
+        compared = _without_rounding(answers, self._first_answers) if splits else answers
         limit = entry.environment.get("INFERPOOL_SHARED_LIMIT")
         return Run(
             round=round_,
             seconds=seconds,
             faults=sum(call_all(server.workers, "page_faults")) - faults,
             peak_bytes=max(peak.bytes, kernel.total_pss(server.pids)),
-            output_digest=digest_outputs(answers, self._first_answers),
+            output_digest=digest_outputs(compared, self._first_answers),
             request_seconds=seconds_of_served(answers),
-            splits=sum(pool.splits for pool in pools_after),
+            splits=splits,
             query_seconds=seconds_of_served(queries),
             loaded_bytes=loaded,
             service=ServiceFigures(

@@ -5,7 +5,7 @@ import pytest
 
 from inferpool.bench._suite import kernel
 from inferpool.bench._suite.clients import Answer, digest_outputs
-from inferpool.bench._suite.families.retrieval import _differences, _PssPeak
+from inferpool.bench._suite.families.retrieval import _differences, _PssPeak, _without_rounding
 from inferpool.bench._suite.scenarios.retrieval_service import traffic
 from support import MIB, run_cli
 from support.bench import entries_of, run_json
@@ -28,6 +28,12 @@ def test_a_peak_counts_that_ends_as_soon_as_it_is_seen(monkeypatch):
     peak = _PssPeak(pids)
     peak.sample()
     assert peak.bytes - before == pytest.approx(256 * MIB, abs=64 * MIB)
+
+
+def test_only_rounding_is_forgiven_a_split_run():
+    first = answers([1.0], [2.0], ["word"])
+    ours = answers([1.00001], [2.01], ["ward"])
+    assert _without_rounding(ours, first) == [first[0], *ours[1:]]
 
 
 def test_the_traffic_is_the_same_in_every_run():
