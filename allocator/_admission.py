@@ -58,7 +58,7 @@ def run_request(
     Requests of one `kind` share what is learned. A hook gives `inputs`, and a program `size`.
     `refusal` makes the exception for a wait that times out. If `is_cancelled` ends the wait, `call`
     is made all the same and must report that. With `has_fallback`, a refusal is not counted.
-    With `splits_first`, a block that does not fit is refused rather than spilled.
+    With `splits_first`, a block is refused rather than spilled or kept waiting for results to go.
     `expected_bytes` is reserved if nothing like this request has been measured.
     """
     flags = RERUN * rerun | HAS_FALLBACK * has_fallback | SPLITS_FIRST * splits_first

@@ -27,7 +27,8 @@ _ROOM_TOLERANCE = 1.02
 # Under INFERPOOL_MEMORY a piece takes a quarter of the room, so three run beside small requests.
 _SHARE_OF_A_PIECE = 4
 
-# For each kind of call, the lengths of the inputs that were last too large, and the room then.
+# For each kind of call that was split, the lengths of the inputs that were last too large, and the
+# room then.
 _too_large: dict[int, tuple[list[int], int]] = {}
 
 
@@ -48,7 +49,8 @@ def run_or_split(
     call = None
     try:
         looks_ahead = Setting.size or Setting.precedes_waiting or Setting.precedes_spilling
-        if looks_ahead or (kind in _too_large and Setting.is_on):
+        was_split = kind in _too_large and Setting.is_on
+        if looks_ahead or was_split:
             need, room, _, is_guess = expected = estimate(kind, inputs)
             if need > room or 0 < _most_unsplit(expected) < need or (is_guess and not need):
                 call = _Call(run, cut, name, kind, inputs, refusal, is_cancelled)
@@ -56,7 +58,7 @@ def run_or_split(
                     return call.run_in_pieces(was_refused=False)
         # A call that is refused so that it can be split must be safe to make again if it cannot.
         # One that may well be too large is checked now too, since runtimes log a refusal.
-        splits_first = Setting.precedes_spilling
+        splits_first = Setting.precedes_spilling or was_split
         if splits_first and (call or not rerun):
             call = call or _Call(run, cut, name, kind, inputs, refusal, is_cancelled)
             splits_first = call.is_independent()
@@ -150,9 +152,11 @@ class _Call:
         """Also after one as busy: what holds the room may be the program's own earlier results."""
         if not self.is_independent():
             return False
-        if not is_busy_error(refusal):
-            if len(_too_large) >= _MOST_KINDS:
-                _too_large.clear()
+        if len(_too_large) >= _MOST_KINDS:
+            _too_large.clear()
+        if is_busy_error(refusal):
+            _too_large.setdefault(self.kind, ([], 0))
+        else:
             _too_large[self.kind] = self.lengths, estimate(self.kind, ()).room
         return True
 

@@ -29,7 +29,7 @@ typedef struct inferpool_private_request_spec {
     bool rerun;            /* it is run again after a refusal as busy */
     bool on_thread;        /* false for a coroutine, which shares its thread with others */
     bool has_fallback;     /* its caller may have another way, so a refusal is not counted */
-    bool splits_first;     /* its caller may split it, so it is refused rather than spilled */
+    bool splits_first;     /* its caller may split it, so it does not spill or wait for results */
     /* May be NULL. Polled on the thread that waits, and ends the wait by returning true. */
     bool (*is_cancelled)(void *context, bool in_allocation);
     void *context;

@@ -23,7 +23,8 @@ enum {
     /* No request, but a thread outside all requests that waits for one block. */
     CLAIM_OUTSIDE = 16,
     CLAIM_MAYBE_HELPER = 32, /* such a thread may be doing a running request's work */
-    CLAIM_HOLDS_MUCH = 64    /* it is blocked, with as much memory as makes a request large */
+    CLAIM_HOLDS_MUCH = 64,   /* it is blocked, with as much memory as makes a request large */
+    CLAIM_SPLITTABLE = 128   /* after a refusal it is run in smaller pieces */
 };
 
 /* Whole words, since claims are copied through the ledger word by word. Figures are bytes. */

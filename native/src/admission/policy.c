@@ -232,12 +232,13 @@ static bool is_victim(const View *view) {
     return view->self->used && (view->self == view->head || !another_can_finish(view));
 }
 
-/* Results may yet be freed and end a deadlock, which is worth GRACE_NS unless a rerun will do. */
+/* Results may yet be freed and end a deadlock, which is worth GRACE_NS unless a rerun or a
+ * split will do. */
 static bool must_give_way(const View *view) {
     const Claim *head = view->head;
     if (!all_are_blocked(view) || head->least + view->beside_head <= view->space)
         return false;
-    bool grace_is_over = view->waits.present_ns >= GRACE_NS;
+    bool grace_is_over = view->waits.present_ns >= GRACE_NS || view->self->flags & CLAIM_SPLITTABLE;
     if (head->least > view->space)
         return view->self == head && grace_is_over;
     return head->stage == CLAIM_BLOCKED && is_victim(view) &&

@@ -23,7 +23,8 @@ static void join_queue(Request *request, uint64_t now) {
     entry->claim =
         (Claim){entry->claim.ticket, CLAIM_WAITING,
                 (may_rerun ? CLAIM_RERUNNABLE : 0) | (entry->spec.on_thread ? CLAIM_ON_THREAD : 0) |
-                    (entry->spec.automatic ? CLAIM_AUTOMATIC : 0),
+                    (entry->spec.automatic ? CLAIM_AUTOMATIC : 0) |
+                    (entry->spec.splits_first ? CLAIM_SPLITTABLE : 0),
                 .wanted = entry->estimate.bytes};
     entry->refusal.cause = CAUSE_NONE;
     entry->has_given_up = false;

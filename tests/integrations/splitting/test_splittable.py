@@ -114,3 +114,15 @@ def test_a_failure_on_another_thread_counts_once_with_the_request_around_it():
 
     assert is_too_large(error_of(asyncio.run, serve()))
     assert inferpool.stats().too_large_refusals == 1
+
+
+@in_new_process
+def test_a_function_that_was_split_does_not_wait_for_the_programs_own_results():
+    start(limit="16MiB")
+    split = inferpool.splittable(spread)
+    split(X)
+    with inferpool.request("earlier"):
+        kept = np.ones(9 * MIB, "uint8")
+    np.testing.assert_array_equal(split(X[:10]), np.concatenate([spread(x[None]) for x in X[:10]]))
+    assert (inferpool.stats().splits, kept[0]) == (2, 1)
+    assert inferpool.stats().waited_seconds < 1
