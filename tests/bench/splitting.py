@@ -1,4 +1,4 @@
-"""Real models, whole and in pieces: the table in docs/splitting.md.
+"""Real models, whole and in pieces: the table in docs/results.md.
 
 PYTHONPATH=tests python tests/bench/splitting.py [--rounds N] [--onnx FILE ROWSxSHAPE]... [NAME...]
 
