@@ -8,16 +8,14 @@ from functools import cache, partial, wraps
 from types import SimpleNamespace
 from typing import Any
 
-import torch
-
 from inferpool.integrations._import_watch import ImportWatch
+from inferpool.integrations.torch._compiling import is_compiling
 from inferpool.integrations.torch._requests import run_as_request
 
 _MODULE = "transformers.generation.utils"
 # With the prompt's shape, these decide how large the cache gets.
 _SIZE_OPTIONS = ("max_new_tokens", "max_length", "num_beams", "num_return_sequences")
 
-_is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 _is_enabled = False
 
 
@@ -42,7 +40,7 @@ def _wrap_generate(module: str) -> None:
     def generate(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         run: Callable[[], Any] = partial(original, self, *args, **kwargs)
         try:
-            if not _is_enabled or _is_compiling():
+            if not _is_enabled or is_compiling():
                 return run()
             name = f"{type(self).__name__}.generate"
             return run_as_request(run, self, name, (_size_options(self, kwargs), args, kwargs))

@@ -8,8 +8,8 @@ import torch
 
 from inferpool._ffi import lib
 from inferpool._pool import default_pool
+from inferpool.integrations.torch._compiling import is_compiling
 
-_is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 _handles: list[Any] = []
 
 
@@ -22,5 +22,5 @@ def set_enabled(enabled: bool) -> None:
 
 
 def _note_parameter(*arguments: object) -> None:
-    if not _is_compiling():
+    if not is_compiling():
         lib.inferpool_private_weights_arriving(default_pool()._handle)

@@ -19,10 +19,10 @@ from inferpool.integrations.splitting._setting import Setting
 from inferpool.integrations.splitting._splittable import Arguments, is_marked
 from inferpool.integrations.splitting._transformers import is_listed
 from inferpool.integrations.torch import _call_marks, _generate, _loading, _requests, _splitting
+from inferpool.integrations.torch._compiling import is_compiling
 from inferpool.profiler._marking import are_layers_marked
 
 _frames = torch._C._dynamo.eval_frame
-_is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 
 
 class _Thread(threading.local):
@@ -73,7 +73,7 @@ def _wrapper() -> tuple[Callable[..., Any], Callable[..., Any]]:
     @wraps(original)
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         # The compiler traces through this, and must find nothing but the call.
-        if _is_compiling() or _thread.is_quiet or not _is_wanted or _is_in_compiled_code():
+        if is_compiling() or _thread.is_quiet or not _is_wanted or _is_in_compiled_code():
             return original(self, *args, **kwargs)
         if _thread.is_inside:
             with _call_marks.of_layer(self):
@@ -111,7 +111,7 @@ def _wrap_forward(kind: Any) -> None:
 
     @wraps(original)
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if _is_compiling() or _thread.is_inside or not _is_wanted or _is_in_compiled_code():
+        if is_compiling() or _thread.is_inside or not _is_wanted or _is_in_compiled_code():
             return original(self, *args, **kwargs)
         try:
             if not Setting.is_active:

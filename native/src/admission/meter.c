@@ -45,7 +45,7 @@ static void count(Meter *meter, ptrdiff_t bytes) {
     if (bytes < 0)
         meter_lower(meter, -(size_t)bytes);
     else
-        raise_to(&meter->peak, meter->used += (size_t)bytes);
+        raise_to(&meter->peak, atomic_fetch_add(&meter->used, (size_t)bytes) + (size_t)bytes);
 }
 
 /* A part has a count of its own too, so that its need is learned. */
