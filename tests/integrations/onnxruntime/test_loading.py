@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import psutil
+import pytest
 
 import inferpool
 from support import MIB, onnx_models
-from support.onnx_sessions import in_fresh_process, new_session
+from support.onnx_sessions import VERSION, in_fresh_process, new_session
 
 
 def model_in_small_pieces():
@@ -64,6 +65,7 @@ def test_at_rest_neither_libc_nor_the_pool_keeps_anything_of_a_model():
     assert inferpool.stats().resident_bytes == 0
 
 
+@pytest.mark.xfail(VERSION < (1, 23), reason="each load faults libc's heap in again")
 @in_fresh_process
 def test_a_model_that_replaces_another_is_loaded_into_its_memory():
     model = model_in_small_pieces()

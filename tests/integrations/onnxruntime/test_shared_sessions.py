@@ -154,6 +154,12 @@ def _check_both_branches(store, model, **keywords):
         check_shared(store, model, FEED | {"which": np.array(which)}, **keywords)
 
 
+saves_subgraph_weights = pytest.mark.skipif(
+    VERSION <= (1, 23), reason="it cannot save these subgraphs, so the model loads unshared"
+)
+
+
+@saves_subgraph_weights
 @in_new_process
 def test_a_change_to_any_external_file_is_seen(tmp_path):
     store = turn_on(tmp_path)
@@ -478,6 +484,7 @@ def test_the_build_notices_a_runtime_that_would_reorder_nodes(tmp_path):
     check_not_shared(turn_on(tmp_path), "another order", dense())
 
 
+@saves_subgraph_weights
 @in_new_process
 def test_a_branch_whose_weight_has_the_name_of_an_outer_one(tmp_path):
     store = turn_on(tmp_path)

@@ -1,12 +1,17 @@
 """AMD's zentorch plug-in, whose compiler replaces PyTorch's kernels with ZenDNN's."""
 
+from pathlib import Path
+
 import pytest
 
 import inferpool
 from support import MIB, run_python
 from support.hooked import error_of, in_pool
 
-pytestmark = pytest.mark.matrix
+pytestmark = [
+    pytest.mark.matrix,
+    pytest.mark.skipif("avx512f" not in Path("/proc/cpuinfo").read_text(), reason="needs AVX-512"),
+]
 
 
 def compiled_network():
