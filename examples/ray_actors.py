@@ -54,7 +54,8 @@ def main() -> None:
     actors: list[Any] = [ray.remote(Embedder).remote() for _ in range(2)]
     for actor in actors:
         try:
-            ray.get(actor.embed.remote(["word " * 500] * 32))
+            # Its result alone is too large, so splitting cannot help.
+            ray.get(actor.embed.remote(["word " * 500] * 512))
         except Exception as error:
             if not inferpool.is_limit_error(error):
                 raise
