@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from inferpool._pool import default_pool
+from inferpool.integrations._activation import is_hooked
+
 
 class NotSplitError(Exception):
     """The call must run whole. The message says why."""
@@ -101,7 +104,7 @@ class Output:
             shape = list(leaf.shape)
             shape[layout.axis] = shape[layout.axis] // rows * batch.rows
             if isinstance(leaf, np.ndarray):
-                return np.empty(shape, leaf.dtype)
+                return _pooled_array(shape, leaf.dtype)
             return leaf.new_empty(shape)
 
         self.result = map_leaves(whole, piece)
@@ -118,6 +121,14 @@ class Output:
                 whole.reshape(before, self._batch.rows, -1)[:, rows] = part.reshape(
                     before, count, -1
                 )
+
+
+def _pooled_array(shape: Sequence[int], dtype: Any) -> Any:
+    """The whole call's result would have counted against the limit, so this one must too."""
+    size = math.prod(shape) * dtype.itemsize
+    if is_hooked("numpy") or dtype.hasobject or not size:
+        return np.empty(shape, dtype)
+    return default_pool().empty(size, "uint8", capacity=size).numpy().view(dtype).reshape(shape)
 
 
 def _pattern_of(batch: Batch, piece: Any, rows: int) -> object:

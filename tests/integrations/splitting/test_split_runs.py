@@ -294,3 +294,21 @@ def test_doctor_tells_whether_a_model_can_be_split(models):
         done = run_cli("doctor", f"{name}.onnx", check=False)
         assert done.returncode == 1
         assert why in done.stdout
+
+
+@in_new_process
+def test_the_result_counts_against_the_limit_though_numpy_is_not_hooked():
+    inferpool.install("onnxruntime")
+    feed, constants = {"x": FEED["x"]}, {"w": random_floats(64, 16384)}
+    nodes = [node("MatMul", "x w", "h"), node("Softmax", "h", "y", axis=2)]
+    model = model_of(nodes, feed, constants, declared={"x": ["n", 16, 64]})
+    session = new_session(model=model.SerializeToString())
+    expected = session.run(None, feed)[0].copy()
+    inferpool.configure(split="8MiB")
+    before, [result] = inferpool.stats().live_bytes, session.run(None, feed)
+    assert inferpool.stats().splits == 1
+    assert inferpool.stats().live_bytes - before >= result.nbytes == 64 * MIB
+    np.testing.assert_allclose(result, expected, rtol=1e-5)
+    del result
+    inferpool.configure(limit="32MiB")
+    assert is_too_large(error_of(session.run, None, feed))
