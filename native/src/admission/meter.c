@@ -255,8 +255,11 @@ bool meter_await_room(const Budget *budget, size_t bytes, bool may_wait, Attempt
     /* Other requests may have ended since this attempt failed, so try again. Give up once the
      * request has been alone for two attempts in a row. */
     bool is_alone = meter_is_alone(&details);
-    bool is_too_large = needed > room || (is_alone && attempts->was_alone);
-    bool tries_again = !is_too_large && is_alone;
+    bool is_final = is_alone && attempts->was_alone;
+    /* Gaps between blocks cannot fill half of the room, but a stopped worker's cache can. */
+    bool may_be_gaps = needed > room / 2 || !budget_is_shared(budget);
+    bool is_too_large = needed > room || (is_final && may_be_gaps);
+    bool tries_again = !is_too_large && is_alone && !is_final;
     if (!is_too_large && may_wait && !is_alone && can_wait(request)) {
         size_t least = smaller(needed + attempts->count++ * (room / GAP_SHARE), room);
         tries_again = request ? block_request(request, least, now) : block_outside(least, now);

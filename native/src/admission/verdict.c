@@ -50,7 +50,7 @@ static inferpool_status fail_as_busy(const Entry *entry, const Refusal *verdict)
                        entry->waited_ns / MILLISECOND);
         remedy = "raise the limit or INFERPOOL_WAIT";
     } else if (!verdict->details.others) {
-        cause = (Clause){"earlier results or other inputs hold the room"};
+        cause = (Clause){"earlier results, other inputs or a stopped worker hold the room"};
         remedy = "free results sooner or raise the limit";
     }
     if (verdict->needed)

@@ -84,6 +84,24 @@ def test_a_killed_worker_holds_nobody_up_and_a_stopped_one_loses_its_place():
         waiting.process.kill()
 
 
+def stop_with_a_cache(mib):
+    inferpool.configure(release_after="1h")
+    serve("large", mib)
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+@in_new_process
+def test_a_stopped_workers_cache_makes_a_request_busy_and_not_too_large():
+    share()
+    sibling = forking.Process(target=stop_with_a_cache, args=(80,))
+    sibling.start()
+    try:
+        os.waitid(os.P_PID, sibling.pid, os.WSTOPPED | os.WNOWAIT)
+        assert inferpool.is_busy_error(error_of(serve, "small", 40))
+    finally:
+        sibling.kill()
+
+
 @in_new_process
 def test_a_child_forked_inside_a_request_does_not_wait_for_it():
     share()
