@@ -77,7 +77,8 @@ def test_of_workers_that_ask_at_once_as_many_are_served_as_fit(ledger):
     for _ in range(50):
         for worker in workers:
             worker.send("(start.wait(), (x := take(30, touch=False)) is not None)[1]")
-        assert sum(worker.receive() for worker in workers) == 2
+        served = [worker.receive() for worker in workers]
+        assert sum(served) == 2, served
         for worker in workers:
             worker("x = None")
 
