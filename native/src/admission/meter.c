@@ -3,6 +3,8 @@
 #include "base/block.h"
 #include "ledger/ledger.h"
 
+/* Other workers' requests may come and go between two looks at the queue. */
+#define MOST_TRIES_ALONE 16
 /* A request that allocates tells the queue so this often, which is well within TRUST_NS. */
 #define REPORT_GAP (20 * MILLISECOND)
 /* Gaps between blocks count against the limit too, so a block can be refused although the figures
@@ -252,14 +254,14 @@ bool meter_await_room(const Budget *budget, size_t bytes, bool may_wait, Attempt
     details.held -= inputs;
     details.baseline += inputs;
     size_t needed = (request ? request->entry.claim.used : 0) + smaller(bytes, SIZE_MAX / 2);
-    /* Other requests may have ended since this attempt failed, so try again. Give up once the
-     * request has been alone for two attempts in a row. */
+    /* Other requests may have ended since this attempt failed, so try again. A request that
+     * has been alone for two attempts in a row may be too large. */
     bool is_alone = meter_is_alone(&details);
     bool is_final = is_alone && attempts->was_alone;
     /* Gaps between blocks cannot fill half of the room, but a stopped worker's cache can. */
     bool may_be_gaps = needed > room / 2 || !budget_is_shared(budget);
     bool is_too_large = needed > room || (is_final && may_be_gaps);
-    bool tries_again = !is_too_large && is_alone && !is_final;
+    bool tries_again = !is_too_large && is_alone && attempts->times_alone++ < MOST_TRIES_ALONE;
     if (!is_too_large && may_wait && !is_alone && can_wait(request)) {
         size_t least = smaller(needed + attempts->count++ * (room / GAP_SHARE), room);
         tries_again = request ? block_request(request, least, now) : block_outside(least, now);
