@@ -11,14 +11,14 @@ typedef struct SpillTable SpillTable;
 
 typedef struct Spill {
     atomic_bool is_on;
+    atomic_size_t limit;
     atomic_size_t slots_used;  /* 0 while there is no block */
     atomic_size_t bytes, live; /* on disk, and as asked for */
     _Atomic uint64_t allocations, frees;
     _Atomic(PageCounter *) shown; /* a stats page's copy of `bytes`, or NULL */
     SpillTable *table;            /* made for the first block */
-    /* Changed during a pause. */
+    /* Changed during a pause, and read only by a thread at work. */
     char folder[sizeof((Settings){0}.spill)];
-    size_t limit;
 } Spill;
 
 /* INFERPOOL_ERROR_CONFIG if the settings name a folder that cannot be used. */
