@@ -188,8 +188,9 @@ static PyObject *estimate(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     spec.kind = kind;
     inferpool_private_estimate found = inferpool_private_request_estimate(&spec);
-    return Py_BuildValue("KKKN", (unsigned long long)found.bytes, (unsigned long long)found.room,
-                         (unsigned long long)found.free, PyBool_FromLong(found.is_guess));
+    return Py_BuildValue("KKKKN", (unsigned long long)found.bytes, (unsigned long long)found.least,
+                         (unsigned long long)found.room, (unsigned long long)found.free,
+                         PyBool_FromLong(found.is_guess));
 }
 
 static PyObject *count_failed_request(PyObject *Py_UNUSED(module), PyObject *arguments) {

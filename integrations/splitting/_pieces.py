@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,14 +21,11 @@ from inferpool.integrations.splitting._setting import Setting
 # Kernels for a single row are other ones: slower, and they round differently.
 _FEWEST_ROWS = 2
 _MOST_KINDS = 256
-# The room under `auto` varies a little from one moment to the next.
-_ROOM_TOLERANCE = 1.02
 # Under INFERPOOL_MEMORY a piece takes a quarter of the room, so three run beside small requests.
 _SHARE_OF_A_PIECE = 4
 
-# For each kind of call that was split, the lengths of the inputs that were last too large, and the
-# room then.
-_too_large: dict[int, tuple[list[int], int]] = {}
+# Kinds of call that were split after a refusal. Under a plain limit, others skip the estimate.
+_refused_kinds: set[int] = set()
 
 
 def run_or_split(
@@ -48,17 +44,15 @@ def run_or_split(
     """
     call = None
     try:
-        looks_ahead = Setting.size or Setting.precedes_waiting or Setting.precedes_spilling
-        was_split = kind in _too_large and Setting.is_on
-        if looks_ahead or was_split:
-            need, room, _, is_guess = expected = estimate(kind, inputs)
-            if need > room or 0 < _most_unsplit(expected) < need or (is_guess and not need):
+        splits_first = Setting.precedes_spilling or (kind in _refused_kinds and Setting.is_on)
+        if splits_first or Setting.size or Setting.precedes_waiting:
+            expected = estimate(kind, inputs)
+            if _may_be_too_large(expected):
                 call = _Call(run, cut, name, kind, inputs, refusal, is_cancelled)
                 if call.splits_untried(expected):
                     return call.run_in_pieces(was_refused=False)
         # A call that is refused so that it can be split must be safe to make again if it cannot.
         # One that may well be too large is checked now too, since runtimes log a refusal.
-        splits_first = Setting.precedes_spilling or was_split
         if splits_first and (call or not rerun):
             call = call or _Call(run, cut, name, kind, inputs, refusal, is_cancelled)
             splits_first = call.is_independent()
@@ -78,12 +72,28 @@ def run_or_split(
             if not (Setting.is_on and is_limit_error(error)):
                 raise
             call = call or _Call(run, cut, name, kind, inputs, refusal, is_cancelled)
-            if not (call.splits_after(error) or splits_first):
+            # Also after a refusal as busy: the program's own earlier results may hold the room.
+            if call.is_independent():
+                _note_refused(kind)
+            elif not splits_first:
                 _give_up(error, f"it is not split: {call.obstacle}")
                 raise
         return call.run_unsplit() if call.obstacle else call.run_in_pieces(was_refused=True)
     finally:
         del run, cut, inputs, call  # a traceback keeps this frame
+
+
+def _may_be_too_large(expected: Estimate) -> bool:
+    is_unknown = expected.is_guess and not expected.need
+    return is_unknown or expected.need > min(
+        _most_unsplit(expected) or expected.room, expected.room
+    )
+
+
+def _note_refused(kind: int) -> None:
+    if len(_refused_kinds) >= _MOST_KINDS:
+        _refused_kinds.clear()
+    _refused_kinds.add(kind)
 
 
 def _most_unsplit(expected: Estimate) -> int:
@@ -128,16 +138,11 @@ class _Call:
         self.row_bytes = batch.row_bytes
         return batch
 
-    @property
-    def lengths(self) -> list[int]:
-        return [length for leaf in leaves(self.inputs) if is_array(leaf) for length in leaf.shape]
-
     def splits_untried(self, expected: Estimate) -> bool:
-        """An estimate may be too high, so with `auto` it takes a refusal of no larger a call."""
-        lengths, (refused, room) = self.lengths, _too_large.get(self.kind, ([], 0))
-        is_as_large = len(refused) == len(lengths) and all(map(operator.le, refused, lengths))
-        if is_as_large and expected.need > expected.room <= room * _ROOM_TOLERANCE:
+        """An estimate may be too high, so with `auto` a smaller call must have needed more."""
+        if expected.least > expected.room:
             return self.is_independent()
+        lengths = (n for leaf in leaves(self.inputs) if is_array(leaf) for n in leaf.shape)
         if not (most := _most_unsplit(expected)) or max(lengths, default=0) < 2 * _FEWEST_ROWS:
             return False
         if not self.is_independent() or self.batch.rows < 2 * _FEWEST_ROWS:
@@ -147,18 +152,6 @@ class _Call:
         elif not self.row_bytes:
             self._measure_a_small_piece()
         return self.row_bytes * self.batch.rows > most
-
-    def splits_after(self, refusal: Exception) -> bool:
-        """Also after one as busy: what holds the room may be the program's own earlier results."""
-        if not self.is_independent():
-            return False
-        if len(_too_large) >= _MOST_KINDS:
-            _too_large.clear()
-        if is_busy_error(refusal):
-            _too_large.setdefault(self.kind, ([], 0))
-        else:
-            _too_large[self.kind] = self.lengths, estimate(self.kind, ()).room
-        return True
 
     def run_in_pieces(self, was_refused: bool) -> Any:
         try:
@@ -243,10 +236,10 @@ class _Call:
         return result
 
     def _recall_need(self, rows: slice) -> bool:
-        need, _, _, is_guess = estimate(self.kind, self.batch.inputs_of(rows))
-        if not is_guess:
-            self.row_bytes = max(1, need // (rows.stop - rows.start))
-        return not is_guess
+        expected = estimate(self.kind, self.batch.inputs_of(rows))
+        if not expected.is_guess:
+            self.row_bytes = max(1, expected.need // (rows.stop - rows.start))
+        return not expected.is_guess
 
     def _measure_a_small_piece(self) -> None:
         """Its result is dropped, so that a call which turns out to be small keeps its bits."""

@@ -44,6 +44,7 @@ inferpool_request *inferpool_private_request_of_thread(void);
 
 typedef struct inferpool_private_estimate {
     size_t bytes;  /* 0 if nothing is known */
+    size_t least;  /* what a request no larger than this one has needed */
     size_t room;   /* what the limit leaves to requests, or SIZE_MAX */
     size_t free;   /* the part of that which large requests leave; 0 while any request waits */
     bool is_guess; /* scaled up from much smaller requests */

@@ -99,14 +99,14 @@ def passages():
     return [" ".join(chance.choices(words, k=chance.randint(100, 200))) for _ in range(256)]
 
 
-def with_fastembed(folder):
+def with_fastembed(folder, **options):
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
     from huggingface_hub import snapshot_download
 
     files = snapshot_download(ONNX_MINILM, allow_patterns=["*.json", "onnx/model.onnx"])
     TextEmbedding.add_custom_model("MiniLM", PoolingType.MEAN, True, ModelSource(ONNX_MINILM), 384)
-    model = TextEmbedding("MiniLM", str(folder), THREADS, specific_model_path=files)
+    model = TextEmbedding("MiniLM", str(folder), THREADS, specific_model_path=files, **options)
     return lambda: np.stack(list(model.embed(passages(), batch_size=256)))
 
 
@@ -134,7 +134,9 @@ MODELS = {
     **both_runtimes("cross-encoder", "AutoModelForSequenceClassification", CROSS_ENCODER, TEXTS),
     **both_runtimes("resnet-50", "AutoModelForImageClassification", "microsoft/resnet-50", IMAGES),
     "whisper-encoder-torch": (on_torch, "AutoModel", "openai/whisper-tiny", (8, 80, 3000)),
-    "fastembed": (with_fastembed,),
+    # By default it cuts a batch into ones of 2,048 tokens.
+    "fastembed": (partial(with_fastembed, max_batch_tokens=0),),
+    "fastembed-small-batches": (with_fastembed,),
     "sentence-transformers": (with_sentence_transformers,),
 }
 

@@ -159,6 +159,7 @@ static void work(Job *job) {
         claim->idle_ns = claim_idle_from(job->started_ns, now);
     }
     claim->used = use;
+    claim->least = 0;
     claim->peak = larger(claim->peak, use);
     CHECK(used_by_all() <= ROOM);
     uint64_t pause = job->pauses[job->step++];

@@ -48,7 +48,6 @@ bool meter_reserve(size_t bytes);
 
 /* One allocation's attempts at the limit. Start from {0}. */
 typedef struct Attempts {
-    unsigned times_alone;
     size_t count;
     bool was_alone; /* nothing that could be waited for was live before the latest */
     bool is_busy;   /* the verdict, after the last */

@@ -34,7 +34,7 @@ typedef struct Claim {
     uint64_t reserved;
     uint64_t used, peak;
     uint64_t wanted; /* the reservation that it waits for */
-    uint64_t least;  /* what it will use once the allocation that it is blocked in succeeds */
+    uint64_t least;  /* what it will use once its present allocation succeeds, or 0 */
     uint64_t trusted_until_ns;
     uint64_t idle_ns; /* from when it counts as idle, unless it allocates again */
 } Claim;

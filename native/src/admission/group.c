@@ -3,6 +3,7 @@
 #include "admission/policy.h"
 #include "base/bits.h"
 #include "ledger/ledger.h"
+#include "ledger/siblings.h"
 
 #include <string.h>
 
@@ -103,6 +104,7 @@ size_t group_read(ClaimList *list, uint64_t now) {
     for (const Published *other; (other = next_other(&member));) {
         size_t count = read_claims(other);
         held += smaller(other->held, LARGEST_FIGURE);
+        held += smaller(siblings_withheld_cache(member.slot), LARGEST_FIGURE);
         /* A process that waits publishes at every poll. One that does not has been stopped. */
         bool is_stopped = excess_over(now, other->published_ns) > GRACE_NS;
         for (Claim *claim = claims; claim < claims + count; claim++) {

@@ -18,7 +18,8 @@ void claim_list_add(ClaimList *list, const Claim *claim);
 /* `held` is as in QueueSnapshot. Of two processes that publish and then read, at least one sees the
  * other. */
 void group_publish(const Claim *all, size_t count, size_t held, uint64_t now);
-/* Adds the other processes' claims to the list, and returns the sum of their `held`. */
+/* Adds the other processes' claims to the list. Returns the sum of their `held`, and of the caches
+ * that stopped ones cannot give up. */
 size_t group_read(ClaimList *list, uint64_t now);
 bool group_has_waiters(void);
 

@@ -3,8 +3,7 @@
 #include "base/block.h"
 #include "ledger/ledger.h"
 
-/* Other workers' requests may come and go between two looks at the queue. */
-#define MOST_TRIES_ALONE 16
+#define MOST_ATTEMPTS 32
 /* A request that allocates tells the queue so this often, which is well within TRUST_NS. */
 #define REPORT_GAP (20 * MILLISECOND)
 /* Gaps between blocks count against the limit too, so a block can be refused although the figures
@@ -88,8 +87,11 @@ static void note_activity(Request *request, uint64_t now) {
 OFF_THE_WARM_PATH static void tell_queue(bool has_allocated) {
     KEEP_ERRNO();
     uint64_t now = queue_lock();
+    Request *request = queued_request();
     if (has_allocated)
-        note_activity(queued_request(), now);
+        note_activity(request, now);
+    if (request && !request->is_waiting)
+        request->entry.claim.least = 0;
     queue_review(now);
     queue_unlock();
 }
@@ -117,7 +119,8 @@ static void learn_need(const Request *request) {
     size_t own = larger(smaller(request->meter.peak, root->meter.peak), entry->need_at_spill);
     size_t all = own + (entry->spec.automatic ? 0 : queue_outside_peak(root));
     /* In company, what other threads allocated may have been another request's work. */
-    needs_learn(&entry->spec, root->entry.had_company ? own : all, all);
+    size_t least = root->entry.had_company ? own : all;
+    needs_learn(&entry->spec, least, entry->need_at_spill ? SIZE_MAX : all);
 }
 
 void meter_release(Request *request, uint64_t now) {
@@ -207,6 +210,17 @@ static size_t corrected_use(Request *request) {
     return request->meter.used;
 }
 
+/* A request's own inputs stay for as long as it runs, so to it they are baseline. */
+static RoomDetails details_for(const Request *request, uint64_t now) {
+    static const Request nobody;
+    RoomDetails details = queue_details(request ? request : &nobody, now);
+    size_t inputs = request ? smaller(request->entry.spec.input_bytes, details.held) : 0;
+    details.room = excess_over(details.room, inputs);
+    details.held -= inputs;
+    details.baseline += inputs;
+    return details;
+}
+
 bool meter_reserve(size_t bytes) {
     KEEP_ERRNO();
     uint64_t now = queue_lock();
@@ -216,7 +230,7 @@ bool meter_reserve(size_t bytes) {
         size_t least = corrected_use(request) + bytes;
         bool must_ask = least > claim_allowance(&request->entry.claim, now) && can_wait(request);
         /* A block that could never fit is left to the limit, which refuses it at once. */
-        if (must_ask && least <= queue_details(request, now).room) {
+        if (must_ask && least <= details_for(request, now).room) {
             may_go_on = block_request(request, least, now);
         } else if (now >= request->meter.due_ns) {
             note_activity(request, now);
@@ -245,26 +259,21 @@ bool meter_await_room(const Budget *budget, size_t bytes, bool may_wait, Attempt
         return false;
     KEEP_ERRNO();
     uint64_t now = queue_lock();
-    static const Request nobody;
     Request *request = queued_request();
-    RoomDetails details = queue_details(request ? request : &nobody, now);
-    /* Its own inputs stay for as long as it runs. */
-    size_t inputs = request ? smaller(request->entry.spec.input_bytes, details.held) : 0;
-    size_t room = details.room = excess_over(details.room, inputs);
-    details.held -= inputs;
-    details.baseline += inputs;
+    RoomDetails details = details_for(request, now);
+    size_t room = details.room;
     size_t needed = (request ? request->entry.claim.used : 0) + smaller(bytes, SIZE_MAX / 2);
-    /* Other requests may have ended since this attempt failed, so try again. A request that
-     * has been alone for two attempts in a row may be too large. */
+    /* With nothing else live before and after an attempt, gaps were in the way, or another worker's
+     * request that came and went. Gaps cannot fill half of a group's room. */
     bool is_alone = meter_is_alone(&details);
-    bool is_final = is_alone && attempts->was_alone;
-    /* Gaps between blocks cannot fill half of the room, but a stopped worker's cache can. */
     bool may_be_gaps = needed > room / 2 || !budget_is_shared(budget);
-    bool is_too_large = needed > room || (is_final && may_be_gaps);
-    bool tries_again = !is_too_large && is_alone && attempts->times_alone++ < MOST_TRIES_ALONE;
-    if (!is_too_large && may_wait && !is_alone && can_wait(request)) {
-        size_t least = smaller(needed + attempts->count++ * (room / GAP_SHARE), room);
-        tries_again = request ? block_request(request, least, now) : block_outside(least, now);
+    bool is_too_large = needed > room || (is_alone && attempts->was_alone && may_be_gaps);
+    size_t with_gaps = needed + attempts->count * (room / GAP_SHARE);
+    bool tries_again = !is_too_large && attempts->count++ < MOST_ATTEMPTS;
+    if (tries_again && !is_alone) {
+        size_t least = larger(needed, smaller(with_gaps, room - room / NEGLIGIBLE_SHARE));
+        tries_again = may_wait && can_wait(request) &&
+                      (request ? block_request(request, least, now) : block_outside(least, now));
         request = queued_request();
     }
     attempts->was_alone = is_alone;

@@ -18,7 +18,8 @@ typedef inferpool_private_shape Shape;
 typedef struct Sample {
     Shape shape;
     size_t bytes;
-    uint64_t learned; /* the revision at its latest measurement */
+    uint64_t learned;    /* the revision at its latest measurement */
+    bool is_lower_bound; /* it says nothing of smaller requests, so it is never scaled */
 } Sample;
 
 typedef struct Kind {
@@ -107,7 +108,7 @@ static double stretch(const Shape *shape, const Shape *sample) {
 static Estimate estimate_of(double bytes, bool is_guess) {
     bytes *= MARGIN;
     return (Estimate){(size_t)(bytes < LARGEST_ESTIMATE ? bytes : LARGEST_ESTIMATE), true,
-                      is_guess};
+                      .is_guess = is_guess};
 }
 
 static Estimate scale(const Sample *sample, const Sample *below, const RequestSpec *spec) {
@@ -130,19 +131,28 @@ Estimate needs_estimate(const RequestSpec *spec) {
     if (!kind)
         return best;
     const Sample *exact = sample_at(kind, &spec->shape);
-    if (exact)
-        return estimate_of((double)exact->bytes, false);
+    if (exact) {
+        best = estimate_of((double)exact->bytes, false);
+        best.least = exact->bytes;
+        return best;
+    }
     const Sample *below = neediest_below(kind, &spec->shape);
     FOR_EACH_SAMPLE (each, kind) {
-        if (each->shape.size <= 0 || spec->shape.size <= 0)
+        if (each->is_lower_bound || each->shape.size <= 0 || spec->shape.size <= 0)
             continue;
         Estimate scaled = scale(each, below, spec);
         if (!best.is_known || scaled.bytes < best.bytes)
             best = scaled;
     }
-    if (best.is_known && below)
-        best.bytes = larger(best.bytes, below->bytes);
-    return best;
+    return below ? (Estimate){larger(best.bytes, below->bytes), true, best.is_guess, below->bytes}
+                 : best;
+}
+
+/* Such a sample is not worth another's place: frequent small requests would push out rare ones. */
+static bool was_foreseen(const RequestSpec *spec, size_t bytes) {
+    Estimate estimate = needs_estimate(spec);
+    return !estimate.is_guess && bytes <= estimate.bytes &&
+           (double)estimate.bytes <= (double)bytes * MARGIN * MARGIN;
 }
 
 /* The largest sample stays, since it bounds all others. */
@@ -151,7 +161,7 @@ static Sample *place_for_sample(Kind *kind) {
         return &kind->samples[kind->count++];
     Sample *largest = kind->samples;
     FOR_EACH_SAMPLE (each, kind)
-        if (each->shape.size > largest->shape.size)
+        if (!each->is_lower_bound && each->shape.size > largest->shape.size)
             largest = each;
     Sample *oldest = largest == kind->samples ? largest + 1 : kind->samples;
     FOR_EACH_SAMPLE (each, kind)
@@ -166,14 +176,18 @@ void needs_learn(const RequestSpec *spec, size_t least, size_t most) {
         return;
     revision++;
     Sample *sample = sample_at(kind, &spec->shape);
+    bool is_lower_bound = most == SIZE_MAX;
     if (!sample) {
-        *place_for_sample(kind) = (Sample){spec->shape, most, revision};
+        if (kind->count < SAMPLES || !was_foreseen(spec, most))
+            *place_for_sample(kind) =
+                (Sample){spec->shape, is_lower_bound ? least : most, revision, is_lower_bound};
         return;
     }
     /* Down slowly, since the same shape may need more another time; with no size, it will. */
     size_t fall = excess_over(sample->bytes, most) / (spec->shape.size > 0 ? 4 : 16);
     sample->bytes = larger(least, sample->bytes - fall);
     sample->learned = revision;
+    sample->is_lower_bound &= is_lower_bound;
 }
 
 uint64_t needs_revision(void) {

@@ -88,7 +88,8 @@ static void add_up(View *view) {
         bool is_firm = runs && !(other->flags & CLAIM_GUESSED) && !view->borrows;
         size_t expected = claim_expected(other, view->now);
         size_t taken = is_firm ? larger(expected, other->reserved) : expected;
-        add_by_size(view, &view->used, other->used);
+        /* Nobody may take the room for an allocation between its grant and its success. */
+        add_by_size(view, &view->used, larger(other->used, runs ? other->least : 0));
         add_by_size(view, &view->taken, taken);
         add_by_size(view, &view->after_head, other->ticket > view->head->ticket ? taken : 0);
         if (!runs) {

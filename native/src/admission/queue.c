@@ -277,6 +277,7 @@ void queue_block(Request *request, size_t wanted, size_t least, uint64_t now) {
 
 void queue_unblock(Request *request, uint64_t now) {
     request->entry.claim.stage = CLAIM_RUNNING;
+    request->entry.claim.least = 0;
     end_waiting(request, now);
 }
 

@@ -161,9 +161,18 @@ static void rerun(Request *request, uint64_t now) {
     queue_remove(request, now);
     reset_meter(request);
     request->entry.reruns++;
-    request->entry.estimate = (Estimate){ALL_THE_ROOM, true, false};
+    request->entry.estimate = (Estimate){ALL_THE_ROOM, .is_known = true};
     queue.reruns++;
     join_queue(request, now);
+}
+
+/* A model's need follows from its inputs' shapes, so this holds for the next call too. */
+static void learn_lower_bound(const Request *request, const Refusal *too_large, uint64_t now) {
+    size_t around = is_part(request) ? request->root->meter.used : 0;
+    /* The verdict's room leaves out the inputs, and gaps may have filled the rest. */
+    size_t room = queue_details(request->root, now).room;
+    needs_learn(&request->entry.spec, excess_over(larger(too_large->needed, room + 1), around),
+                SIZE_MAX);
 }
 
 bool request_finish(Request *request, inferpool_status outcome) {
@@ -177,9 +186,8 @@ bool request_finish(Request *request, inferpool_status outcome) {
     if (reruns) {
         rerun(request, now);
     } else if (is_running) {
-        /* A model's need follows from its inputs' shapes, so this holds for the next call too. */
-        if (verdict.cause == CAUSE_TOO_LARGE && entry->spec.automatic && !is_part(request))
-            needs_learn(&entry->spec, verdict.needed, verdict.needed);
+        if (verdict.cause == CAUSE_TOO_LARGE && entry->spec.automatic)
+            learn_lower_bound(request, &verdict, now);
         if (verdict.cause != CAUSE_NONE)
             fail_with(request, verdict);
         entry->is_served = outcome == INFERPOOL_OK;
@@ -226,7 +234,8 @@ inferpool_private_estimate inferpool_private_request_estimate(const RequestSpec 
     RequestRoom rooms = budget_request_room(queue.budget);
     size_t room = smaller(rooms.own, rooms.group), free = free_part_of(room, now);
     queue_unlock();
-    return (inferpool_private_estimate){estimate.bytes, room, free, estimate.is_guess};
+    return (inferpool_private_estimate){estimate.bytes, estimate.least, room, free,
+                                        estimate.is_guess};
 }
 
 Request *inferpool_private_request_of_thread(void) {

@@ -57,6 +57,11 @@ static bool owes_answer(const LedgerMember *member, uint64_t ticket) {
            answered < ticket && account->ignored != answered + 1;
 }
 
+size_t siblings_withheld_cache(const LedgerSlot *slot) {
+    const LedgerAccount *account = &slot->account;
+    return account->ignored == account->answered + 1 ? account->cached : 0;
+}
+
 static bool any_owes_answer(uint64_t ticket) {
     for (LedgerMember member = {0}; ledger_next_live(&member);)
         if (owes_answer(&member, ticket))

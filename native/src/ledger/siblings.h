@@ -3,9 +3,10 @@
 #ifndef LEDGER_SIBLINGS_H
 #define LEDGER_SIBLINGS_H
 
+#include "ledger/ledger_format.h"
+
 #include <stdbool.h>
 #include <stddef.h>
-#include <stdint.h>
 
 /* A process bids before it adds up the ledger, so of two that race at least one sees the other. */
 void siblings_bid(size_t bytes);
@@ -21,5 +22,7 @@ void siblings_settle_bids(void);
  * do, and siblings also recount their untouched memory. Waits for answers until the deadline, and
  * returns whether any room was freed. */
 bool siblings_ask(size_t bytes, bool is_pressing, uint64_t deadline_ns);
+/* The member's cache if it has stopped answering, and otherwise 0. */
+size_t siblings_withheld_cache(const LedgerSlot *slot);
 
 #endif

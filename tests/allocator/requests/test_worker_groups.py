@@ -97,7 +97,8 @@ def test_a_stopped_workers_cache_makes_a_request_busy_and_not_too_large():
     sibling.start()
     try:
         os.waitid(os.P_PID, sibling.pid, os.WSTOPPED | os.WNOWAIT)
-        assert inferpool.is_busy_error(error_of(serve, "small", 40))
+        for mib in (40, 70):
+            assert inferpool.is_busy_error(error_of(serve, "small", mib))
     finally:
         sibling.kill()
 

@@ -12,6 +12,8 @@ from support.onnx_sessions import new_session, options_with
 LIMITS = {
     "none": {},
     "own": {"limit": "1GiB"},
+    "own, split off": {"limit": "1GiB", "split": "off"},
+    "own, split at a size": {"limit": "1GiB", "split": "64MiB"},
     "shared": {"shared_limit": "1GiB", "group": f"micro-{os.getpid()}"},
 }
 
@@ -21,7 +23,7 @@ def limit(request, benchmark):
     benchmark.group = request.function.__name__
     inferpool.configure(**LIMITS[request.param])
     yield
-    inferpool.configure(limit=None, shared_limit=None, group=None)
+    inferpool.configure(limit=None, shared_limit=None, group=None, split="auto")
     inferpool.uninstall()
 
 
