@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -29,7 +30,9 @@ from inferpool.bench._suite.server import Server, ServerSpec, started_server
 from inferpool.integrations.asgi import RefusalMiddleware
 
 _CLIENTS = 8
+# A split call promises no more than a result that is equal to within rounding.
 _ROUNDING = 1e-4
+_PSS_GAP_SECONDS = 2
 
 
 def _make_app(workload: Workload) -> Any:
@@ -50,37 +53,38 @@ _SERVER = ServerSpec(_make_app, 3, preload=True, worker_class="uvicorn_worker.Uv
 class _PssPeak:
     """The highest summed Rss, less what that counts several times.
 
-    Pss itself would not do: by the time that it has been read, a brief peak is over.
+    Pss itself would not do: a brief peak is over before it has been read, and reading it often
+    takes a tenth of the processor from the service.
     """
 
     def __init__(self, pids: Sequence[int]) -> None:
-        self._pids, self._highest_rss, self.bytes = pids, 0, 0
+        self._pids, self._highest_rss, self._settled_rss, self._bytes = pids, 0, 0, 0
+        self._due = time.monotonic() + _PSS_GAP_SECONDS
 
     def sample(self) -> None:
-        if (rss := kernel.total_rss(self._pids)) > self._highest_rss + (1 << 20):
-            self._highest_rss = rss
-            self.bytes = max(self.bytes, rss - kernel.total_overcount(self._pids))
+        self._highest_rss = max(self._highest_rss, kernel.total_rss(self._pids))
+        if time.monotonic() >= self._due:
+            self.settle()
+
+    def settle(self) -> int:
+        if self._highest_rss > self._settled_rss:
+            self._settled_rss, self._due = self._highest_rss, time.monotonic() + _PSS_GAP_SECONDS
+            self._bytes = max(self._bytes, self._highest_rss - kernel.total_overcount(self._pids))
+        return self._bytes
 
 
-def _differences(answers: Sequence[Answer], reference: Sequence[Answer]) -> list[str]:
-    """A note that tells rounding from a wrong result."""
-    pairs = [(a.output, b.output) for a, b in zip(answers, reference, strict=True)]
-    differing = [(a, b) for a, b in pairs if a and b and a != b]
-    if any(isinstance(ours[0], str) for ours, _ in differing):
+def _gap(ours: Any, theirs: Any) -> float:
+    """The largest difference between two outputs. Infinite for transcripts that differ."""
+    if not (ours and theirs) or ours == theirs:
+        return 0.0
+    is_text = isinstance(ours[0], str)
+    return math.inf if is_text else float(numpy.abs(numpy.subtract(ours, theirs)).max())
+
+
+def _describe_gap(gap: float) -> list[str]:
+    if gap == math.inf:
         return ["a transcript differs from the first run's"]
-    gaps = [numpy.abs(numpy.subtract(*pair)).max() for pair in differing]
-    return [f"outputs differ from the first run's by {max(gaps):.1e} at most"] if gaps else []
-
-
-def _without_rounding(answers: Sequence[Answer], reference: Sequence[Answer]) -> list[Answer]:
-    """A split call promises no more than a result that is equal to within rounding."""
-
-    def is_close(ours: Any, theirs: Any) -> bool:
-        is_numeric = ours and theirs and not isinstance(ours[0], str)
-        return bool(is_numeric) and numpy.allclose(ours, theirs, rtol=0, atol=_ROUNDING)
-
-    pairs = zip(answers, reference, strict=True)
-    return [theirs if is_close(ours.output, theirs.output) else ours for ours, theirs in pairs]
+    return [f"outputs differ from the first run's by {gap:.1e} at most"] if gap else []
 
 
 class Retrieval(Family):
@@ -132,13 +136,15 @@ class Retrieval(Family):
         queries = [a for a, sent in zip(answers, requests, strict=True) if sent.route == "query"]
         pools_after = read_pools()
         splits = sum(pool.splits for pool in pools_after)
-        compared = _without_rounding(answers, self._first_answers) if splits else answers
+        pairs = zip(answers, self._first_answers, strict=True)
+        gap = max(_gap(ours.output, theirs.output) for ours, theirs in pairs)
+        compared = self._first_answers if splits and gap <= _ROUNDING else answers
         limit = entry.environment.get("INFERPOOL_SHARED_LIMIT")
         return Run(
             round=round_,
             seconds=seconds,
             faults=sum(call_all(server.workers, "page_faults")) - faults,
-            peak_bytes=max(peak.bytes, kernel.total_pss(server.pids)),
+            peak_bytes=max(peak.settle(), kernel.total_pss(server.pids)),
             output_digest=digest_outputs(compared, self._first_answers),
             request_seconds=seconds_of_served(answers),
             splits=splits,
@@ -154,5 +160,5 @@ class Retrieval(Family):
                 reruns=sum(pool.reruns for pool in pools_after),
             ),
             versions=server.workers[0].call("versions"),
-            warnings=_differences(answers, self._first_answers),
+            warnings=_describe_gap(gap),
         )

@@ -5,7 +5,7 @@ import pytest
 
 from inferpool.bench._suite import kernel
 from inferpool.bench._suite.clients import Answer, digest_outputs
-from inferpool.bench._suite.families.retrieval import _differences, _PssPeak, _without_rounding
+from inferpool.bench._suite.families.retrieval import _describe_gap, _gap, _PssPeak
 from inferpool.bench._suite.scenarios.retrieval_service import traffic
 from support import MIB, run_cli
 from support.bench import entries_of, run_json
@@ -27,13 +27,7 @@ def test_a_peak_counts_that_ends_as_soon_as_it_is_seen(monkeypatch):
     monkeypatch.setattr(kernel, "total_rss", read_and_free)
     peak = _PssPeak(pids)
     peak.sample()
-    assert peak.bytes - before == pytest.approx(256 * MIB, abs=64 * MIB)
-
-
-def test_only_rounding_is_forgiven_a_split_run():
-    first = answers([1.0], [2.0], ["word"])
-    ours = answers([1.00001], [2.01], ["ward"])
-    assert _without_rounding(ours, first) == [first[0], *ours[1:]]
+    assert peak.settle() - before == pytest.approx(256 * MIB, abs=64 * MIB)
 
 
 def test_the_traffic_is_the_same_in_every_run():
@@ -48,9 +42,9 @@ def test_a_refusal_is_no_difference_and_a_difference_has_its_size():
     refused, rounded = answers(None, [3.0], None), answers([[1.0, 2.00001]], [3.0], ["hello"])
     assert digest_outputs(refused, first) == digest_outputs(first, first)
     assert digest_outputs(rounded, first) != digest_outputs(first, first)
-    assert _differences(refused, first) == []
-    assert "by 1.0e-05 at most" in _differences(rounded, first)[0]
-    assert "transcript" in _differences(answers(None, None, ["hallo"]), first)[0]
+    assert _describe_gap(_gap(None, [3.0])) == []
+    assert "by 1.0e-05 at most" in _describe_gap(_gap(rounded[0].output, first[0].output))[0]
+    assert "transcript" in _describe_gap(_gap(["hallo"], ["hello"]))[0]
 
 
 @pytest.mark.large
