@@ -12,7 +12,13 @@ from inferpool.integrations.onednn._api import Dnnl
 from inferpool.integrations.onednn._call import check
 from inferpool.integrations.onednn._inputs import Form, copy_in_c_order, describe, form_to_read
 from inferpool.integrations.onednn._job import Descriptor, Job
-from inferpool.integrations.onednn._layouts import Layout, Shape, blocked_layouts, plain_layouts
+from inferpool.integrations.onednn._layouts import (
+    Layout,
+    Shape,
+    blocked_layouts,
+    parse_layout,
+    plain_layouts,
+)
 from inferpool.integrations.onednn._library import library
 from inferpool.integrations.onednn._packed import PackedWeights, Packing
 from inferpool.integrations.onednn._primitive import (
@@ -77,12 +83,21 @@ def _choose(
         layout = _layout_of(wanted, operand)
     if not layout:
         wanted, layout = plain, next(plain_layouts(len(operand.dims)))
+    if _is_better_transposed(weights, layout):
+        layout = parse_layout("ba")
+        wanted = descriptor_of(operand._replace(layout=layout))
     job = Job()
     job.add_step(
         reorder_between(plain, wanted, []), [(Dnnl.ARG_SRC, plain, 1), (Dnnl.ARG_DST, wanted, 0)]
     )
     nbytes = dnnl.functions["memory_desc_get_size"](wanted)
     return Packing(weights.dtype, weights.shape, groups, layout, wanted, nbytes, kernel), job
+
+
+def _is_better_transposed(weights: Form, layout: Layout) -> bool:
+    """A kernel with no layout of its own reads across rows, and misses the cache on long ones."""
+    is_plain_matrix = len(weights.shape) == 2 and weights.dtype == "float32" and not layout.blocks
+    return is_plain_matrix and weights.shape[1] > weights.shape[0]
 
 
 def _layout_of(descriptor: Descriptor, operand: Operand) -> Layout | None:

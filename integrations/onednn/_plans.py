@@ -118,7 +118,7 @@ def matmul(
     operands = quantize(("a", "b"), operands, kinds, (rank - 1,), epilogue)
     if not a[-1]:
         operands[1:3] = _one_zero_term(operands[1], -1), _one_zero_term(operands[2], -2)
-    packs = is_for_packing or bool(right.packing)
+    packs = is_for_packing or bool(right.packing and right.packing.layout.blocks)
     return Plan(shape, operands, _describe_product, epilogue, terms=a[-1], has_packed_weights=packs)
 
 
