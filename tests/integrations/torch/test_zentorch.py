@@ -8,20 +8,27 @@ import inferpool
 from support import MIB, run_python
 from support.hooked import error_of, in_pool
 
-pytestmark = [
-    pytest.mark.matrix,
-    pytest.mark.skipif("avx512f" not in Path("/proc/cpuinfo").read_text(), reason="needs AVX-512"),
-]
+pytestmark = pytest.mark.matrix
 
 
-def compiled_network():
+def on_zendnn(layers):
+    import torch
+
+    if "avx512f" in Path("/proc/cpuinfo").read_text():
+        return torch.compile(layers, backend="zentorch", dynamic=True)
+    # Its compiler does nothing on this processor, but its kernels run.
+    linear, (first, _, last) = torch.ops.zentorch.zentorch_linear_unary, layers
+    return lambda x: linear(linear(x, first.weight, first.bias).relu_(), last.weight, last.bias)
+
+
+def zendnn_network():
     import torch
     import zentorch  # noqa: F401 (it registers the backend)
 
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     layers = (torch.nn.Linear(256, 1024), torch.nn.ReLU(), torch.nn.Linear(1024, 512))
-    network = torch.compile(torch.nn.Sequential(*layers).eval(), backend="zentorch", dynamic=True)
+    network = on_zendnn(torch.nn.Sequential(*layers).eval())
     x = torch.randn(64, 256)
     network(x)
     with torch.profiler.profile() as profiler:
@@ -31,14 +38,14 @@ def compiled_network():
 
 
 def print_result():
-    print(compiled_network()[2].numpy().tobytes().hex())
+    print(zendnn_network()[2].numpy().tobytes().hex())
 
 
 def print_result_on_the_pool():
     import torch
 
     inferpool.install("torch")
-    network, x, result = compiled_network()
+    network, x, result = zendnn_network()
     assert in_pool(result)
     inferpool.configure(limit=inferpool.stats().live_bytes + 24 * MIB)
     # The first layer's output does not fit, and then the second's.
