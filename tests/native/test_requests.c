@@ -95,6 +95,30 @@ static void test_verdicts(void) {
     EXPECT(run_in_child(tell_busy_from_too_large, NULL) == 0);
 }
 
+static void *be_refused(void *refusals) {
+    for (; *(atomic_size_t *)refusals < 200; ++*(atomic_size_t *)refusals)
+        EXPECT(serve("oversized", 1, OVERSIZED) == INFERPOOL_ERROR_LIMIT);
+    return NULL;
+}
+
+/* ThreadSanitizer checks what a refusal reads of the settings. */
+static void change_the_limit_during_refusals(void *unused) {
+    (void)unused;
+    start_pool("shared_limit", "20s");
+    atomic_size_t refusals = 0;
+    pthread_t thread;
+    EXPECT(pthread_create(&thread, NULL, be_refused, &refusals) == 0);
+    for (size_t i = 0; refusals < 200; i++) {
+        EXPECT_OK(CONFIGURE(NULL, "shared_limit", i % 2 ? "32MiB" : "48MiB"));
+        usleep(50);
+    }
+    EXPECT(pthread_join(thread, NULL) == 0);
+}
+
+static void test_refusals_while_the_limit_changes(void) {
+    EXPECT(run_in_child(change_the_limit_during_refusals, NULL) == 0);
+}
+
 /* The storm. */
 
 typedef struct Progress {
@@ -222,6 +246,7 @@ int main(int count, char **arguments) {
     if (count > 2)
         rounds = strtoull(arguments[2], NULL, 10);
     RUN(test_verdicts);
+    RUN(test_refusals_while_the_limit_changes);
     RUN(test_storm);
     return 0;
 }

@@ -19,8 +19,7 @@
 /* Ends a refusal that spilling would have avoided. */
 #define SPILL_HINT "; INFERPOOL_SPILL=FOLDER would serve it from a disk"
 
-void admission_init(Budget *of_default_pool);
-void admission_set_timeout(uint64_t timeout_ns);
+void admission_configure(Budget *of_default_pool, uint64_t timeout_ns);
 bool admission_is_on(void);
 /* Takes no lock. */
 void admission_add_stats(const Budget *budget, inferpool_stats *stats);

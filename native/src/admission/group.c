@@ -34,6 +34,7 @@ void claim_list_add(ClaimList *list, const Claim *claim) {
     }
     Claim *rest = &list->claims[list->capacity - 1];
     rest->stage = CLAIM_RUNNING;
+    rest->least = 0;
     rest->flags &= claim->flags & CLAIM_GUESSED;
     rest->reserved += claim->reserved;
     rest->used += claim->used;
@@ -102,17 +103,18 @@ size_t group_read(ClaimList *list, uint64_t now) {
     size_t held = 0;
     LedgerMember member = {0};
     for (const Published *other; (other = next_other(&member));) {
-        size_t count = read_claims(other);
-        held += smaller(other->held, LARGEST_FIGURE);
-        held += smaller(siblings_withheld_cache(member.slot), LARGEST_FIGURE);
+        size_t count = read_claims(other), cache = siblings_withheld_bytes(member.slot);
         /* A process that waits publishes at every poll. One that does not has been stopped. */
         bool is_stopped = excess_over(now, other->published_ns) > GRACE_NS;
         for (Claim *claim = claims; claim < claims + count; claim++) {
             cap_figures(claim);
             if (is_stopped && claim->stage != CLAIM_RUNNING)
                 *claim = claim_of_stopped_process(claim);
+            claim->least = is_stopped ? 0 : claim->least;
+            cache = excess_over(cache, claim->used);
             claim_list_add(list, claim);
         }
+        held += smaller(larger(other->held, cache), LARGEST_FIGURE);
     }
     return held;
 }

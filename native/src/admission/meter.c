@@ -50,18 +50,13 @@ static void count(Meter *meter, ptrdiff_t bytes) {
 }
 
 /* A part has a count of its own too, so that its need is learned. */
-static Meter *count_for_thread(ptrdiff_t bytes) {
+void meter_add(ptrdiff_t bytes) {
     Request *request = bound_request(), *root = request ? request->root : NULL;
     if (request != root)
         count(&request->meter, bytes);
     if (!request && bytes > 0)
         queue.outside_allocated += (size_t)bytes;
     count(meter_of(root), bytes);
-    return meter_of(root);
-}
-
-void meter_add(ptrdiff_t bytes) {
-    count_for_thread(bytes);
 }
 
 /* NULL if the thread's request has left the queue. With the lock, the answer stays true. */
@@ -84,20 +79,26 @@ static void note_activity(Request *request, uint64_t now) {
     request->meter.allowed = claim_allowance(claim, larger(now, claim->trusted_until_ns));
 }
 
+/* Unless another of its threads is blocked in one. */
+static void end_allocation(Request *request) {
+    if (request && !request->is_waiting)
+        request->entry.claim.least = 0;
+}
+
 OFF_THE_WARM_PATH static void tell_queue(bool has_allocated) {
     KEEP_ERRNO();
     uint64_t now = queue_lock();
     Request *request = queued_request();
     if (has_allocated)
         note_activity(request, now);
-    if (request && !request->is_waiting)
-        request->entry.claim.least = 0;
+    end_allocation(request);
     queue_review(now);
     queue_unlock();
 }
 
 void meter_report(ptrdiff_t bytes) {
-    Meter *meter = count_for_thread(bytes);
+    meter_add(bytes);
+    Meter *meter = meter_of(meter_request());
     size_t used = peek(&meter->used), published = peek(&meter->published);
     size_t change = larger(used, published) - smaller(used, published);
     size_t size = bytes < 0 ? -(size_t)bytes : (size_t)bytes;
@@ -212,9 +213,10 @@ static size_t corrected_use(Request *request) {
 
 /* A request's own inputs stay for as long as it runs, so to it they are baseline. */
 static RoomDetails details_for(const Request *request, uint64_t now) {
-    static const Request nobody;
-    RoomDetails details = queue_details(request ? request : &nobody, now);
-    size_t inputs = request ? smaller(request->entry.spec.input_bytes, details.held) : 0;
+    RoomDetails details = queue_details(request, now);
+    size_t held_here = smaller(queue.baseline.held, details.held);
+    size_t inputs = request ? smaller(request->entry.spec.input_bytes, held_here) : 0;
+    details.own_inputs = inputs;
     details.room = excess_over(details.room, inputs);
     details.held -= inputs;
     details.baseline += inputs;
@@ -248,6 +250,7 @@ static void record_refusal(Request *request, Refusal refusal) {
     } else if (refusal.cause == CAUSE_TOO_LARGE || request->entry.refusal.cause != CAUSE_TIMEOUT) {
         request->entry.refusal = refusal;
     }
+    end_allocation(request);
 }
 
 bool meter_is_alone(const RoomDetails *details) {
@@ -316,6 +319,7 @@ void meter_note_spill(const Budget *budget, size_t bytes) {
         entry->claim.reserved = smaller(entry->claim.reserved, request->meter.most);
         entry->need_at_spill = larger(entry->need_at_spill, request->meter.used + bytes);
         entry->refusal.cause = CAUSE_NONE;
+        end_allocation(request);
         note_activity(request, now);
         queue_review(now);
     }

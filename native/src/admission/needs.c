@@ -57,12 +57,8 @@ static Kind *find(uint64_t key, bool add) {
     for (Sample * (each) = (kind)->samples; (each) < (kind)->samples + (kind)->count; (each)++)
 
 /* A request with no size says nothing about one that has a size. */
-static bool is_comparable(const Shape *a, const Shape *b) {
-    return (a->size > 0) == (b->size > 0);
-}
-
 static bool covers(const Shape *large, const Shape *small) {
-    if (large->size < small->size || !is_comparable(large, small))
+    if (large->size < small->size || (large->size > 0) != (small->size > 0))
         return false;
     for (size_t i = 0; i < INFERPOOL_PRIVATE_AXES; i++)
         if (large->axes[i] < small->axes[i])
@@ -72,8 +68,7 @@ static bool covers(const Shape *large, const Shape *small) {
 
 static Sample *sample_at(Kind *kind, const Shape *shape) {
     FOR_EACH_SAMPLE (each, kind)
-        if (each->shape.size == shape->size && covers(&each->shape, shape) &&
-            covers(shape, &each->shape))
+        if (covers(&each->shape, shape) && covers(shape, &each->shape))
             return each;
     return NULL;
 }
@@ -161,7 +156,8 @@ static Sample *place_for_sample(Kind *kind) {
         return &kind->samples[kind->count++];
     Sample *largest = kind->samples;
     FOR_EACH_SAMPLE (each, kind)
-        if (!each->is_lower_bound && each->shape.size > largest->shape.size)
+        if (!each->is_lower_bound &&
+            (largest->is_lower_bound || each->shape.size > largest->shape.size))
             largest = each;
     Sample *oldest = largest == kind->samples ? largest + 1 : kind->samples;
     FOR_EACH_SAMPLE (each, kind)
@@ -177,17 +173,17 @@ void needs_learn(const RequestSpec *spec, size_t least, size_t most) {
     revision++;
     Sample *sample = sample_at(kind, &spec->shape);
     bool is_lower_bound = most == SIZE_MAX;
-    if (!sample) {
-        if (kind->count < SAMPLES || !was_foreseen(spec, most))
-            *place_for_sample(kind) =
-                (Sample){spec->shape, is_lower_bound ? least : most, revision, is_lower_bound};
+    if (!sample && kind->count == SAMPLES && was_foreseen(spec, most))
+        return;
+    if (!sample || (is_lower_bound ? least > sample->bytes : sample->is_lower_bound)) {
+        *(sample ? sample : place_for_sample(kind)) =
+            (Sample){spec->shape, is_lower_bound ? least : most, revision, is_lower_bound};
         return;
     }
     /* Down slowly, since the same shape may need more another time; with no size, it will. */
     size_t fall = excess_over(sample->bytes, most) / (spec->shape.size > 0 ? 4 : 16);
     sample->bytes = larger(least, sample->bytes - fall);
     sample->learned = revision;
-    sample->is_lower_bound &= is_lower_bound;
 }
 
 uint64_t needs_revision(void) {

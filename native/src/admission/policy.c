@@ -174,7 +174,7 @@ static bool can_have_the_rest(const View *view) {
     bool is_impatient =
         is_guess ? view->waits.present_ns >= GRACE_NS : view->is_overdue && !view->large_is_active;
     bool takes_less = is_guess || is_impatient || !another_can_finish(view);
-    bool others_stopped_growing = both(view->taken) - both(view->used) <= view->kept;
+    bool others_stopped_growing = both(view->taken) <= both(view->used) + view->kept;
     return self == view->head &&
            both(view->taken) + (takes_less ? self->least : view->asked) <= view->space &&
            (view->running <= view->kept ||

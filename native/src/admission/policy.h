@@ -7,6 +7,8 @@
 
 /* How long memory that no request will free is waited for, such as another request's results. */
 #define GRACE_NS SECOND
+/* Those that wait ask again this often: time, a worker's death and freed memory wake nobody. */
+#define POLL_NS (10 * MILLISECOND)
 /* An eighth of the room is kept for small requests, which need half of that part at most. */
 #define KEPT_SHARE 8
 

@@ -6,8 +6,6 @@
 
 #include <stdlib.h>
 
-/* Poll: a timeout, a worker's death and freed memory do not wake the futex. */
-#define POLL_NS (10 * MILLISECOND)
 #define CLAIMS_IN_GROUP 1024
 #define REPORT_STEPS 64
 
@@ -196,9 +194,10 @@ static RoomDetails tightest_details(const Request *request) {
 }
 
 RoomDetails queue_details(const Request *request, uint64_t now) {
+    static const Request nobody;
     publish(now);
     take_snapshot(budget_request_room(queue.budget), now);
-    return tightest_details(request);
+    return tightest_details(request ? request : &nobody);
 }
 
 size_t queue_bytes_in_use(void) {
@@ -470,12 +469,9 @@ bool queue_await(Request *request, const RequestSpec *spec, bool in_allocation) 
 
 /* What the pool calls. */
 
-void admission_init(Budget *of_default_pool) {
-    queue.budget = of_default_pool;
-}
-
-void admission_set_timeout(uint64_t timeout_ns) {
+void admission_configure(Budget *of_default_pool, uint64_t timeout_ns) {
     queue.timeout_ns = timeout_ns;
+    queue.budget = of_default_pool;
 }
 
 bool admission_is_on(void) {

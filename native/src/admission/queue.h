@@ -32,7 +32,8 @@ static inline void meter_lower(Meter *meter, size_t bytes) {
 /* The room at one moment, as one request saw it. Figures are bytes. */
 typedef struct RoomDetails {
     size_t room, baseline;
-    size_t held;             /* by inputs and results */
+    size_t own_inputs;       /* which count as baseline to it, and so are no part of `room` */
+    size_t held;             /* by other inputs, and by results */
     size_t others;           /* requests that have started, in the whole group */
     size_t others_elsewhere; /* the part of those that other processes have */
     size_t used, claimed;    /* by them all */
@@ -143,7 +144,7 @@ void queue_unblock(Request *request, uint64_t now);
 void queue_remove(Request *request, uint64_t now);
 /* Publishes the claims, and decides on all that wait. Call it after each of the above. */
 void queue_review(uint64_t now);
-/* Under the limit that leaves the request least. */
+/* Under the limit that leaves the request least. It may be NULL. */
 RoomDetails queue_details(const Request *request, uint64_t now);
 /* What this process's requests use, on their own threads and on others. */
 size_t queue_bytes_in_use(void);

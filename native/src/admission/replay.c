@@ -7,10 +7,6 @@
 
 #include <stdlib.h>
 
-/* The policy's answer changes with time alone, so those that wait ask again this often. */
-#define POLL_NS (10 * MILLISECOND)
-#define NEVER UINT64_MAX
-
 typedef inferpool_private_replayed Request;
 
 /* One of the program's threads, with the request that it is at. */

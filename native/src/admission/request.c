@@ -46,6 +46,9 @@ Request *inferpool_private_request_open(const RequestSpec *spec, Request *outer)
         request->entry.thread = queue_this_thread();
         reset_meter(request);
         if (root && takes_parts(root)) {
+            /* An earlier part's refusal must not be taken for this one's. */
+            if (root->entry.members == 1 && root->entry.refusal.cause == CAUSE_TOO_LARGE)
+                root->entry.refusal.cause = CAUSE_NONE;
             request->root = root;
             root->entry.members++;
         } else {
@@ -161,16 +164,16 @@ static void rerun(Request *request, uint64_t now) {
     queue_remove(request, now);
     reset_meter(request);
     request->entry.reruns++;
-    request->entry.estimate = (Estimate){ALL_THE_ROOM, .is_known = true};
+    request->entry.estimate = (Estimate){.bytes = ALL_THE_ROOM};
     queue.reruns++;
     join_queue(request, now);
 }
 
 /* A model's need follows from its inputs' shapes, so this holds for the next call too. */
-static void learn_lower_bound(const Request *request, const Refusal *too_large, uint64_t now) {
+static void learn_lower_bound(const Request *request, const Refusal *too_large) {
     size_t around = is_part(request) ? request->root->meter.used : 0;
-    /* The verdict's room leaves out the inputs, and gaps may have filled the rest. */
-    size_t room = queue_details(request->root, now).room;
+    /* Its inputs and gaps may have filled the rest of the room. */
+    size_t room = too_large->details.room + too_large->details.own_inputs;
     needs_learn(&request->entry.spec, excess_over(larger(too_large->needed, room + 1), around),
                 SIZE_MAX);
 }
@@ -187,7 +190,7 @@ bool request_finish(Request *request, inferpool_status outcome) {
         rerun(request, now);
     } else if (is_running) {
         if (verdict.cause == CAUSE_TOO_LARGE && entry->spec.automatic)
-            learn_lower_bound(request, &verdict, now);
+            learn_lower_bound(request, &verdict);
         if (verdict.cause != CAUSE_NONE)
             fail_with(request, verdict);
         entry->is_served = outcome == INFERPOOL_OK;
@@ -216,13 +219,11 @@ bool inferpool_private_any_request_waits(void) {
 
 /* Small requests have a part of their own, so they take nothing from a large one. */
 static size_t free_part_of(size_t room, uint64_t now) {
-    static const Request nobody;
     if (!admission_is_on())
         return room;
     if (inferpool_private_any_request_waits())
         return 0;
-    const Request *own = meter_request();
-    RoomDetails details = queue_details(own ? own : &nobody, now);
+    RoomDetails details = queue_details(meter_request(), now);
     size_t kept = room / KEPT_SHARE;
     return details.claimed <= kept ? room
                                    : excess_over(room, kept + details.claimed + details.held);

@@ -39,7 +39,7 @@ static inferpool_status fail_as_too_large(const char *name, const Refusal *verdi
         verdict->needed > room ? "at least" : "more than",
         format_size(larger(verdict->needed, room)).text, describe_room(&verdict->details).text,
         room ? "Send less at once" : "Make the idle service smaller",
-        queue.budget->limits.spills ? "" : SPILL_HINT);
+        queue.budget->spills ? "" : SPILL_HINT);
 }
 
 static inferpool_status fail_as_busy(const Entry *entry, const Refusal *verdict) {

@@ -264,6 +264,8 @@ void budget_renew(Budget *budget, size_t bytes) {
 
 void budget_set_limits(Budget *budget, Limits limits) {
     budget->limits = limits;
+    budget->is_shared = limits.container || limits.shared != NO_CEILING;
+    budget->spills = limits.spills;
     put_limits_in_force(budget);
     budget->container_size = budget->resize_checked_ns = 0;
     follow_resize(budget);

@@ -50,10 +50,10 @@ typedef struct Budget {
     atomic_size_t ceiling;
     atomic_size_t covered; /* charges beyond this are overdrawn; NO_CEILING if none have been */
     atomic_size_t peak_resident, released;
-    atomic_bool limited;
-    atomic_bool is_member;  /* of a group, or trying to be */
-    atomic_bool is_loading; /* from the start of a model's load until the next request */
-    StatsPage *stats_page;  /* or NULL */
+    atomic_bool limited, is_shared, spills; /* what `limits` says, for readers with no lock */
+    atomic_bool is_member;                  /* of a group, or trying to be */
+    atomic_bool is_loading;          /* from the start of a model's load until the next request */
+    _Atomic(StatsPage *) stats_page; /* or NULL */
 
     /* For the ledger. Changed under the lock. */
     atomic_size_t allowance; /* shared room that may be spent without measuring again */
@@ -77,7 +77,7 @@ typedef struct Budget {
 
 /* Whether the room depends on what other processes hold. */
 static inline bool budget_is_shared(const Budget *budget) {
-    return budget->limits.container || budget->limits.shared != NO_CEILING;
+    return budget->is_shared;
 }
 
 /* The lowest of the sizes and the container's limit, or NO_CEILING. Under the lock. */

@@ -57,9 +57,11 @@ static bool owes_answer(const LedgerMember *member, uint64_t ticket) {
            answered < ticket && account->ignored != answered + 1;
 }
 
-size_t siblings_withheld_cache(const LedgerSlot *slot) {
+size_t siblings_withheld_bytes(const LedgerSlot *slot) {
     const LedgerAccount *account = &slot->account;
-    return account->ignored == account->answered + 1 ? account->cached : 0;
+    uint64_t answered = account->answered;
+    bool is_silent = account->ignored == answered + 1 && account->asked > answered;
+    return is_silent ? excess_over(account->held, account->baseline) : 0;
 }
 
 static bool any_owes_answer(uint64_t ticket) {

@@ -22,7 +22,7 @@ void siblings_settle_bids(void);
  * do, and siblings also recount their untouched memory. Waits for answers until the deadline, and
  * returns whether any room was freed. */
 bool siblings_ask(size_t bytes, bool is_pressing, uint64_t deadline_ns);
-/* The member's cache if it has stopped answering, and otherwise 0. */
-size_t siblings_withheld_cache(const LedgerSlot *slot);
+/* If the member has stopped answering, all that it holds beside its baseline. Otherwise 0. */
+size_t siblings_withheld_bytes(const LedgerSlot *slot);
 
 #endif

@@ -185,8 +185,7 @@ static inferpool_status create_default(const char *const *pairs) {
         destroy(pool);
         return status;
     }
-    admission_set_timeout(pool->settings.wait_ns);
-    admission_init(&pool->budget);
+    admission_configure(&pool->budget, pool->settings.wait_ns);
     default_pool = pool;
     return INFERPOOL_OK;
 }
@@ -227,7 +226,7 @@ static inferpool_status reconfigure(inferpool_pool *pool, const char *const *pai
     if (status != INFERPOOL_OK)
         apply(pool, &before);
     else if (pool == default_pool)
-        admission_set_timeout(next.wait_ns);
+        admission_configure(&pool->budget, next.wait_ns);
     stats_page_show_settings(pool);
     return status;
 }

@@ -38,6 +38,14 @@ def test_a_refused_call_bounds_larger_ones_and_says_nothing_of_smaller_ones():
 
 
 @in_new_process
+def test_a_measurement_replaces_a_bound():
+    inferpool.configure(limit="100MiB")
+    assert is_too_large(error_of(call, 100, 101))
+    call(100, 40)
+    assert expected_mib(100) == pytest.approx(42)
+
+
+@in_new_process
 def test_frequent_small_calls_do_not_push_out_what_is_known_of_large_ones():
     inferpool.configure(limit="100MiB")
     for length in (*range(20, 60), 1000, 2000, 4000, *[*range(20, 60)] * 3):
