@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from inferpool._errors import is_limit_error
-from inferpool._model_serials import serial_of
+from inferpool._per_model import serial_of
 from inferpool.integrations.onnxruntime._native import extension
 from inferpool.integrations.splitting._batch import Batch
 from inferpool.integrations.splitting._pieces import run_or_split

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sized
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
-from inferpool._model_serials import serial_of
+from inferpool._per_model import serial_of
 from inferpool._pool import default_pool
 from inferpool.integrations.splitting._batch import (
     Batch,

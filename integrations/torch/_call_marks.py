@@ -62,12 +62,12 @@ def _identify(model: Any) -> tuple[int, int]:
 
 def _cut(model: Any, arguments: Arguments) -> None:
     """A thin wrapper of a splittable model counts too, as sentence-transformers' models are."""
-    classes, part = _splitting.splittable_classes_in(model), model
+    classes, part = _splitting.splittable_classes.of(model), model
     if type(model) not in classes:
         part = next(each for each in model.modules() if type(each) in classes)
         arguments = (), {"input_ids": torch.empty(2, 0)}
-    if _identify(part)[0] < _NEARLY_ALL * _identify(model)[0]:
-        raise NotSplitError("only a part of it is splittable")
+        if _identify(part)[0] < _NEARLY_ALL * _identify(model)[0]:
+            raise NotSplitError("only a part of it is splittable")
     _splitting.batch_of(part, arguments)
 
 

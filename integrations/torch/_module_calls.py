@@ -92,7 +92,7 @@ def _wrapper() -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 def _leaves_requests_to_parts(model: Any) -> bool:
     """A model that holds a splittable one is no request, so that each piece of that can be one."""
-    classes = _splitting.splittable_classes_in(model)
+    classes = _splitting.splittable_classes.of(model)
     if not classes or is_marked(model) or _splitting.is_compiled(model):
         return False
     if torch.is_grad_enabled() and not is_listed(type(model)):

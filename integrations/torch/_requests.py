@@ -6,17 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
-from weakref import finalize
 
 import torch
 
 from inferpool._admission import run_request
+from inferpool._per_model import PerModel
 from inferpool.integrations.splitting._pieces import run_or_split
 from inferpool.integrations.splitting._splittable import Arguments, is_marked
 from inferpool.integrations.torch._splitting import batch_of
-
-# By identity, since a model may define equality or refuse to be hashed.
-_architectures: dict[int, int] = {}
 
 
 def run_as_request(run: Callable[[], Any], model: Any, name: str, inputs: object) -> Any:
@@ -35,14 +32,12 @@ def run_or_split_call(
 
 def kind_of(model: Any, name: str) -> int:
     """Models that are built alike share what is learned, so one may be made anew for each call."""
-    architecture = _architectures.get(id(model))
-    if architecture is None:
-        architecture = _architectures[id(model)] = _architecture_of(model)
-        finalize(model, _architectures.pop, id(model), None).atexit = False
-    return hash((architecture, name, torch.is_grad_enabled(), vars(model).get("training")))
+    mode = torch.is_grad_enabled(), vars(model).get("training")
+    return hash((_architecture.of(model), name, mode))
 
 
-def _architecture_of(model: Any) -> int:
+@PerModel
+def _architecture(model: Any) -> int:
     # Not through the parameters' shapes: reading those can have effects while a graph is traced.
     with suppress(Exception):  # `extra_repr` is the program's own code
         return hash(tuple((id(type(layer)), layer.extra_repr()) for layer in model.modules()))

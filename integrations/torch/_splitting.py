@@ -4,33 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
-from weakref import finalize
 
 import torch
 
+from inferpool._per_model import PerModel
 from inferpool.integrations.splitting import _splittable, _transformers
 from inferpool.integrations.splitting._batch import Batch, NotSplitError
 from inferpool.integrations.splitting._splittable import Arguments, is_marked
 
-# By identity, since a model may define equality or refuse to be hashed.
-_parts: dict[int, frozenset[type] | None] = {}
-
-
-def _look_again() -> None:
-    _parts.update(dict.fromkeys(_parts))
-
-
-_splittable.on_mark.append(_look_again)
-
-
-def splittable_classes_in(model: Any) -> frozenset[type]:
-    """The classes of the model's outermost parts that may be split. It may be one itself."""
-    found = _parts.get(id(model))
-    if found is None:
-        if id(model) not in _parts:
-            finalize(model, _parts.pop, id(model), None).atexit = False
-        found = _parts[id(model)] = frozenset(_search(model, set()))
-    return found
+# The classes of each model's outermost parts that may be split. The model may be one itself.
+splittable_classes = PerModel(lambda model: frozenset(_search(model, set())))
+_splittable.on_mark.append(splittable_classes.forget)
 
 
 def _search(module: Any, seen: set[int]) -> Iterator[type]:
