@@ -16,7 +16,11 @@ PROGRAMS = sorted(Path(__file__).with_name("programs").glob("*.py"))
 QUICK_UNDER_MALLOC = ("forked_workers", "jax_staging_buffer", "pages_protected", "signal_waiter")
 # Likewise under a limit. One forks, and the others make calls that are requests.
 QUICK_UNDER_A_LIMIT = ("forked_workers", "onnxruntime_sessions", "torch_inference")
-QUICK_SPILLING = ("forked_workers", "onnxruntime_sessions")
+QUICK_SPILLING = ("forked_workers", "objects_then_arrays", "onnxruntime_sessions")
+DIFFERENT_ON_DISK = {
+    "pages_advised": "the kernel rejects MADV_WIPEONFORK on a file's pages",
+    "sparse_histograms": "a file's unwritten pages count in RSS once they have been read",
+}
 
 
 def programs_with(quick):
@@ -52,8 +56,8 @@ def test_nor_does_an_ample_limit(program):
 
 @pytest.mark.parametrize("program", programs_with(QUICK_SPILLING))
 def test_nor_does_a_limit_so_small_that_it_spills(program, spill_folder):
-    if program.stem == "pages_advised":
-        pytest.skip("the kernel rejects MADV_WIPEONFORK on a file's pages")
+    if program.stem in DIFFERENT_ON_DISK:
+        pytest.skip(DIFFERENT_ON_DISK[program.stem])
     # A call that is split is equal only to within rounding, and its runtime may log the first try.
     check_harmless(
         program, INFERPOOL_LIMIT="4MiB", INFERPOOL_SPILL=spill_folder, INFERPOOL_SPLIT="off"

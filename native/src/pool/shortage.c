@@ -1,6 +1,7 @@
 #include "pool/shortage.h"
 
 #include "pool/cache.h"
+#include "pool/libc_trim.h"
 #include "pool/stats.h"
 
 /* A heap can fail on an offer that should have been enough: the kernel would not take its spare
@@ -100,7 +101,10 @@ inferpool_status shortage_spill(inferpool_pool *pool, Allocation *allocation,
         return INFERPOOL_ERROR_NO_MEMORY;
     allocation->is_spilled = spill_allocate(&pool->spill, &allocation->spec, allocation->wanted,
                                             &allocation->made, failure);
-    return allocation->is_spilled ? INFERPOOL_OK : INFERPOOL_ERROR_LIMIT;
+    if (!allocation->is_spilled)
+        return INFERPOOL_ERROR_LIMIT;
+    libc_trim_on_growth(allocation->spec.size, peek(&pool->budget.charged));
+    return INFERPOOL_OK;
 }
 
 inferpool_status shortage_spill_or_refuse(inferpool_pool *pool, Allocation *allocation,
