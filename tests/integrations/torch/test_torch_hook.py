@@ -78,7 +78,9 @@ def memory_events():
 
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         (torch.ones(MIB) + 1).sum()
-    return [(event.name, event.cpu_memory_usage) for event in profiler.events()]
+    # Old releases time events too coarsely to tell which of several brief ops made a scalar.
+    usages = ((event.name, event.cpu_memory_usage) for event in profiler.events())
+    return [(name, usage) for name, usage in usages if abs(usage) >= MIB]
 
 
 @in_new_process_with_torch
