@@ -32,7 +32,6 @@ class Estimate(NamedTuple):
     need: int  # 0 if nothing is known
     least: int  # what a request no larger than this one has needed
     room: int  # what the limit leaves to requests
-    free: int  # the part of that which large requests leave; 0 while any request waits
     is_guess: bool  # scaled up from much smaller requests
 
 

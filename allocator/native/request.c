@@ -188,9 +188,13 @@ static PyObject *estimate(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     spec.kind = kind;
     inferpool_private_estimate found = inferpool_private_request_estimate(&spec);
-    return Py_BuildValue("KKKKN", (unsigned long long)found.bytes, (unsigned long long)found.least,
-                         (unsigned long long)found.room, (unsigned long long)found.free,
-                         PyBool_FromLong(found.is_guess));
+    return Py_BuildValue("KKKN", (unsigned long long)found.bytes, (unsigned long long)found.least,
+                         (unsigned long long)found.room, PyBool_FromLong(found.is_guess));
+}
+
+static PyObject *free_part_of(PyObject *Py_UNUSED(module), PyObject *number) {
+    size_t room = PyLong_AsSize_t(number);
+    return PyErr_Occurred() ? NULL : PyLong_FromSize_t(inferpool_private_free_part_of(room));
 }
 
 static PyObject *count_failed_request(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -229,6 +233,7 @@ static PyMethodDef functions[] = {
     {"admission_is_on", admission_is_on, METH_NOARGS, NULL},
     {"any_request_waits", any_request_waits, METH_NOARGS, NULL},
     {"estimate", estimate, METH_VARARGS, NULL},
+    {"free_part_of", free_part_of, METH_O, NULL},
     {"count_failed_request", count_failed_request, METH_VARARGS, NULL},
     {"poll_requests", poll_requests, METH_O, NULL},
     {NULL, NULL, 0, NULL},

@@ -14,6 +14,8 @@ from inferpool._dead_frames import clear_frames
 from inferpool._errors import PoolLimitError, is_busy_error, is_limit_error, set_verdict
 from inferpool._ffi import lib
 from inferpool._mark import mark
+from inferpool._request_core import estimate as estimate_as_tuple
+from inferpool._request_core import free_part_of
 from inferpool.integrations._notices import print_verbose_line
 from inferpool.integrations.splitting._batch import Batch, NotSplitError, Output, is_array, leaves
 from inferpool.integrations.splitting._setting import Setting
@@ -46,10 +48,10 @@ def run_or_split(
     try:
         splits_first = Setting.precedes_spilling or (kind in _refused_kinds and Setting.is_on)
         if splits_first or Setting.size or Setting.precedes_waiting:
-            expected = estimate(kind, inputs)
-            if _may_be_too_large(expected):
+            need, _, room, is_guess = figures = estimate_as_tuple(kind, inputs)
+            if (is_guess and not need) or not _runs_whole(need, room):
                 call = _Call(run, cut, name, kind, inputs, refusal, is_cancelled)
-                if call.splits_untried(expected):
+                if call.splits_untried(Estimate(*figures)):
                     return call.run_in_pieces(was_refused=False)
         # A call that is refused so that it can be split must be safe to make again if it cannot.
         # One that may well be too large is checked now too, since runtimes log a refusal.
@@ -83,11 +85,10 @@ def run_or_split(
         del run, cut, inputs, call  # a traceback keeps this frame
 
 
-def _may_be_too_large(expected: Estimate) -> bool:
-    is_unknown = expected.is_guess and not expected.need
-    return is_unknown or expected.need > min(
-        _most_unsplit(expected) or expected.room, expected.room
-    )
+def _runs_whole(need: int, room: int) -> bool:
+    """Most calls are small, and are spared the look at what others hold."""
+    most = Setting.size if need <= room // _SHARE_OF_A_PIECE else _most_unsplit(room)
+    return need <= room and need <= (most or room)
 
 
 def _note_refused(kind: int) -> None:
@@ -96,13 +97,11 @@ def _note_refused(kind: int) -> None:
     _refused_kinds.add(kind)
 
 
-def _most_unsplit(expected: Estimate) -> int:
+def _most_unsplit(room: int) -> int:
     """A call that needs more is split without a try. 0 if there is no such size."""
-    if not Setting.precedes_waiting or expected.free == expected.room:
+    if not Setting.precedes_waiting or (free := free_part_of(room)) == room:
         return Setting.size
-    return min(
-        Setting.size or expected.room, max(expected.free, expected.room // _SHARE_OF_A_PIECE)
-    )
+    return min(Setting.size or room, max(free, room // _SHARE_OF_A_PIECE))
 
 
 @lru_cache(maxsize=_MOST_KINDS)
@@ -143,7 +142,7 @@ class _Call:
         if expected.least > expected.room:
             return self.is_independent()
         lengths = (n for leaf in leaves(self.inputs) if is_array(leaf) for n in leaf.shape)
-        if not (most := _most_unsplit(expected)) or max(lengths, default=0) < 2 * _FEWEST_ROWS:
+        if not (most := _most_unsplit(expected.room)) or max(lengths, default=0) < 2 * _FEWEST_ROWS:
             return False
         if not self.is_independent() or self.batch.rows < 2 * _FEWEST_ROWS:
             return False

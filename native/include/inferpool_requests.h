@@ -46,13 +46,14 @@ typedef struct inferpool_private_estimate {
     size_t bytes;  /* 0 if nothing is known */
     size_t least;  /* what a request no larger than this one has needed */
     size_t room;   /* what the limit leaves to requests, or SIZE_MAX */
-    size_t free;   /* the part of that which large requests leave; 0 while any request waits */
     bool is_guess; /* scaled up from much smaller requests */
 } inferpool_private_estimate;
 
 /* The default pool must exist. */
 inferpool_private_estimate
 inferpool_private_request_estimate(const inferpool_private_request_spec *spec);
+/* The part of an estimate's room that large requests leave; 0 while any request waits. */
+size_t inferpool_private_free_part_of(size_t room);
 
 /* Joins the queue, and never waits. If `outer` is still running, the new request is a part of it
  * instead, and keeps it running. Returns NULL if there is no memory. */

@@ -218,25 +218,26 @@ bool inferpool_private_any_request_waits(void) {
 }
 
 /* Small requests have a part of their own, so they take nothing from a large one. */
-static size_t free_part_of(size_t room, uint64_t now) {
+size_t inferpool_private_free_part_of(size_t room) {
     if (!admission_is_on())
         return room;
     if (inferpool_private_any_request_waits())
         return 0;
+    uint64_t now = queue_lock();
     RoomDetails details = queue_details(meter_request(), now);
+    queue_unlock();
     size_t kept = room / KEPT_SHARE;
     return details.claimed <= kept ? room
                                    : excess_over(room, kept + details.claimed + details.held);
 }
 
 inferpool_private_estimate inferpool_private_request_estimate(const RequestSpec *spec) {
-    uint64_t now = queue_lock();
+    queue_lock();
     Estimate estimate = needs_estimate(spec);
     RequestRoom rooms = budget_request_room(queue.budget);
-    size_t room = smaller(rooms.own, rooms.group), free = free_part_of(room, now);
     queue_unlock();
-    return (inferpool_private_estimate){estimate.bytes, estimate.least, room, free,
-                                        estimate.is_guess};
+    return (inferpool_private_estimate){estimate.bytes, estimate.least,
+                                        smaller(rooms.own, rooms.group), estimate.is_guess};
 }
 
 Request *inferpool_private_request_of_thread(void) {

@@ -7,6 +7,7 @@ import psutil
 
 import inferpool
 from inferpool._admission import estimate
+from inferpool._request_core import free_part_of
 from support import MIB
 from support.admission import Held, in_background, teach
 from support.hooked import in_new_process
@@ -97,7 +98,7 @@ def test_a_piece_of_a_new_size_reserves_its_rows_worth_and_no_guess():
 
     @inferpool.splittable
     def spread(x):
-        free.append(in_background(estimate, 0, ()).result().free)
+        free.append(in_background(free_part_of, estimate(0, ()).room).result())
         return (x[:, :, None] * x[:, None, :]).max(axis=2)
 
     spread(random_floats(48, 512))
