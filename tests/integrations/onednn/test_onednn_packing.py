@@ -45,6 +45,15 @@ def test_the_wide_layers_of_a_real_network(dtype, shape):
     np.testing.assert_array_equal(result.numpy(), onednn.convolution(x, weights).numpy())
 
 
+@pytest.mark.parametrize("shape", [(96, 1000), (1000, 96), (1, 7)])
+def test_a_wide_or_tall_matrix_serves_any_batch(shape):
+    b, bias = whole_numbers(0, *shape), whole_numbers(1, shape[1])
+    packed = onednn.pack(b, (16, shape[0]))
+    for batch in [(1,), (16,), (3, 5)]:
+        a = whole_numbers(2, *batch, shape[0])
+        np.testing.assert_array_equal(onednn.matmul(a, packed, bias).numpy(), a @ b + bias)
+
+
 def test_a_repeated_product_reads_the_weights_that_it_is_given():
     out, a = inferpool.Pool().empty(0, "float32", capacity="1MiB"), whole_numbers(0, 5, 128)
     layers = [whole_numbers(seed, 128, n) for seed, n in enumerate((128, 128, 127, 128))]
