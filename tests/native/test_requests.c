@@ -108,7 +108,7 @@ static void change_the_limit_during_refusals(void *unused) {
     atomic_size_t refusals = 0;
     pthread_t thread;
     EXPECT(pthread_create(&thread, NULL, be_refused, &refusals) == 0);
-    for (size_t i = 0; refusals < 200; i++) {
+    for (size_t i = 0; atomic_load(&refusals) < 200; i++) {
         EXPECT_OK(CONFIGURE(NULL, "shared_limit", i % 2 ? "32MiB" : "48MiB"));
         usleep(50);
     }
