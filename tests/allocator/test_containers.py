@@ -1,5 +1,6 @@
 """cgroup limits, read from file trees that these tests write."""
 
+import mmap
 import resource
 import uuid
 from pathlib import Path
@@ -108,6 +109,17 @@ def test_auto_counts_what_is_handed_out_but_untouched_and_only_that(make_contain
         pool.empty(60 * MIB, "uint8")
     first.numpy()[:] = 1  # now it is in the cgroup's usage, which this tree leaves as it was
     assert pool.empty(60 * MIB, "uint8").nbytes
+
+
+def test_counting_touched_pages_skips_the_programs_other_mappings(make_container):
+    make_container().write("pod/app", limit=400 * MIB, usage=280 * MIB)
+    pool = inferpool.Pool(limit="auto")
+    others = [mmap.mmap(-1, 1) for _ in range(2000)]
+    first = pool.empty(60 * MIB, "uint8")
+    first.numpy()[:] = 1
+    before = psutil.Process().io_counters().read_chars
+    assert pool.empty(60 * MIB, "uint8").nbytes
+    assert psutil.Process().io_counters().read_chars - before < 200 * len(others)
 
 
 def test_auto_asks_again_for_memory_that_it_gave_back(make_container):

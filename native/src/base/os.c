@@ -9,6 +9,7 @@
 #include <linux/futex.h>
 #include <malloc.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -52,8 +53,16 @@ static size_t page_size(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
 }
 
+/* A hint for mmap, from half this library's address downwards. That is below the program's heap and
+ * libraries, so a count of the pool's pages need read only the start of /proc/self/smaps. */
+static uintptr_t next_low_address(size_t size) {
+    static atomic_size_t handed_out;
+    uintptr_t top = (uintptr_t)&handed_out / 2;
+    return top - (atomic_fetch_add(&handed_out, size) + size) % (top / 2 + 1);
+}
+
 uintptr_t os_reserve(size_t size, size_t alignment) {
-    uintptr_t mapped = map(0, size + alignment, PROT_NONE, 0);
+    uintptr_t mapped = map(next_low_address(size + 2 * alignment), size + alignment, PROT_NONE, 0);
     if (!mapped)
         return 0;
     uintptr_t start = round_up(mapped, alignment);

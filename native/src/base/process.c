@@ -76,8 +76,12 @@ bool process_pages_within(Overlap overlap, const void *owner, ProcessPages *page
     *pages = (ProcessPages){0};
     for (const char *line; (line = os_next_line(mappings));) {
         uintptr_t start = strtoull(line, &rest, 16);
-        if (*rest == '-')
+        if (*rest == '-') {
+            /* Mappings come in order of address, and the kernel walks only those that are read. */
+            if (!overlap(owner, start, UINTPTR_MAX - start))
+                break;
             owned = overlap(owner, start, excess_over(strtoull(rest + 1, NULL, 16), start));
+        }
         pages->resident += smaller(owned, bytes_after(line, "Rss:"));
         pages->shared +=
             smaller(owned, bytes_after(line, "Shared_Clean:") + bytes_after(line, "Shared_Dirty:"));
