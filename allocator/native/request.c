@@ -192,9 +192,8 @@ static PyObject *estimate(PyObject *Py_UNUSED(module), PyObject *arguments) {
                          (unsigned long long)found.room, PyBool_FromLong(found.is_guess));
 }
 
-static PyObject *free_part_of(PyObject *Py_UNUSED(module), PyObject *number) {
-    size_t room = PyLong_AsSize_t(number);
-    return PyErr_Occurred() ? NULL : PyLong_FromSize_t(inferpool_private_free_part_of(room));
+static PyObject *room_is_contested(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return PyBool_FromLong(inferpool_private_room_is_contested());
 }
 
 static PyObject *count_failed_request(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -233,7 +232,7 @@ static PyMethodDef functions[] = {
     {"admission_is_on", admission_is_on, METH_NOARGS, NULL},
     {"any_request_waits", any_request_waits, METH_NOARGS, NULL},
     {"estimate", estimate, METH_VARARGS, NULL},
-    {"free_part_of", free_part_of, METH_O, NULL},
+    {"room_is_contested", room_is_contested, METH_NOARGS, NULL},
     {"count_failed_request", count_failed_request, METH_VARARGS, NULL},
     {"poll_requests", poll_requests, METH_O, NULL},
     {NULL, NULL, 0, NULL},

@@ -15,7 +15,7 @@ from inferpool._errors import PoolLimitError, is_busy_error, is_limit_error, set
 from inferpool._ffi import lib
 from inferpool._mark import mark
 from inferpool._request_core import estimate as estimate_as_tuple
-from inferpool._request_core import free_part_of
+from inferpool._request_core import room_is_contested
 from inferpool.integrations._notices import print_verbose_line
 from inferpool.integrations.splitting._batch import Batch, NotSplitError, Output, is_array, leaves
 from inferpool.integrations.splitting._setting import Setting
@@ -49,7 +49,7 @@ def run_or_split(
         splits_first = Setting.precedes_spilling or (kind in _refused_kinds and Setting.is_on)
         if splits_first or Setting.size or Setting.precedes_waiting:
             need, _, room, is_guess = figures = estimate_as_tuple(kind, inputs)
-            if (is_guess and not need) or not _runs_whole(need, room):
+            if (is_guess and _is_worth_measuring(need, room)) or not _runs_whole(need, room):
                 call = _Call(run, cut, name, kind, inputs, refusal, is_cancelled)
                 if call.splits_untried(Estimate(*figures)):
                     return call.run_in_pieces(was_refused=False)
@@ -64,6 +64,7 @@ def run_or_split(
                 name,
                 kind,
                 inputs,
+                expected_bytes=call.expected_bytes if call else 0,
                 rerun=rerun,
                 has_fallback=Setting.is_on,
                 splits_first=splits_first,
@@ -85,6 +86,11 @@ def run_or_split(
         del run, cut, inputs, call  # a traceback keeps this frame
 
 
+def _is_worth_measuring(guess: int, room: int) -> bool:
+    """A guess is often several times too high, and would keep others waiting for that room."""
+    return not guess or (Setting.precedes_waiting and guess > room // _SHARE_OF_A_PIECE)
+
+
 def _runs_whole(need: int, room: int) -> bool:
     """Most calls are small, and are spared the look at what others hold."""
     most = Setting.size if need <= room // _SHARE_OF_A_PIECE else _most_unsplit(room)
@@ -99,9 +105,9 @@ def _note_refused(kind: int) -> None:
 
 def _most_unsplit(room: int) -> int:
     """A call that needs more is split without a try. 0 if there is no such size."""
-    if not Setting.precedes_waiting or (free := free_part_of(room)) == room:
-        return Setting.size
-    return min(Setting.size or room, max(free, room // _SHARE_OF_A_PIECE))
+    if Setting.precedes_waiting and room_is_contested():
+        return min(Setting.size or room, room // _SHARE_OF_A_PIECE)
+    return Setting.size
 
 
 @lru_cache(maxsize=_MOST_KINDS)
@@ -129,6 +135,7 @@ class _Call:
     is_cancelled: Callable[[], bool] | None
     obstacle: str = ""
     row_bytes: int = 0  # 0 until something is known
+    expected_bytes: int = 0  # of the whole call, if its rows were looked at before it ran
     has_started: bool = False  # whether the latest request got past the queue
 
     @cached_property
@@ -142,7 +149,9 @@ class _Call:
         if expected.least > expected.room:
             return self.is_independent()
         lengths = (n for leaf in leaves(self.inputs) if is_array(leaf) for n in leaf.shape)
-        if not (most := _most_unsplit(expected.room)) or max(lengths, default=0) < 2 * _FEWEST_ROWS:
+        replaces_guess = expected.is_guess and Setting.precedes_waiting
+        looks_at_rows = replaces_guess or _most_unsplit(expected.room)
+        if not looks_at_rows or max(lengths, default=0) < 2 * _FEWEST_ROWS:
             return False
         if not self.is_independent() or self.batch.rows < 2 * _FEWEST_ROWS:
             return False
@@ -150,7 +159,9 @@ class _Call:
             self.row_bytes = expected.need // self.batch.rows
         elif not self.row_bytes:
             self._measure_a_small_piece()
-        return self.row_bytes * self.batch.rows > most
+        self.expected_bytes = self.row_bytes * self.batch.rows
+        # Measuring takes time, in which the room may have shrunk and other requests come.
+        return 0 < _most_unsplit(estimate(self.kind, ()).room) < self.expected_bytes
 
     def run_in_pieces(self, was_refused: bool) -> Any:
         try:

@@ -52,8 +52,8 @@ typedef struct inferpool_private_estimate {
 /* The default pool must exist. */
 inferpool_private_estimate
 inferpool_private_request_estimate(const inferpool_private_request_spec *spec);
-/* The part of an estimate's room that large requests leave; 0 while any request waits. */
-size_t inferpool_private_free_part_of(size_t room);
+/* Whether any request waits, or others claim more than the small requests' part of the room. */
+bool inferpool_private_room_is_contested(void);
 
 /* Joins the queue, and never waits. If `outer` is still running, the new request is a part of it
  * instead, and keeps it running. Returns NULL if there is no memory. */

@@ -217,18 +217,13 @@ bool inferpool_private_any_request_waits(void) {
     return queue.waiting_count || group_has_waiters();
 }
 
-/* Small requests have a part of their own, so they take nothing from a large one. */
-size_t inferpool_private_free_part_of(size_t room) {
+bool inferpool_private_room_is_contested(void) {
     if (!admission_is_on())
-        return room;
-    if (inferpool_private_any_request_waits())
-        return 0;
+        return false;
     uint64_t now = queue_lock();
     RoomDetails details = queue_details(meter_request(), now);
     queue_unlock();
-    size_t kept = room / KEPT_SHARE;
-    return details.claimed <= kept ? room
-                                   : excess_over(room, kept + details.claimed + details.held);
+    return details.claimed > details.room / KEPT_SHARE || inferpool_private_any_request_waits();
 }
 
 inferpool_private_estimate inferpool_private_request_estimate(const RequestSpec *spec) {

@@ -6,8 +6,7 @@ import numpy as np
 import psutil
 
 import inferpool
-from inferpool._admission import estimate
-from inferpool._request_core import free_part_of
+from inferpool._request_core import room_is_contested
 from support import MIB
 from support.admission import Held, in_background, teach
 from support.hooked import in_new_process
@@ -77,7 +76,7 @@ def test_one_number_splits_what_it_can_and_spills_the_rest(spill_folder):
 
 
 @in_new_process
-def test_one_number_splits_a_call_that_would_wait_and_no_other():
+def test_one_number_splits_a_large_call_only_beside_another():
     spread, runs = start("off", one_number_with_room(96))
     x = random_floats(56, 512)
     teach(large=48, small=1)
@@ -86,20 +85,30 @@ def test_one_number_splits_a_call_that_would_wait_and_no_other():
         np.testing.assert_array_equal(spread(x), expected(x))
         assert inferpool.stats().splits == splits
         other.end()
-    assert max(rows for rows, _ in runs[1:-1]) <= 24
+    assert max(rows for rows, _ in runs[2:-1]) <= 24  # after two rows, and the whole call
     assert inferpool.stats().refusals == 0
+
+
+def rows_and_whether_others_see_them_as_large(x):
+    runs = []
+
+    @inferpool.splittable
+    def spread(x):
+        runs.append((len(x), in_background(room_is_contested).result()))
+        return (x[:, :, None] * x[:, None, :]).max(axis=2)
+
+    np.testing.assert_array_equal(spread(x), expected(x))
+    assert runs[0][0] == 2  # to measure them
+    return runs[1:]
 
 
 @in_new_process
 def test_a_piece_of_a_new_size_reserves_its_rows_worth_and_no_guess():
-    inferpool.install("numpy")
-    inferpool.configure(limit="64MiB", split="16MiB")
-    free = []
+    start("off", {"limit": "64MiB", "split": "7MiB"})
+    assert rows_and_whether_others_see_them_as_large(random_floats(48, 512)) == [(6, False)] * 8
 
-    @inferpool.splittable
-    def spread(x):
-        free.append(in_background(free_part_of, estimate(0, ()).room).result())
-        return (x[:, :, None] * x[:, None, :]).max(axis=2)
 
-    spread(random_floats(48, 512))
-    assert min(free[1:]) >= 36 * MIB  # the first run is of two rows, to measure them
+@in_new_process
+def test_under_one_number_so_does_a_whole_call():
+    start("off", one_number_with_room(128))
+    assert rows_and_whether_others_see_them_as_large(random_floats(10, 512)) == [(10, False)]
