@@ -85,12 +85,15 @@ test-large: $(ALL)/.installed
 	$(call in_venv,$(ALL)) $(PYTEST) -m 'large and not matrix' $(ARGS)
 
 GUEST_PACKAGES := busybox-static e2fsprogs qemu-system-x86
-test-guest-quick: GUEST_CHOICE := -k v2
-test-guest test-guest-quick: install
+test-guest: GUEST_PYTEST = $(call in_venv,$(ALL)) pytest
+test-guest: install-large
+test-guest-quick: GUEST_PYTEST = $(call in_venv,$(DEV)) pytest -k v2
+test-guest-quick: install
+test-guest test-guest-quick:
 	dpkg --status $(GUEST_PACKAGES) >/dev/null 2>&1 && test -d build/guest-kernel || { \
 		apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
 		apt-get install -qq -y --no-install-recommends $(GUEST_PACKAGES); }
-	$(call in_venv,$(DEV)) pytest -m guest tests/guest $(GUEST_CHOICE) $(ARGS)
+	$(GUEST_PYTEST) -m guest tests/guest $(ARGS)
 
 test-matrix: wheel $(MATRIX)/bin/pip
 	$(MATRIX)/bin/pip install -q tox
