@@ -122,13 +122,13 @@ static void test_refusals_while_the_limit_changes(void) {
 /* The storm. */
 
 typedef struct Progress {
-    atomic_size_t ended[WORKERS][THREADS];
+    atomic_size_t served[WORKERS][THREADS], answered[WORKERS][THREADS];
     atomic_bool is_over;
 } Progress;
 
 typedef struct Client {
     uint64_t random;
-    atomic_size_t *ended;
+    atomic_size_t *served, *answered;
     size_t bytes;
 } Client;
 
@@ -172,7 +172,8 @@ static void *be_client(void *context) {
             EXPECT(status == INFERPOOL_ERROR_LIMIT || status == INFERPOOL_ERROR_BUSY);
         else if (client->bytes <= SIZES * MIB)
             EXPECT(status == INFERPOOL_OK || status == INFERPOOL_ERROR_BUSY);
-        *client->ended += status == INFERPOOL_OK;
+        *client->served += status == INFERPOOL_OK;
+        ++*client->answered;
     }
     return NULL;
 }
@@ -183,12 +184,12 @@ static pid_t start_worker(size_t index, uint64_t random) {
     if (worker)
         return worker;
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* a failed test leaves none behind, stopped or not */
-    /* A stopped worker keeps its memory, so some requests can only time out. */
     start_pool("shared_limit", "200ms");
     Client clients[THREADS];
     pthread_t threads[THREADS];
     for (size_t i = 0; i < THREADS; i++) {
-        clients[i] = (Client){random + i, &progress->ended[index][i], 0};
+        clients[i] =
+            (Client){random + i, &progress->served[index][i], &progress->answered[index][i], 0};
         EXPECT(pthread_create(&threads[i], NULL, be_client, &clients[i]) == 0);
     }
     for (size_t i = 0; i < THREADS; i++)
@@ -199,12 +200,12 @@ static pid_t start_worker(size_t index, uint64_t random) {
     _exit(0);
 }
 
-/* Every thread of every worker but `spared` must get some more requests through. */
-static void await_progress(const pid_t *workers, size_t spared) {
+/* Every thread of every worker but `spared` must raise its count. */
+static void await_progress(const pid_t *workers, size_t spared, atomic_size_t counts[][THREADS]) {
     for (size_t index = 0; index < WORKERS; index++) {
         for (size_t i = 0; index != spared && i < THREADS; i++) {
-            size_t goal = progress->ended[index][i] + 2;
-            for (int spells = 0; progress->ended[index][i] < goal; spells++) {
+            size_t goal = counts[index][i] + 2;
+            for (int spells = 0; counts[index][i] < goal; spells++) {
                 EXPECT(spells < 40000 && waitpid(workers[index], NULL, WNOHANG) == 0);
                 usleep(1000);
             }
@@ -222,14 +223,15 @@ static void test_storm(void) {
     for (size_t i = 0; i < WORKERS; i++)
         workers[i] = start_worker(i, next_random(&random));
     for (size_t round = 0; round < rounds; round++) {
-        await_progress(workers, WORKERS);
+        await_progress(workers, WORKERS, progress->served);
         usleep(next_random(&random) % 3000);
         size_t victim = next_random(&random) % WORKERS;
         bool kills = next_random(&random) % 2;
         EXPECT(kill(workers[victim], kills ? SIGKILL : SIGSTOP) == 0);
         EXPECT(waitpid(workers[victim], &status, WUNTRACED) == workers[victim]);
         EXPECT(kills ? WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL : WIFSTOPPED(status));
-        await_progress(workers, victim);
+        /* A stopped worker keeps its room, which may be all of it. Others then time out. */
+        await_progress(workers, victim, kills ? progress->served : progress->answered);
         if (kills)
             workers[victim] = start_worker(victim, next_random(&random));
         else

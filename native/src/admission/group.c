@@ -111,6 +111,8 @@ size_t group_read(ClaimList *list, uint64_t now) {
             if (is_stopped && claim->stage != CLAIM_RUNNING)
                 *claim = claim_of_stopped_process(claim);
             claim->least = is_stopped ? 0 : claim->least;
+            /* Its requests will use that cache, so it is not held on top of what they reserve. */
+            claim->used = larger(claim->used, smaller(cache, claim->reserved));
             cache = excess_over(cache, claim->used);
             claim_list_add(list, claim);
         }

@@ -103,6 +103,28 @@ def test_a_stopped_workers_cache_makes_a_request_busy_and_not_too_large():
         sibling.kill()
 
 
+def stop_inside_a_request(name, mib):
+    with inferpool.request(name):
+        stop_with_a_cache(mib)
+
+
+@in_new_process
+def test_a_stopped_workers_cache_is_part_of_what_its_request_reserves():
+    share()
+    teach(a=55, b=20)
+    inferpool.trim()
+    inferpool.configure(wait="1s")
+    sibling = forking.Process(target=stop_inside_a_request, args=("a", 55))
+    sibling.start()
+    try:
+        os.waitid(os.P_PID, sibling.pid, os.WSTOPPED | os.WNOWAIT)
+        assert inferpool.is_limit_error(error_of(take, 60))  # it asks for the cache, in vain
+        serve("b", 20)
+        assert inferpool.stats().busy_refusals == 0
+    finally:
+        sibling.kill()
+
+
 @in_new_process
 def test_a_child_forked_inside_a_request_does_not_wait_for_it():
     share()
@@ -134,7 +156,7 @@ def test_an_overdue_call_borrows_idle_room_although_an_older_one_waits():
     outer.end(), large.end()
 
 
-def storm(seed, ended, is_over):
+def storm(seed, served, answered, is_over):
     """Threads and coroutines, with nested requests, wrong sizes, forks and cancellations."""
     dice = random.Random(seed)
 
@@ -166,11 +188,12 @@ def storm(seed, ended, is_over):
         while not is_over.value:
             with contextlib.suppress(MemoryError):
                 await way(dice.choice([*range(1, 12), 200]))
-                ended[number] += 1
+                served[number] += 1
+            answered[number] += 1
             await asyncio.sleep(0)
 
     async def main():
-        await asyncio.gather(*map(client, range(len(ended)), [in_block, cancelled, on_thread] * 2))
+        await asyncio.gather(*map(client, range(len(served)), [in_block, cancelled, on_thread] * 2))
 
     with ThreadPoolExecutor(2) as threads:
         asyncio.run(main())
@@ -182,17 +205,17 @@ def storm(seed, ended, is_over):
 @in_new_process
 def test_no_client_starves_while_workers_are_killed_and_stopped(seed):
     share("48MiB")
-    # A stopped worker keeps its memory, so some requests can only time out.
     inferpool.configure(wait="200ms")
     dice, is_over = random.Random(seed), forking.RawValue("b")
-    counts = [forking.RawArray("q", 6) for _ in range(3)]
+    served, answered = ([forking.RawArray("q", 6) for _ in range(3)] for _ in range(2))
 
     def start(index):
-        worker = forking.Process(target=storm, args=(dice.random(), counts[index], is_over))
+        arguments = dice.random(), served[index], answered[index], is_over
+        worker = forking.Process(target=storm, args=arguments)
         worker.start()
         return worker
 
-    def await_progress(spared=None):
+    def await_progress(counts, spared=None):
         for index in {0, 1, 2} - {spared}:
             for number, count in enumerate(counts[index][:]):
                 until(lambda i=index, n=number, c=count: counts[i][n] > c + 1)
@@ -200,10 +223,11 @@ def test_no_client_starves_while_workers_are_killed_and_stopped(seed):
     workers = [start(index) for index in range(3)]
     try:
         for _ in range(6):
-            await_progress()
+            await_progress(served)
             victim, kills = dice.randrange(3), dice.random() < 0.5
             os.kill(workers[victim].pid, signal.SIGKILL if kills else signal.SIGSTOP)
-            await_progress(spared=victim)
+            # A stopped worker keeps its room, which may be all of it. Others then time out.
+            await_progress(served if kills else answered, spared=victim)
             if kills:
                 workers[victim].join()
                 workers[victim] = start(victim)
