@@ -190,7 +190,8 @@ def app(environ, start_response):
 SERVERS = {
     "gunicorn": "gunicorn --bind=fd://{} --no-control-socket --timeout=120",
     "gunicorn-preload": "gunicorn --bind=fd://{} --no-control-socket --timeout=120 --preload",
-    "uvicorn": "uvicorn --fd={} --interface=wsgi --timeout-worker-healthcheck=120",
+    # If a worker is killed during a health check, its replacement waits out that timeout.
+    "uvicorn": "uvicorn --fd={} --interface=wsgi --timeout-worker-healthcheck=30",
 }
 
 

@@ -62,7 +62,9 @@ static uintptr_t next_low_address(size_t size) {
 }
 
 uintptr_t os_reserve(size_t size, size_t alignment) {
-    uintptr_t mapped = map(next_low_address(size + 2 * alignment), size + alignment, PROT_NONE, 0);
+    /* Valgrind refuses a hint that is not aligned. */
+    uintptr_t hint = next_low_address(size + 2 * alignment) & ~(uintptr_t)(alignment - 1);
+    uintptr_t mapped = map(hint, size + alignment, PROT_NONE, 0);
     if (!mapped)
         return 0;
     uintptr_t start = round_up(mapped, alignment);
