@@ -56,7 +56,7 @@ class Service:
 
 
 def uvicorn(descriptor):
-    return ["uvicorn", f"--fd={descriptor}", "--timeout-worker-healthcheck=120", "--no-access-log"]
+    return ["uvicorn", f"--fd={descriptor}", "--timeout-worker-healthcheck=30", "--no-access-log"]
 
 
 def preloading_gunicorn(descriptor):
